@@ -1,0 +1,3 @@
+"""PyTorch-exact layout ops."""
+
+__all__: list[str] = []
