@@ -2,6 +2,7 @@
 
 from tfops import layers, ops
 from tfops.ops import *  # noqa: F403
+from tfops.savedmodel import export, load
 
-__all__ = ["layers"]
+__all__ = ["export", "layers", "load"]
 __all__ += ops.__all__

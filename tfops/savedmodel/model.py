@@ -1,0 +1,99 @@
+"""`export` and `load`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfops import structure
+from tfops.savedmodel import nest_file
+from tfops.savedmodel.publish import MODEL_FILES, publishing
+from tfops.savedmodel.tracing import Traced, captured_resources, trace
+from tfops.structure import Nest
+
+SIGNATURE = "serving_default"
+
+
+def export(
+    fn_or_model: Callable[..., Nest], path: str | os.PathLike[str], *inputs: Nest, overwrite: bool = False
+) -> None:
+    """Save `fn_or_model(*inputs)` as a SavedModel that loads without tfops.
+
+    `inputs` are nests of `tf.TensorSpec`, example arrays and None. A functional Keras model, or a `tf.function` with
+    an `input_signature`, needs none. Whatever happens, `path` holds a whole model or what it held before.
+    `overwrite=True` replaces a SavedModel and nothing else.
+    """
+    with publishing(Path(path), overwrite) as draft:
+        write(trace(fn_or_model, inputs), draft)
+
+
+def write(traced: Traced, folder: Path) -> None:
+    root = tf.Module()
+    root.resources = [resource for resource in captured_resources(traced.concrete) if resource is not None]
+    tf.saved_model.save(root, str(folder), signatures={SIGNATURE: traced.concrete})
+    nest_file.write(folder, traced.input_layout, traced.output_layout)
+
+
+def load(path: str | os.PathLike[str]) -> "LoadedModel":
+    """Load what `export` saved, as a callable that takes and returns the same nests."""
+    folder = Path(path)
+    if not any((folder / name).is_file() for name in MODEL_FILES):
+        raise FileNotFoundError(f"there is no SavedModel in {folder}")
+    if not (folder / nest_file.LOCATION).is_file():
+        raise ValueError(
+            f"{folder} has no {nest_file.LOCATION}, so tfops.export did not write it; "
+            "open it with tf.saved_model.load or tfops.graph.Graph.load"
+        )
+    while True:
+        before = folder.stat()
+        try:
+            model = LoadedModel(folder)
+        except Exception:
+            if os.path.samestat(before, folder.stat()):
+                raise
+        else:
+            # An export that replaced the folder meanwhile could have given us one model's graph and another's weights.
+            if os.path.samestat(before, folder.stat()):
+                return model
+
+
+class LoadedModel:
+    """An exported model. Call it like the original, eagerly or inside `tf.function`; gradients flow through it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._root = tf.saved_model.load(str(folder))
+        self._signature = self._root.signatures[SIGNATURE]
+        self._specs = self._signature.structured_input_signature[1]
+        self._input_layout, self._output_layout = nest_file.read(
+            folder, self._specs, self._signature.structured_outputs
+        )
+
+    @property
+    def input_signature(self) -> tuple[Nest, ...]:
+        """One nest of `tf.TensorSpec` and None for each argument."""
+        return structure.unflatten(self._input_layout, self._specs)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return list(self._signature.variables)
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, *inputs: Nest) -> Nest:
+        if len(inputs) != len(self._input_layout):
+            raise TypeError(f"the model takes {len(self._input_layout)} arguments, got {len(inputs)}")
+        values = structure.flatten(self._input_layout, inputs, "inputs")
+        tensors = {key: _as_input(value, self._specs[key]) for key, value in values.items()}
+        return structure.unflatten(self._output_layout, self._signature(**tensors))
+
+
+def _as_input(value: Any, spec: tf.TensorSpec) -> tf.Tensor:
+    # Only Python numbers adapt to the dtype: TensorFlow would also round a float64 array in silence.
+    tensor = tf.convert_to_tensor(value, dtype_hint=None if hasattr(value, "dtype") else spec.dtype)
+    if not spec.is_compatible_with(tensor):
+        raise ValueError(
+            f"input {spec.name!r} must be {spec.dtype.name} of shape {spec.shape}, "
+            f"got {tensor.dtype.name} of shape {tensor.shape}"
+        )
+    return tensor

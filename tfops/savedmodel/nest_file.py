@@ -1,0 +1,84 @@
+"""The JSON file in a SavedModel that records how its flat signature nests. docs/export.md gives the format."""
+
+import collections
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfops import structure
+from tfops.structure import Nest
+
+LOCATION = Path("assets.extra", "tfops_nest.json")
+VERSION = 1
+
+
+def write(folder: Path, input_layout: Nest, output_layout: Nest) -> None:
+    document = {
+        "version": VERSION,
+        "inputs": [_encode(nest) for nest in input_layout],
+        "outputs": _encode(output_layout),
+    }
+    (folder / LOCATION).parent.mkdir(exist_ok=True)
+    (folder / LOCATION).write_text(json.dumps(document) + "\n", encoding="utf-8")
+
+
+def read(folder: Path, input_keys: Collection[str], output_keys: Collection[str]) -> tuple[Nest, Nest]:
+    """The layouts of the arguments and of the result, checked against the keys of the model's signature."""
+    path = folder / LOCATION
+    try:
+        match json.loads(path.read_bytes()):
+            case {"version": int(version)} if version > VERSION:
+                problem = f"has format version {version} and this tfops reads up to {VERSION}: upgrade tfops"
+            case {"version": 1, "inputs": list(inputs), "outputs": outputs}:
+                return _checked(tuple(map(_decode, inputs)), input_keys), _checked(_decode(outputs), output_keys)
+            case _:
+                problem = "is damaged: it must hold a version, inputs and outputs"
+    except RecursionError:
+        problem = f"is damaged: the nest is deeper than {structure.MAX_DEPTH} levels"
+    except ValueError as error:
+        problem = f"is damaged: {error}"
+    raise ValueError(f"the nest file {path} {problem}")
+
+
+def _checked(layout: Nest, signature_keys: Collection[str]) -> Nest:
+    keys = sorted(structure.leaves(layout).values())
+    if keys != sorted(signature_keys):
+        raise ValueError(f"it names {keys}, but the signature has {sorted(signature_keys)}")
+    return layout
+
+
+def _encode(layout: Nest) -> Any:
+    if isinstance(layout, Mapping):
+        for key in layout:
+            if not isinstance(key, str | int):
+                raise TypeError(f"only str and int dict keys can be exported, got {key!r}")
+        return {"dict": [[key, _encode(child)] for key, child in layout.items()]}
+    if not structure.is_branch(layout):
+        return layout
+    items = [_encode(child) for child in layout]
+    if structure.is_named_tuple(layout):
+        return {"namedtuple": items, "name": type(layout).__name__, "fields": layout._fields}
+    return {"tuple" if isinstance(layout, tuple) else "list": items}
+
+
+def _decode(node: Any) -> Nest:
+    match node:
+        case None | str():
+            return node
+        case {"tuple": list(items)}:
+            return tuple(map(_decode, items))
+        case {"list": list(items)}:
+            return list(map(_decode, items))
+        case {"dict": list(pairs)}:
+            return dict(map(_decode_pair, pairs))
+        case {"namedtuple": list(items), "name": str(name), "fields": list(fields)} if len(items) == len(fields):
+            return collections.namedtuple(name, fields, rename=True)(*map(_decode, items))
+    raise ValueError(f"{json.dumps(node):.60} is not a nest")
+
+
+def _decode_pair(pair: Any) -> tuple[str | int, Nest]:
+    match pair:
+        case [str() | int() as key, node]:
+            return key, _decode(node)
+    raise ValueError(f"{json.dumps(pair):.60} is not a key with its value")

@@ -1,0 +1,121 @@
+"""Trace a function of nests into a function of flat, named tensors."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfops import structure
+from tfops.structure import Nest, Position
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function with its flat inputs, and the layouts that turn flat values back into nests."""
+
+    python: Callable[..., dict[str, tf.Tensor]]
+    """Takes one tensor for each of `specs`, in order, and returns the outputs by key."""
+    concrete: Any
+    specs: dict[str, tf.TensorSpec]
+    input_layout: Nest
+    output_layout: Nest
+
+
+def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
+    """Trace `function(*inputs)`, where `inputs` are nests of specs, example arrays and None."""
+    if not callable(function):
+        raise TypeError(f"expected a function or a Keras model, got {type(function).__name__}")
+    inputs = tuple(structure.map_leaves(as_spec, nest) for nest in inputs or declared_inputs(function))
+    input_layout = _input_layout(function, inputs)
+    specs = {
+        key: tf.TensorSpec(spec.shape, spec.dtype, key)
+        for key, spec in structure.flatten(input_layout, inputs, "inputs").items()
+    }
+    output_layouts: list[Nest] = []
+
+    @tf.autograph.experimental.do_not_convert
+    def nest_inputs(tensors: Sequence[tf.Tensor]) -> Nest:
+        return structure.unflatten(input_layout, dict(zip(specs, tensors, strict=True)))
+
+    @tf.autograph.experimental.do_not_convert
+    def flatten_outputs(outputs: Nest) -> dict[str, tf.Tensor]:
+        tensors = structure.map_with_position(_as_output, outputs)
+        if not output_layouts:
+            output_layouts.append(structure.output_layout(tensors))
+        return structure.flatten(output_layouts[0], tensors, "output")
+
+    def flat(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return flatten_outputs(function(*nest_inputs(tensors)))
+
+    concrete = tf.function(flat).get_concrete_function(*specs.values())
+    if not concrete.outputs:
+        raise ValueError("the function returns no tensor, and a graph needs at least one output")
+    return Traced(flat, concrete, specs, input_layout, output_layouts[0])
+
+
+def declared_inputs(function: Callable[..., Nest]) -> tuple[Nest, ...]:
+    """The input specs that a functional Keras model or a function with an `input_signature` already has."""
+    if isinstance(function, keras.Model) and getattr(function, "inputs", None):
+        tensors = function.inputs[0] if isinstance(function, keras.Sequential) else function.input
+        return (structure.map_leaves(as_spec, tensors),)
+    return tuple(getattr(function, "input_signature", None) or ())
+
+
+def as_spec(value: Any) -> tf.TensorSpec:
+    if isinstance(value, tf.TensorSpec):
+        return value
+    if isinstance(value, keras.KerasTensor):
+        # Keras numbers the names that it makes up, so they would change from one run to the next.
+        is_made_up = re.fullmatch(r"(keras_tensor|input_layer)(_\d+)?", value.name)
+        return tf.TensorSpec(value.shape, value.dtype, None if is_made_up else value.name)
+    if isinstance(value, np.ndarray):
+        return tf.TensorSpec(value.shape, tf.as_dtype(value.dtype))
+    try:
+        tensor = tf.convert_to_tensor(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"an input must be a TensorSpec, a dense array or None, got {type(value).__name__}") from error
+    return tf.TensorSpec(tensor.shape, tensor.dtype)
+
+
+def captured_resources(concrete: Any) -> list[Any]:
+    """For each tensor that a function captured, the variable or lookup table that it is the handle of, or None."""
+    variables = {id(variable.handle): variable for variable in concrete.variables}
+    # TensorFlow has no public way from a table's handle to the table, and saving needs the table.
+    return [
+        variables[id(tensor)] if id(tensor) in variables else getattr(tensor, "_parent_trackable", lambda: None)()
+        for tensor in concrete.captured_inputs
+    ]
+
+
+def _as_output(position: Position, value: Any) -> tf.Tensor:
+    try:
+        return tf.convert_to_tensor(value)
+    except (TypeError, ValueError) as error:
+        where = structure.spell("output", position)
+        raise TypeError(f"{where} must be a dense tensor or None, got {type(value).__name__}") from error
+
+
+def _input_layout(function: Callable[..., Nest], inputs: tuple[Nest, ...]) -> Nest:
+    arguments = _argument_names(function, len(inputs))
+
+    def name_of(position: Position, spec: tf.TensorSpec) -> str:
+        index, *rest = position
+        name = spec.name or "_".join([arguments[index], *structure.words(inputs[index], tuple(rest))])
+        # A key also names a placeholder and a keyword argument.
+        name = re.sub(r"\W", "_", name, flags=re.ASCII)
+        return name if name[0].isalpha() and name != "self" else f"input_{name.lstrip('_')}"
+
+    return structure.make_layout(inputs, name_of)
+
+
+def _argument_names(function: Callable[..., Nest], count: int) -> list[str]:
+    target = function.call if isinstance(function, keras.layers.Layer) else function
+    parameters: Mapping[str, inspect.Parameter] = inspect.signature(target).parameters
+    named = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((name for name, p in parameters.items() if p.kind is p.VAR_POSITIONAL), "input")
+    return named + [f"{rest}_{number}" for number in structure.numbered(count - len(named))]
