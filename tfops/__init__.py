@@ -1,8 +1,9 @@
 """PyTorch-exact layout ops for TensorFlow, and a validator that runs one graph in every runtime."""
 
-from tfops import layers, ops
+from tfops import _quiet_command, graph, layers, ops, runtimes, testing  # noqa: F401
 from tfops.ops import *  # noqa: F403
 from tfops.savedmodel import export, load
+from tfops.validation import run, validate
 
-__all__ = ["export", "layers", "load"]
+__all__ = ["export", "graph", "layers", "load", "run", "runtimes", "testing", "validate"]
 __all__ += ops.__all__

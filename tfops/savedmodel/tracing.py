@@ -25,6 +25,10 @@ class Traced:
     input_layout: Nest
     output_layout: Nest
 
+    @property
+    def output_keys(self) -> list[str]:
+        return list(structure.leaves(self.output_layout).values())
+
 
 def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     """Trace `function(*inputs)`, where `inputs` are nests of specs, example arrays and None."""

@@ -1,0 +1,75 @@
+"""The command line's grammar."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, NAMES
+
+
+def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    """`x=2,3`, or `x=` for a scalar. Brackets and spaces may come along from a pasted shape."""
+    name, _, sizes = text.rpartition("=")
+    if not name or not re.fullmatch(r"[\[(]?(\s*\d{1,18}\s*,)*(\s*\d{1,18})?\s*[\])]?", sizes.strip(), re.ASCII):
+        raise argparse.ArgumentTypeError(f"expected NAME=2,3 with whole sizes of 0 or more, got {text!r}")
+    return name, tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def _number(kind: Callable[[str], float], what: str, accepts: Callable[[float], bool]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if accepts(value := kind(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {what}, got {text!r}")
+
+    return parse
+
+
+def make_parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("path", type=Path, metavar="PATH", help="a .pb, .pbtxt or .keras file, or a SavedModel")
+    shared.add_argument("--json", action="store_true", help="print only JSON")
+    shared.add_argument("--verbose", action="store_true", help="show the logs of TensorFlow and the converters")
+
+    parser = argparse.ArgumentParser(prog="tfops", description="Does a TensorFlow graph compute the same everywhere?")
+    commands = parser.add_subparsers(dest="command", required=True)
+    check = commands.add_parser(
+        "check",
+        parents=[shared],
+        allow_abbrev=False,
+        help="run a graph in several runtimes and compare",
+        epilog="Exit status: 0 ok, 1 not ok, 2 unusable input.",
+    )
+    commands.add_parser(
+        "inspect", parents=[shared], allow_abbrev=False, help="show signatures, inputs, outputs and ops"
+    )
+
+    tolerance = _number(float, "a number of 0 or more", lambda value: 0 <= value < math.inf)
+    seed = _number(int, "a whole number of 0 or more", lambda value: value >= 0)
+    seconds = _number(float, "more than 0 seconds", lambda value: value > 0)
+    option = check.add_argument
+    option("--inputs", type=Path, metavar="F.npz", help="arrays by signature key or node name; the rest are generated")
+    option("--expected", type=Path, metavar="F.npz", help="the right outputs, which also selects them")
+    option(
+        "--runtime",
+        action="append",
+        choices=[*NAMES, "all"],
+        metavar="NAME",
+        help=f"{', '.join(NAMES)} or all; may be repeated (default: those of TensorFlow)",
+    )
+    option("--signature", metavar="KEY", help="a SavedModel's signature (default: serving_default)")
+    option("--output", action="append", metavar="NAME", help="an output key or any tensor; may be repeated")
+    option("--shape", action="append", type=parse_shape, metavar="NAME=2,3", help="the shape of a generated input")
+    option("--rtol", type=tolerance, metavar="X", help="relative tolerance for floats")
+    option("--atol", type=tolerance, metavar="X", help="absolute tolerance for floats")
+    option("--seed", type=seed, default=0, metavar="N", help="seeds the generated inputs (default: 0)")
+    option("--timeout", type=seconds, default=DEFAULT_TIMEOUT, metavar="S", help="per run (default: %(default)g)")
+    option("--plot", type=Path, metavar="F.png", help="draw expected, actual and their difference on a mismatch")
+    option("--save-failure", type=Path, metavar="DIR", help="save a failure and print the command that replays it")
+    option("--no-locate", action="store_true", help="do not bisect the graph for the node at fault")
+    option("--allow-unsafe", action="store_true", help="run the graph even if it touches files or calls Python")
+    return parser

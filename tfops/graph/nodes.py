@@ -1,0 +1,198 @@
+"""Questions about the nodes of a GraphDef, answered without importing it."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
+NodeDef: TypeAlias = tf.compat.v1.NodeDef
+
+
+def node_name(tensor: str) -> str:
+    """The node of `node`, `node:1` or `^node`."""
+    return tensor.removeprefix("^").partition(":")[0]
+
+
+def port(tensor: str) -> int:
+    return int(tensor.partition(":")[2] or 0)
+
+
+def full_name(tensor: str) -> str:
+    return f"{node_name(tensor)}:{port(tensor)}"
+
+
+def short_name(tensor: str) -> str:
+    return tensor.removesuffix(":0")
+
+
+def data_inputs(node: NodeDef) -> list[str]:
+    return [full_name(name) for name in node.input if not name.startswith("^")]
+
+
+def control_inputs(node: NodeDef) -> list[str]:
+    return [name for name in node.input if name.startswith("^")]
+
+
+def describe(node: NodeDef) -> str:
+    return f"{node.name!r} ({node.op})"
+
+
+def make_node(name: str, op: str, inputs: Iterable[str] = (), **attributes: Any) -> NodeDef:
+    """A NodeDef whose attributes are dtypes, shapes, lists of dtypes or arrays."""
+    node = NodeDef(name=name, op=op, input=inputs)
+    for key, value in attributes.items():
+        if isinstance(value, tf.DType):
+            node.attr[key].type = value.as_datatype_enum
+        elif isinstance(value, tf.TensorShape):
+            node.attr[key].shape.CopyFrom(value.as_proto())
+        elif isinstance(value, list):
+            node.attr[key].list.type.extend(dtype.as_datatype_enum for dtype in value)
+        else:
+            node.attr[key].tensor.CopyFrom(tf.make_tensor_proto(value))
+    return node
+
+
+def make_constant(name: str, value: Any) -> NodeDef:
+    node = make_node(name, "Const", value=value)
+    node.attr["dtype"].type = node.attr["value"].tensor.dtype
+    return node
+
+
+def function_attributes(node: NodeDef) -> Iterator[Any]:
+    for value in node.attr.values():
+        if value.HasField("func"):
+            yield value.func
+        yield from value.list.func
+
+
+def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> list[str]:
+    """Everything that `roots` lead to, each after its neighbours unless they form a cycle."""
+    order: list[str] = []
+    seen: set[str] = set()
+    stack: list[tuple[str, Iterator[str]]] = [("", iter(roots))]
+    while stack:
+        following = next((name for name in stack[-1][1] if name not in seen), None)
+        if following is None:
+            order.append(stack.pop()[0])
+        else:
+            seen.add(following)
+            stack.append((following, iter(neighbours(following))))
+    return order[:-1]
+
+
+@functools.cache
+def _registered_op(op: str) -> Any:
+    try:
+        return tf.Graph().op_def_for_type(op)
+    except tf.errors.NotFoundError:
+        return None
+
+
+class Index:
+    """A GraphDef with its nodes and functions by name."""
+
+    def __init__(self, graph_def: GraphDef) -> None:
+        self.graph_def = graph_def
+        self.nodes: dict[str, NodeDef] = {node.name: node for node in graph_def.node}
+        self.functions = {function.signature.name: function for function in graph_def.library.function}
+
+    def producer(self, tensor: str) -> NodeDef:
+        return self.nodes[node_name(tensor)]
+
+    @functools.cached_property
+    def _consumers(self) -> Mapping[str, list[NodeDef]]:
+        consumers: dict[str, list[NodeDef]] = {}
+        for node in self.nodes.values():
+            for name in dict.fromkeys(map(node_name, node.input)):
+                consumers.setdefault(name, []).append(node)
+        return consumers
+
+    def consumers(self, tensor: str) -> list[NodeDef]:
+        """The nodes that take any output of this tensor's node, or wait for it."""
+        return self._consumers.get(node_name(tensor), [])
+
+    def ancestors(self, tensors: Iterable[str]) -> list[NodeDef]:
+        """The nodes that must run for `tensors`, in an order in which they can."""
+
+        def sources(name: str) -> Iterator[str]:
+            for source in map(node_name, self.nodes[name].input):
+                if source not in self.nodes:
+                    raise ValueError(f"node {describe(self.nodes[name])} reads {source!r}, which is not in the graph")
+                yield source
+
+        return [self.nodes[name] for name in reachable(map(node_name, tensors), sources)]
+
+    def called_functions(self, nodes: Iterable[NodeDef]) -> list[Any]:
+        """The library functions that `nodes` call, directly or not."""
+
+        def calls(callers: Iterable[NodeDef]) -> Iterator[str]:
+            for node in callers:
+                names = (node.op, *(function.name for function in function_attributes(node)))
+                yield from filter(self.functions.__contains__, names)
+
+        names = reachable(calls(nodes), lambda name: calls(self.functions[name].node_def))
+        return [self.functions[name] for name in names]
+
+    def with_bodies(self, nodes: Iterable[NodeDef]) -> list[NodeDef]:
+        """`nodes`, and the nodes of the functions that they call."""
+        nodes = list(nodes)
+        return nodes + [node for function in self.called_functions(nodes) for node in function.node_def]
+
+    def op_def(self, node: NodeDef) -> Any:
+        op_def = self.functions[node.op].signature if node.op in self.functions else _registered_op(node.op)
+        if op_def is None:
+            raise ValueError(
+                f"node {node.name!r} has the op {node.op!r}, which TensorFlow {tf.__version__} does not know: "
+                "it is a custom op, or comes from another version"
+            )
+        return op_def
+
+    def output_groups(self, node: NodeDef) -> dict[str, list[tf.DType]]:
+        """The dtypes of a node's ports, under the names by which a function's body refers to them."""
+        op_def = self.op_def(node)
+
+        def attribute(name: str) -> Any:
+            return (
+                node.attr[name] if name in node.attr else next(a.default_value for a in op_def.attr if a.name == name)
+            )
+
+        def dtypes(output: Any) -> list[tf.DType]:
+            if output.type_list_attr:
+                codes = list(attribute(output.type_list_attr).list.type)
+            else:
+                count = attribute(output.number_attr).i if output.number_attr else 1
+                codes = [attribute(output.type_attr).type if output.type_attr else output.type] * count
+            # Zero is a type that the caller of a generic function fills in, so nothing is known of it.
+            return [tf.as_dtype(code).base_dtype if code else tf.variant for code in codes]
+
+        return {output.name: dtypes(output) for output in op_def.output_arg}
+
+    def output_dtypes(self, node: NodeDef) -> list[tf.DType]:
+        return [dtype for group in self.output_groups(node).values() for dtype in group]
+
+    def dtype(self, tensor: str) -> tf.DType:
+        return self.output_dtypes(self.producer(tensor))[port(tensor)]
+
+    def rebuilt(self, nodes: Iterable[NodeDef]) -> GraphDef:
+        """A new GraphDef of `nodes`, with the part of the library that they need."""
+        graph_def = GraphDef(versions=self.graph_def.versions)
+        for node in nodes:
+            graph_def.node.add().CopyFrom(node)
+        graph_def.library.function.extend(self.called_functions(graph_def.node))
+        return graph_def
+
+    def pruned(self, tensors: Iterable[str]) -> GraphDef:
+        needed = {node.name for node in self.ancestors(tensors)}
+        return self.rebuilt(node for name, node in self.nodes.items() if name in needed)
+
+
+def every_node(graph_def: GraphDef) -> Iterator[NodeDef]:
+    yield from graph_def.node
+    for function in graph_def.library.function:
+        yield from function.node_def
+
+
+def holds_values(dtype: tf.DType) -> bool:
+    return dtype not in (tf.resource, tf.variant)

@@ -1,0 +1,44 @@
+"""LiteRT, with builtin ops only. Runs in the worker."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.graph.errors import UnsupportedError
+from tfops.graph.state import as_array
+from tfops.runtimes.protocol import Arrays, Runner
+
+
+def convert(folder: Path) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    try:
+        model = converter.convert()
+    except Exception as error:
+        if ops := re.findall(r"(?m)^(?:TF Select|Custom) ops: (.*)", str(error)):
+            raise UnsupportedError(f"no builtin op for {', '.join(ops)}") from error
+        if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", str(error)):
+            raise UnsupportedError(complaint[1]) from error
+        raise
+    interpreter = Interpreter(model_content=model)
+    signature = interpreter.get_signature_runner()  # Positions are shuffled; only the signature keeps the names.
+
+    def run(inputs: Arrays) -> Arrays:
+        try:
+            return signature(**inputs)
+        except ValueError as error:
+            if not re.search("Tensor data is null|Invalid tensor size", str(error)):
+                raise
+        # The model ran, but an empty output has no buffer for the runner to copy.
+        return {
+            key: np.empty(tensor["shape"], tensor["dtype"])
+            if 0 in tensor["shape"]
+            else interpreter.get_tensor(tensor["index"])
+            for key, tensor in signature.get_output_details().items()
+        }
+
+    return lambda inputs: {key: as_array(value) for key, value in run(inputs).items()}

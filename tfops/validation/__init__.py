@@ -1,0 +1,7 @@
+"""Run one graph in several runtimes and compare."""
+
+from tfops.validation.api import run, validate
+from tfops.validation.compare import Mismatch
+from tfops.validation.report import Report, Result
+
+__all__ = ["Mismatch", "Report", "Result", "run", "validate"]

@@ -1,0 +1,164 @@
+"""`validate` and `run`."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfops import structure
+from tfops.graph.errors import explain
+from tfops.graph.graph import layouts
+from tfops.graph.state import as_array
+from tfops.runtimes import catalogue
+from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
+from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.session import Session
+from tfops.structure import Nest
+from tfops.validation import reference as references
+from tfops.validation.repeatability import rewinding
+from tfops.validation.replay import Replay
+from tfops.validation.report import Report, Result
+from tfops.validation.subject import Subject, as_graph, make_feeds, unsuitable_inputs
+from tfops.validation.tolerance import Tolerances
+from tfops.validation.trial import Trial
+
+
+def validate(
+    subject: Subject,
+    *inputs: Nest,
+    reference: Callable[..., Nest] | None = None,
+    expected: Nest = None,
+    runtimes: str | Runtime | Iterable[str | Runtime] | None = None,
+    expect_ops: str | Iterable[str] = (),
+    dynamic: bool | Sequence[Nest] = False,
+    gradients: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    timeout: float = DEFAULT_TIMEOUT,
+    locate: bool = True,
+    allow_unsafe: bool = False,
+) -> Report:
+    """Run `subject` in several runtimes, and report whether they all compute the same thing.
+
+    Args:
+        subject: A function, a Keras model, a `Graph`, a `GraphDef` or the path of a model.
+        inputs: Arrays or specs. For a graph, in placeholder order or as one dict by name. The rest are generated.
+        reference: A function of NumPy arrays, or a `torch.nn.Module`, that gives the right answer.
+        expected: The right answer itself. With neither, the v1 session is the reference.
+        runtimes: Names, `"all"`, or objects that follow `tfops.runtimes.Runtime`. By default, TensorFlow's five.
+        expect_ops: Node types that must be in the graph.
+        dynamic: True builds the graph with unknown sizes. A list of input tuples also feeds it each of those.
+        gradients: Also compare the gradients for the floating inputs, in the runtimes that have them.
+        rtol: Relative tolerance for floats. By default exact where data is only moved, else set by the dtype.
+        atol: Absolute tolerance for floats, likewise.
+        seed: Seeds the generated inputs.
+        timeout: Seconds allowed for a run in the session, or a conversion and run in a converter.
+        locate: After a mismatch or a refusal, bisect the graph for the node at fault.
+        allow_unsafe: Run a stored graph even if it touches files or calls Python.
+    """
+    _check_options(reference, expected, rtol, atol, timeout)
+    chosen, required = catalogue.choose(runtimes, timeout, is_callable=callable(subject))
+    further = (
+        [] if isinstance(dynamic, bool) else [call if isinstance(call, tuple | list) else (call,) for call in dynamic]
+    )
+    is_dynamic = dynamic is not False
+    try:
+        graph = as_graph(subject, inputs, dynamic=is_dynamic, allow_unsafe=allow_unsafe, expected=expected)
+    except Exception as error:
+        if not (callable(subject) and _runs_eagerly(subject, inputs)):
+            raise
+        failure = Result("error", f"it cannot be traced{' with unknown sizes' * is_dynamic}: {explain(error)}")
+        return Report(dict.fromkeys([name for name in chosen if name != "eager"] or chosen, failure), "nothing")
+
+    random, session = np.random.default_rng(seed), Session(timeout)
+    graph, feeds, generated = make_feeds(graph, [inputs, *further], dynamic=is_dynamic, random=random, timeout=timeout)
+    trial = Trial(graph, list(feeds), session, Tolerances(graph.program.flat_index, rtol, atol), random)
+    if expected is not None:
+        trial.expect(trial.cases[0], expected)
+    if reference is not None:
+        with rewinding(graph):
+            for case in trial.cases:
+                trial.expect(case, references.call(reference, graph, case.inputs))
+    module = reference if references.is_torch_module(reference) else None
+    has_gradients = gradients and trial.expect_gradients(module)
+
+    needs_session = any(not (c.outputs or c.nest_problem) for c in trial.cases) or (has_gradients and not module)
+    results = _judge_all(trial, ({"session": session} if needs_session or "session" in chosen else {}) | chosen, locate)
+    if "session" in results:
+        if generated and results["session"].status == "error" and trial.cases[0].outputs is None:
+            raise unsuitable_inputs(generated, results["session"].reason or "")
+        if "session" not in chosen and results["session"].is_reference:
+            del results["session"]
+
+    notes = list(trial.notes())
+    if gradients and not has_gradients:
+        notes.append("there are no gradients to compare: the graph needs a floating input and a floating output")
+    wanted_ops = [expect_ops] if isinstance(expect_ops, str) else expect_ops
+    answer, first = trial.failed_case.outputs, trial.cases[0].outputs
+    options = [f"--{name}={value}" for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None]
+    options += [f"--timeout={timeout}"] * (timeout != DEFAULT_TIMEOUT) + ["--allow-unsafe"] * allow_unsafe
+    return Report(
+        results,
+        "the expected outputs" if expected is not None else (first and first.runtime) or "the reference",
+        notes,
+        missing_ops=[op for op in wanted_ops if op not in graph.op_types],
+        required=frozenset(required),
+        _replay=Replay(
+            graph, trial.failed_case.inputs, answer.values if answer and not answer.runtime else None, options
+        ),
+    )
+
+
+def run(
+    subject: Subject,
+    *inputs: Nest,
+    runtime: str | Runtime = "session",
+    seed: int = 0,
+    timeout: float = DEFAULT_TIMEOUT,
+    allow_unsafe: bool = False,
+) -> Nest:
+    """One runtime's outputs, as a nest of NumPy arrays. The arguments are those of `validate`."""
+    _check_options(None, None, None, None, timeout)
+    chosen = catalogue.resolve(runtime, timeout)
+    graph = as_graph(subject, inputs, dynamic=False, allow_unsafe=allow_unsafe)
+    graph, (feeds,), _ = make_feeds(graph, [inputs], dynamic=False, random=np.random.default_rng(seed), timeout=timeout)
+    with rewinding(graph):
+        outputs = chosen.load(graph)(feeds)
+    if missing := [key for key in graph.outputs if key not in outputs]:
+        raise RuntimeError(f"{chosen.name} did not return the outputs {missing}")
+    return structure.map_leaves(lambda key: as_array(outputs[key]), layouts(graph)[1])
+
+
+def _judge_all(trial: Trial, runtimes: dict[str, Runtime], locate: bool) -> dict[str, Result]:
+    results: dict[str, Result] = {}
+    for name, runtime in runtimes.items():
+        if name in catalogue.TENSORFLOW and "session" in results and results["session"].status == "timeout":
+            results[name] = Result("timeout", "not started: the session timed out, and this runtime cannot be stopped")
+        else:
+            results[name] = trial.judge(runtime, find_node=locate)
+    return results
+
+
+def _check_options(reference: object, expected: Nest, rtol: float | None, atol: float | None, timeout: float) -> None:
+    if reference is not None and expected is not None:
+        raise ValueError("give reference or expected, not both")
+    if reference is not None and not callable(reference):
+        raise TypeError(
+            f"reference must be callable, got {type(reference).__name__}; pass recorded outputs as expected"
+        )
+    for name, value in {"rtol": rtol, "atol": atol}.items():
+        if value is not None and not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be a finite number, 0 or more, got {value}")
+    if not timeout > 0:
+        raise ValueError(f"timeout must be more than 0 seconds, got {timeout}")
+
+
+def _runs_eagerly(function: Callable[..., Nest], inputs: Sequence[Nest]) -> bool:
+    """A function that runs but cannot be traced is a finding to report. One that does neither is a mistake."""
+    try:
+        outputs = function(*structure.map_leaves(tf.convert_to_tensor, tuple(inputs)))
+        return bool(structure.leaves(structure.map_leaves(tf.convert_to_tensor, outputs)))
+    except Exception:
+        return False

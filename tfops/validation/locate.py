@@ -1,0 +1,114 @@
+"""Find the node at fault by bisection: cut the graph short after a node, and run only that much."""
+
+import math
+import re
+from collections.abc import Callable
+
+from tfops.graph import Graph
+from tfops.graph.errors import UnsupportedError
+from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name
+from tfops.graph.program import Program
+from tfops.graph.state import HOLDERS
+from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.validation.compare import are_equal
+from tfops.validation.tolerance import Tolerances
+
+_SOURCES = HOLDERS | {"Const", "Placeholder", "ReadVariableOp"}
+_PLUMBING = _SOURCES | {"Identity", "IdentityN", "NoOp", "PartitionedCall", "StatefulPartitionedCall"}
+
+
+def first_wrong_node(
+    program: Program, output: str, inputs: Arrays, runtime: Runtime, session: Runtime, tolerances: Tolerances
+) -> NodeDef | None:
+    """The first node before `output` whose inputs agree in `runtime` and `session`, and whose output does not."""
+
+    def disagrees(part: Graph) -> bool:
+        expected, actual = session.load(part)(inputs), runtime.load(part)(inputs)
+        return not all(are_equal(expected[name], actual[name], tolerances.of(name)) for name in expected)
+
+    return _bisect(program, [output], disagrees)
+
+
+def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Runtime) -> NodeDef | None:
+    """A node with the op that `reason` names. If it names none, the first node with which the runtime gives up."""
+    index = program.flat_index
+    nodes = [node for node in index.with_bodies(index.nodes.values()) if node.op not in _PLUMBING]
+    by_op = {node.op: node for node in reversed(nodes)}
+    for word in re.findall(r"\w+", reason):
+        if word in by_op:
+            quoted = (
+                node for node in nodes if node.op == word and re.search(rf"\b{re.escape(node.name)}(?![\w/])", reason)
+            )
+            return next(quoted, by_op[word])
+
+    def is_refused(part: Graph) -> bool:
+        try:
+            runtime.load(part)(inputs)
+        except UnsupportedError:
+            return True
+        return False
+
+    return _bisect(program, [spec.name for spec in program.outputs.values()], is_refused)
+
+
+def _bisect(program: Program, outputs: list[str], fails: Callable[[Graph], bool]) -> NodeDef | None:
+    """The first node such that the graph, cut just after it, fails. Each cut returns all that later nodes need."""
+    index = program.flat_index
+    order = index.ancestors(outputs)
+    hidden = _inside_v1_control_flow(index, order)
+    position = {node.name: number for number, node in enumerate(order)}
+    last_use = {tensor: number for number, node in enumerate(order) for tensor in data_inputs(node)}
+    last_use |= dict.fromkeys(outputs, len(order))
+    spans = {
+        tensor: range(position[node_name(tensor)], end)
+        for tensor, end in last_use.items()
+        if node_name(tensor) not in hidden
+        and index.producer(tensor).op not in _SOURCES
+        and holds_values(index.dtype(tensor))
+    }
+    cuts = sorted({span.start for span in spans.values() if span})
+
+    def fails_after(cut: int) -> bool | None:
+        try:
+            return fails(Graph(program.cut([tensor for tensor, span in spans.items() if cut in span])))
+        except TimeoutError:
+            raise
+        except Exception:  # A cut can expose a tensor that the runtime cannot return. Another cut may do.
+            return None
+
+    try:
+        if not cuts or not fails_after(cuts[-1]):
+            return None
+        # Throughout, `cuts` runs from the first suspect to one that is known to fail.
+        for _ in range(2 * math.ceil(math.log2(len(cuts))) + 2):
+            if len(cuts) == 1:
+                break
+            middle = (len(cuts) - 1) // 2
+            outcome = fails_after(cuts[middle])
+            if outcome is None:
+                del cuts[middle]
+            else:
+                cuts = cuts[: middle + 1] if outcome else cuts[middle + 1 :]
+    except TimeoutError:
+        return None
+    return order[cuts[0]] if len(cuts) == 1 else None
+
+
+def _inside_v1_control_flow(index: Index, order: list[NodeDef]) -> set[str]:
+    """The nodes of v1 loops and branches, which cannot be fetched. A fault among them shows at their Exit or Merge."""
+
+    def step(node: NodeDef) -> int:
+        if node.op in ("Switch", "Merge"):
+            is_loop = any(index.producer(name).op in ("LoopCond", "NextIteration") for name in node.input)
+            return 0 if is_loop else {"Switch": 1, "Merge": -1}[node.op]
+        return {"Enter": 1, "Exit": -1}.get(node.op, 0)
+
+    pending = [(node, 1) for node in order if step(node) == 1]
+    deepest = len(pending)
+    depths: dict[str, int] = {}
+    while pending:
+        node, depth = pending.pop()
+        if depths.get(node.name, 0) < depth <= deepest:
+            depths[node.name] = depth
+            pending += [(consumer, depth + step(consumer)) for consumer in index.consumers(node.name)]
+    return set(depths)

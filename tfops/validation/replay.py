@@ -1,0 +1,52 @@
+"""Save a failure so that `tfops check` can run it again."""
+
+import shlex
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfops.graph import Graph
+from tfops.graph.nodes import short_name
+from tfops.runtimes.catalogue import NAMES
+from tfops.runtimes.protocol import Arrays
+
+
+@dataclass(frozen=True)
+class Replay:
+    graph: Graph
+    inputs: Arrays
+    expected: Arrays | None
+    """None where the session is the reference."""
+    options: Sequence[str]
+
+    def save(self, folder: Path, runtimes: Sequence[str]) -> str:
+        require_empty(folder)
+        self.graph.save(folder / "graph.pb")
+        inputs = {short_name(spec.name): self.inputs[key] for key, spec in self.graph.inputs.items()}
+        _write_arrays(folder / "inputs.npz", inputs)
+        folder = folder.absolute()
+        command = ["tfops", "check", str(folder / "graph.pb"), "--inputs", str(folder / "inputs.npz")]
+        outputs = {key: short_name(spec.name) for key, spec in self.graph.outputs.items()}
+        if self.expected is None:
+            command += [f"--output={name}" for name in outputs.values()]
+        else:
+            _write_arrays(folder / "expected.npz", {name: self.expected[key] for key, name in outputs.items()})
+            command += ["--expected", str(folder / "expected.npz")]
+        command += [f"--runtime={name}" for name in runtimes if name in NAMES and name != "eager"]
+        return shlex.join([*command, *self.options])
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} is in use; give a new or empty folder to save the failure in")
+
+
+def _write_arrays(path: Path, arrays: Arrays) -> None:
+    # `np.savez` takes names as keyword arguments, so it cannot store one called `file`.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array.astype(bytes) if array.dtype == object else array, allow_pickle=False)
