@@ -1,3 +1,43 @@
-"""PyTorch-exact layout ops."""
+"""PyTorch-exact layout ops made of stock TensorFlow nodes. Each is also a name of `tfops` itself."""
 
-__all__: list[str] = []
+from tfops.ops.complex_views import view_as_complex, view_as_real
+from tfops.ops.indexing import gather, index_select, scatter, scatter_add, take_along_dim
+from tfops.ops.joining import cat, pack, stack
+from tfops.ops.padding import pad, replication_pad1d, replication_pad2d, replication_pad3d
+from tfops.ops.repeating import batch_repeat_interleave, expand, repeat_interleave, tile
+from tfops.ops.shuffling import channel_shuffle, pixel_shuffle, pixel_unshuffle
+from tfops.ops.sliding import roll, unfold
+from tfops.ops.splitting import chunk, narrow, split, split_with_sizes, split_with_sizes_copy, tensor_split, unbind
+
+__all__ = [
+    "batch_repeat_interleave",
+    "cat",
+    "channel_shuffle",
+    "chunk",
+    "expand",
+    "gather",
+    "index_select",
+    "narrow",
+    "pack",
+    "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "repeat_interleave",
+    "replication_pad1d",
+    "replication_pad2d",
+    "replication_pad3d",
+    "roll",
+    "scatter",
+    "scatter_add",
+    "split",
+    "split_with_sizes",
+    "split_with_sizes_copy",
+    "stack",
+    "take_along_dim",
+    "tensor_split",
+    "tile",
+    "unbind",
+    "unfold",
+    "view_as_complex",
+    "view_as_real",
+]

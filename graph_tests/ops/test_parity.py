@@ -1,0 +1,138 @@
+"""Every op against eager PyTorch: values, shapes, dtypes, and what is an error."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import tfops
+from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, filled
+from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
+
+seeded = settings(
+    max_examples=int(os.environ.get("TFOPS_TEST_EXAMPLES", "30")),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],  # The cases are small already, and each step of shrinking would trace anew.
+    suppress_health_check=list(HealthCheck),
+)
+
+BAD = {f"{entry.name}-{n}": (entry, *bad) for entry in CATALOGUE.values() for n, bad in enumerate(entry.bad)}
+
+
+def fill(entry, case, dtype):
+    # Arithmetic owes no bits of a NaN, and TensorFlow flushes subnormal sums.
+    return filled(case, dtype, extremes=entry.name != "scatter_add")
+
+
+def test_every_public_op_has_an_entry():
+    assert sorted(CATALOGUE) == sorted(tfops.ops.__all__)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+@seeded
+@given(data=st.data())
+def test_agrees_with_pytorch(name, data):
+    entry = CATALOGUE[name]
+    case = data.draw(entry.strategy)
+    dtypes = [dtype for dtype in entry.dtypes if dtype != "string" or "value" not in case]
+    arguments = fill(entry, case, data.draw(st.sampled_from(dtypes)))
+    fed = entry.with_fed_amounts(arguments, data.draw(st.sampled_from([np.int32, np.int64])))
+    try:
+        expected = entry.expected(arguments)
+    except (RuntimeError, ValueError, IndexError):
+        with pytest.raises(REJECTED, match=f"^tfops.{name}: "):
+            entry.call(**arguments)
+        open_ended = entry.as_function(fed, pieces=1)
+        with pytest.raises(FAILED):
+            open_ended.traced(open_ended.unknown)(*open_ended.tensors)
+        return
+
+    assert_identical(entry.call(**arguments), expected)
+    pieces = len(expected) if isinstance(expected, tuple) else None
+    fixed, open_ended = entry.as_function(arguments), entry.as_function(fed, pieces)
+    assert_identical(fixed.traced(fixed.known)(*fixed.tensors), expected)
+    assert_identical(open_ended.traced(open_ended.unknown)(*open_ended.tensors), expected)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_every_dtype_keeps_its_bits(example):
+    entry, make = EXAMPLES[example]
+    case = make(4)
+    cases = [fill(entry, case, dtype) for dtype in entry.dtypes if dtype != "string" or "value" not in case]
+    bound = [entry.as_function(arguments) for arguments in cases]
+    all_at_once = tf.function(lambda inputs: [b.ours(*x) for b, x in zip(bound, inputs, strict=True)], autograph=False)
+    for actual, arguments in zip(all_at_once([b.tensors for b in bound]), cases, strict=True):
+        assert_identical(actual, entry.expected(arguments))
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_xla_agrees_with_amounts_fed(example):
+    entry, make = EXAMPLES[example]
+    arguments = fill(entry, make(4), entry.dtypes[0] if len(entry.dtypes) == 2 else "float32")
+    expected = entry.expected(arguments)
+    bound = entry.as_function(entry.with_fed_amounts(arguments), len(expected))
+    assert_identical(bound.traced(bound.unknown, jit_compile=True)(*bound.tensors), expected)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_what_is_known_of_a_shape_stays_known(example):
+    """Whichever sizes are the same for two lengths of the example must be known when only the others are open."""
+    entry, make = EXAMPLES[example]
+    short, long = (filled(make(n), entry.dtypes[-1] if len(entry.dtypes) == 2 else "int8") for n in (4, 5))
+    results = entry.expected(short), entry.expected(long)
+
+    def common(a, b):
+        return tf.TensorShape(a.shape).most_specific_compatible_shape(b.shape)
+
+    bound = entry.as_function(short, len(results[0]))
+    arrays = zip(bound.known, entry.as_function(long).arrays, strict=True)
+    traced = bound.traced([tf.TensorSpec(common(spec, array), spec.dtype) for spec, array in arrays])
+    for actual, a, b in zip(*map(tf.nest.flatten, (traced.structured_outputs, *results)), strict=True):
+        assert actual.shape.is_compatible_with(a.shape)
+        assert actual.shape.is_compatible_with(b.shape)
+        if example not in DEPENDS_ON_THE_OPEN_LENGTH:
+            assert actual.shape.as_list() == common(a, b).as_list()
+
+
+DEPENDS_ON_THE_OPEN_LENGTH = {
+    "chunk-halves",
+    "tensor_split-sections",
+    "tensor_split-indices",
+    "repeat_interleave-counts",
+    "batch_repeat_interleave-longest",
+}
+
+
+@pytest.mark.parametrize("bad", BAD)
+def test_a_message_names_the_op_the_argument_and_the_shape(bad):
+    entry, case, argument = BAD[bad]
+    arguments = filled(case, "float32")
+    with pytest.raises((RuntimeError, ValueError, IndexError, TypeError)):
+        entry.expected(arguments)
+    with pytest.raises(REJECTED) as raised:
+        entry.call(**arguments)
+    problem, given = str(raised.value).split(". Got ")
+    first = tf.nest.flatten(next(iter(arguments.values())))[0]
+    assert problem.startswith(f"tfops.{entry.name}: ")
+    assert f"`{argument}`" in problem
+    assert f"{argument}=" in given
+    assert f"shape {first.shape}" in given
+
+
+@pytest.mark.parametrize("bad", BAD)
+def test_what_only_run_time_shows_fails_then(bad):
+    entry, case, _ = BAD[bad]
+    bound = entry.as_function(entry.with_fed_amounts(filled(case, "float32")), pieces=1)
+    with pytest.raises(FAILED, match=entry.name):
+        bound.traced(bound.unknown)(*bound.tensors)
+    try:
+        result = bound.traced(bound.unknown, jit_compile=True)(*bound.tensors)
+    except FAILED:
+        return
+    assert {"index", "indices", "start"} & set(case), "XLA must refuse all that decides a shape"
+    assert np.isnan(result).all()

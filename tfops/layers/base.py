@@ -1,0 +1,28 @@
+"""What the named layers share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+from tfops.ops.op import Arguments
+from tfops.ops.op_layer import BaseOpLayer
+
+Layer = TypeVar("Layer", bound=type)
+
+registered: Callable[[Layer], Layer] = keras.saving.register_keras_serializable("tfops")
+
+
+class NamedLayer(BaseOpLayer):
+    """A layer over one op. Its `settings` are its constructor's arguments; they become attributes and its config."""
+
+    def __init__(self, op: str, arguments: Arguments, settings: Arguments, **kwargs: Any) -> None:
+        super().__init__(op, arguments, **kwargs)
+        self._setting_names = tuple(settings)
+        for name, value in settings.items():
+            plain = np.asarray(value).tolist()
+            setattr(self, name, tuple(plain) if isinstance(plain, list) else plain)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **{name: getattr(self, name) for name in self._setting_names}}

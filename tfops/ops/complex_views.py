@@ -1,0 +1,26 @@
+"""Complex numbers as pairs of reals, and back. tf.bitcast does both, but has no gradient."""
+
+import tensorflow as tf
+
+from tfops.ops.arguments import Data
+from tfops.ops.checks import check
+from tfops.ops.composite import composite
+from tfops.ops.primitives import reshape
+from tfops.ops.sizes import equal, sizes_of
+
+
+@composite
+def view_as_real(input: Data) -> tf.Tensor:
+    """The real and imaginary parts along a new last axis of size 2."""
+    check(input.dtype.is_complex, "`input` must be complex", TypeError)
+    return tf.stack([tf.math.real(input), tf.math.imag(input)], input.shape.rank)
+
+
+@composite
+def view_as_complex(input: Data) -> tf.Tensor:
+    """Complex numbers from a last axis of size 2 that holds the real and imaginary parts."""
+    check(input.dtype in (tf.float32, tf.float64), "`input` must be float32 or float64", TypeError)
+    sizes = sizes_of(input)
+    check(bool(sizes) and equal(sizes[-1], 2), "the last axis of `input` must have size 2")
+    pairs = input if input.shape[-1] == 2 else reshape(input, [*sizes[:-1], 2])
+    return tf.complex(*tf.unstack(pairs, 2, len(sizes) - 1))

@@ -1,0 +1,65 @@
+"""Keras masks, moved by the same op that moves the data.
+
+A mask covers the leading axes of its tensor. It is spread over the whole tensor, put through the op, and gathered
+again: a step counts when any of its elements came from one that counted.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfops.ops.arguments import Role, is_scalar
+from tfops.ops.op import Arguments, Op
+from tfops.ops.sizes import sizes_of
+
+
+def run_with_masks(op: Op, arguments: Arguments) -> Any:
+    """Run the op, and where the data carries a mask as Keras attaches it, attach the moved one to the results."""
+    results = op.run(arguments)
+    masks = moved_masks(op, arguments, lambda tensor: getattr(tensor, "_keras_mask", None))
+    if masks is not None:
+        for result, mask in zip(tf.nest.flatten(results), tf.nest.flatten(masks), strict=True):
+            result._keras_mask = mask
+    return results
+
+
+def moved_masks(op: Op, arguments: Arguments, mask_of: Callable[[Any], tf.Tensor | None]) -> Any:
+    """A mask or None for each result, or just None when the data has no mask."""
+    data = {
+        name: value
+        for name, value in arguments.items()
+        if op.roles.get(name) in (Role.DATA, Role.PIECES, Role.FILL) and value is not None
+    }
+    masked = [tensor for tensor in tf.nest.flatten(list(data.values())) if mask_of(tensor) is not None]
+    if not masked or (op.name == "repeat_interleave" and arguments.get("repeats") is None):
+        return None
+    rank, mask_rank = len(masked[0].shape), len(mask_of(masked[0]).shape)  # type: ignore[union-attr]
+
+    def spread(value: Any) -> tf.Tensor:
+        tensor, mask = tf.convert_to_tensor(value), mask_of(value)
+        mask = tf.constant(True) if mask is None else tf.cast(mask, tf.bool)
+        for _ in range(tensor.shape.rank - mask.shape.rank):
+            mask = tf.expand_dims(mask, -1)
+        return tf.broadcast_to(mask, tf.cast(sizes_of(tensor) or tf.shape(tensor), tf.int32))
+
+    def gathered(moved: tf.Tensor) -> tf.Tensor | None:
+        if moved.dtype != tf.bool:
+            return None
+        # Axes that the op adds or removes count towards the mask, unless they lie behind it.
+        dim = arguments.get("dim", arguments.get("dimension"))
+        behind = (dim is not None and dim % max(rank, moved.shape.rank) >= mask_rank) or op.name == "unfold"
+        kept = mask_rank if behind else max(mask_rank + moved.shape.rank - rank, 1)
+        return tf.reduce_any(moved, list(range(kept, moved.shape.rank))) if kept < moved.shape.rank else moved
+
+    if op.name.startswith("view_as_"):
+        return mask_of(masked[0]) if mask_rank < rank or op.name == "view_as_real" else None
+    for name, value in data.items():
+        match op.roles[name]:
+            case Role.PIECES:
+                data[name] = list(map(spread, value))
+            case Role.FILL if is_scalar(value):
+                data[name] = False
+            case _:
+                data[name] = spread(value)
+    return tf.nest.map_structure(gathered, op.run({**arguments, **data}))

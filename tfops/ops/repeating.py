@@ -1,0 +1,187 @@
+"""Ops that copy elements: repeat_interleave, its batched form, tile and expand."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfops.ops.arguments import (
+    Amounts,
+    Data,
+    Index,
+    Integer,
+    Integers,
+    OptionalAmount,
+    OptionalIndex,
+    is_scalar,
+    read_axis,
+    read_index,
+    read_size,
+    read_sizes,
+    within,
+)
+from tfops.ops.checks import MAX_SIZE, check, check_length, checked
+from tfops.ops.composite import composite
+from tfops.ops.primitives import around, lookup, repeated, reshape, take, tiled
+from tfops.ops.sizes import Size, any_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
+
+_BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
+_BAD_TOTAL = "`output_size` must equal the sum of the repeats"
+
+
+@composite
+def repeat_interleave(
+    input: Data, repeats: OptionalIndex = None, dim: int | None = None, *, output_size: OptionalAmount = None
+) -> tf.Tensor:
+    """Repeat each slice along `dim` in place, as `torch.repeat_interleave` does.
+
+    Args:
+        input: The tensor to repeat. Without `repeats`, it holds the counts, and their indices are repeated.
+        repeats: One count for all slices, or a count for each.
+        dim: The axis. By default the input is flattened.
+        output_size: The length of the result along `dim`. Give it with fed counts to keep that length known, which
+            also lets XLA compile once for all counts.
+    """
+    total = None if output_size is None else _read_length(output_size)
+    if repeats is None:
+        counts = read_index(input, "input")
+        check(counts.shape.rank == 1 and dim is None, "without `repeats`, `input` must be a vector of counts")
+        return tf.cast(_sources(counts, total), counts.dtype)
+
+    x = reshape(input, [product(sizes_of(input))]) if dim is None else input
+    axis = 0 if dim is None else read_axis(dim, x.shape.rank)
+    length = sizes_of(x)[axis]
+    counts = read_index(repeats, "repeats")
+    check(counts.shape.rank <= 1, "`repeats` must be a scalar or a vector")
+    if counts.shape.num_elements() == 1:
+        static = tf.get_static_value(counts)
+        count = read_size(reshape(counts, []) if static is None else static.item(), "repeats")
+        check(any_of(count >= 0, equal(length, 0)), _BAD_COUNT)
+        count = maximum(count, 0)
+        if known(length) or not surely(count <= 1):
+            check_length(wide(length) * wide(count))
+        if total is None:
+            return repeated(x, axis, count)
+        check(equal(length * count, total), _BAD_TOTAL)
+        return reshape(repeated(x, axis, count), replaced(sizes_of(x), axis, total))
+
+    (given,) = sizes_of(counts)
+    check(any_of(equal(given, length), equal(given, 1)), "`repeats` must hold one count, or one for each slice")
+    if not known(given):
+        counts = tiled(counts, [select(equal(given, 1), length, 1)])
+    return take(x, {axis: _sources(counts, total)})
+
+
+@composite
+def batch_repeat_interleave(
+    input: Data, repeats: Index, dim: int = 1, *, output_size: OptionalAmount = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Repeat each step of each row by its own count: the length regulator of FastSpeech.
+
+    Args:
+        input: A batch of rows, with the steps along `dim`.
+        repeats: The counts, of shape `(batch, steps)`.
+        dim: The axis of the steps.
+        output_size: The length of the result along `dim`; by default that of the longest row. A longer row is an
+            error. With it, XLA compiles once for all counts.
+
+    Returns:
+        The rows, padded at their ends with zeros, and the length of each in the dtype of `repeats`.
+    """
+    sizes = sizes_of(input)
+    axis = read_axis(dim, len(sizes))
+    check(axis > 0, "`dim` must not be the batch axis")
+    counts = read_index(repeats, "repeats")
+    check(counts.shape.rank == 2, "`repeats` must have the shape (batch, steps)")
+    batch, steps = sizes[0], sizes[axis]
+    for given, wanted in zip(sizes_of(counts), (batch, steps), strict=True):
+        check(equal(given, wanted), "`repeats` must have the shape (batch, steps)")
+
+    lengths = tf.reduce_sum(tf.cast(counts, tf.int64), 1)
+    valid, narrow = within(counts, 0, MAX_SIZE), tf.cast(counts, tf.int32)
+    if output_size is None:
+        static = tf.get_static_value(counts)
+        longest = tf.reduce_max(lengths) if static is None else int(static.sum(1, dtype="int64").max(initial=0))
+        check(valid, _BAD_COUNT)
+        check_length(longest)
+        total = longest if known(longest) else tf.cast(tf.maximum(longest, 0), tf.int32)
+    else:
+        total = _read_length(output_size)
+        narrow = checked(narrow, valid, _BAD_COUNT)
+        narrow = checked(narrow, within(lengths, 0, total), "the repeats of a row must not exceed `output_size`")
+
+    # Past its length a row reads step number `steps`, which is a step of zeros joined to the input.
+    x = tf.concat([input, tf.zeros(replaced(sizes, axis, 1), input.dtype)], axis)
+    outer, _, inner = around(sizes, axis)
+    starts = reshape(tf.range(outer) * (steps + 1), [batch, product(sizes[1:axis]), 1])
+    index = starts + tf.expand_dims(_steps_reached(narrow, total), 1)
+    padded = lookup(x, [product([outer, steps + 1]), inner], index)
+    return reshape(padded, replaced(sizes, axis, total)), tf.cast(lengths, counts.dtype)
+
+
+@composite
+def tile(input: Data, dims: Amounts) -> tf.Tensor:
+    """Repeat the whole tensor along each axis, as `torch.tile` does: the shorter of shape and `dims` gains ones."""
+    multiples = read_sizes(dims, "dims")
+    x = _with_rank(input, len(multiples))
+    multiples = [1] * (x.shape.rank - len(multiples)) + multiples
+    for size, multiple in zip(sizes_of(x), multiples, strict=True):
+        check(multiple >= 0, "`dims` must not be negative")
+        if not surely(multiple <= 1):
+            check_length(wide(size) * wide(multiple))
+    return tiled(x, multiples)
+
+
+def expand(input: Data, *size: Integer | Integers) -> tf.Tensor:
+    """Stretch axes of size 1 and add leading axes, as `Tensor.expand` does. A size of -1 keeps the axis as it is."""
+    return _expand(input, size[0] if len(size) == 1 and not is_scalar(size[0]) else size)
+
+
+@composite
+def _expand(input: Data, size: Amounts) -> tf.Tensor:
+    wanted = read_sizes(size, "size")
+    added = len(wanted) - input.shape.rank
+    check(added >= 0, "`size` must have an entry for each axis of the input")
+    x = _with_rank(input, len(wanted))
+    multiples, result_sizes = [], []
+    for axis, (have, want) in enumerate(zip(sizes_of(x), wanted, strict=True)):
+        check(want >= (0 if axis < added else -1), "`size` must not be negative, but for -1 on an existing axis")
+        keeps = any_of(equal(want, -1), equal(want, have))
+        check(any_of(keeps, equal(have, 1)), "`size` can only stretch an axis of size 1")
+        multiples.append(select(keeps, 1, want))
+        result_sizes.append(have if known(have) and have != 1 else select(equal(want, -1), have, want))
+    return reshape(tiled(x, multiples), result_sizes)
+
+
+def _with_rank(x: tf.Tensor, rank: int) -> tf.Tensor:
+    added: Sequence[Size] = [1] * (rank - x.shape.rank)
+    return reshape(x, [*added, *sizes_of(x)]) if added else x
+
+
+def _read_length(output_size: Integer) -> Size:
+    total = read_size(output_size, "output_size")
+    check(total >= 0, "`output_size` must not be negative")
+    return total
+
+
+def _sources(counts: tf.Tensor, total: Size | None) -> tf.Tensor:
+    """For each position of the result, the slice that it copies. tf.repeat would build n x max(counts) of them."""
+    static = tf.get_static_value(counts)
+    valid, narrow = within(counts, 0, MAX_SIZE), tf.cast(counts, tf.int32)
+    summed = tf.reduce_sum(tf.cast(counts, tf.int64)) if static is None else int(static.sum(dtype="int64"))
+    if total is None:
+        check(valid, _BAD_COUNT)
+        check_length(summed)
+        total = summed if known(summed) else tf.cast(summed, tf.int32)
+    else:
+        narrow = checked(narrow, valid, _BAD_COUNT)
+        narrow = checked(narrow, equal(summed, wide(total)), _BAD_TOTAL)
+    return reshape(_steps_reached(tf.expand_dims(narrow, 0), total), [total])
+
+
+def _steps_reached(counts: tf.Tensor, total: Size) -> tf.Tensor:
+    """For each row of counts and each position below `total`, how many of the row's steps end at or before it."""
+    rows, steps = sizes_of(counts)
+    ends = tf.cumsum(counts, 1) + tf.expand_dims(tf.range(rows) * (total + 1), 1)
+    ends = reshape(ends, [product([rows, steps])])
+    ending = tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, product([rows, total + 1]))
+    return tf.slice(tf.cumsum(reshape(ending, [rows, total + 1]), 1), [0, 0], [rows, total])

@@ -1,0 +1,82 @@
+"""Ops that slide along an axis: roll and unfold."""
+
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfops.ops.arguments import Amount, Amounts, Data, is_scalar, read_axis, read_size, read_sizes
+from tfops.ops.checks import check, check_length
+from tfops.ops.composite import composite
+from tfops.ops.primitives import around, cut, has_wide_rows, reshape, take
+from tfops.ops.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
+
+
+@composite
+def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) -> tf.Tensor:
+    """Shift along each of `dims`, wrapping around, as `torch.roll` does. Without `dims`, shift the flattened tensor."""
+    amounts = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
+    listed = [] if dims is None else [dims] if is_scalar(dims) else list(dims)
+    check(len(amounts) == max(len(listed), 1), "`shifts` and `dims` must have the same length")
+    x = input if listed else reshape(input, [product(sizes_of(input))])
+    sizes = sizes_of(x)
+    # For each axis, where the element lies that comes first afterwards.
+    starts: dict[int, Size] = {}
+    for amount, dim in zip(amounts, listed or [0], strict=True):
+        axis = read_axis(dim, len(sizes), "dims")
+        starts[axis] = _remainder(starts.get(axis, 0) - amount, maximum(sizes[axis], 1))
+    starts = {axis: start for axis, start in starts.items() if not surely(equal(start, 0))}
+
+    # tf.roll has no LiteRT builtin. A gather of whole rows takes one pass over memory for all its axes.
+    gathered = [axis for axis in starts if has_wide_rows(x, axis)]
+    if gathered:
+        indices = {axis: _rolled(tf.range(sizes[axis]), 0, starts[axis]) for axis in gathered}
+        x = take(x, indices, once=True)
+    for axis in sorted(starts.keys() - gathered):
+        x = _rolled(x, axis, starts[axis])
+    return reshape(x, sizes_of(input))
+
+
+@composite
+def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor:
+    """Windows of `size` elements, `step` apart, as `Tensor.unfold`: each window lies along a new last axis."""
+    sizes = sizes_of(input) or [1]
+    axis = read_axis(dimension, len(sizes), "dimension")
+    outer, length, inner = around(sizes, axis)
+    width, stride = read_size(size, "size"), read_size(step, "step")
+    check(all_of(width >= 0, width <= length), "`size` must lie between 0 and the size of the axis")
+    check(stride > 0, "`step` must be positive")
+    count = (length - width) // stride + 1
+    if not surely(width <= stride):
+        check_length(wide(count) * wide(width))
+
+    # Windows start and end on multiples of a block, and whole blocks are far cheaper to gather than elements.
+    block = math.gcd(width, stride) if known(width, stride) else select(equal(width % stride, 0), stride, 1)
+    blocks = length // block
+    x = reshape(input, [outer, length, inner])
+    x = reshape(
+        x if surely(equal(block, 1)) else cut(x, 1, 0, blocks * block), [outer, blocks, product([block, inner])]
+    )
+    index = tf.expand_dims(tf.range(count) * (stride // block), 1) + tf.range(width // block)
+    windows = take(x, {1: reshape(index, [product([count, width // block])])})
+    if axis + 1 < len(sizes):
+        windows = tf.transpose(reshape(windows, [product([outer, count]), width, inner]), [0, 2, 1])
+    if input.shape.rank == 0:
+        return reshape(windows, [width])
+    return reshape(windows, [*replaced(sizes, axis, count), width])
+
+
+def _rolled(x: tf.Tensor, axis: int, start: Size) -> tf.Tensor:
+    sizes = sizes_of(x)
+    joined = tf.concat([cut(x, axis, start, sizes[axis] - start), cut(x, axis, 0, start)], axis)
+    joined.set_shape(x.shape)
+    return joined
+
+
+def _remainder(a: Size, n: Size) -> Size:
+    """`a % n` for `n > 0`. After conversion to ONNX, `1 % n` and remainders of negative numbers come out wrong."""
+    if known(a, n):
+        return a % n
+    magnitude = abs(a)
+    rest = select(magnitude < n, magnitude, maximum(magnitude - n, 0) % n)
+    return select(all_of(a < 0, rest > 0), n - rest, rest)
