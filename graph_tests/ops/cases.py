@@ -1,12 +1,14 @@
 """A case is an op's keyword arguments, with `Blank` where data of any dtype goes. This module fills and runs one."""
 
 import math
+import os
 from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
 import tensorflow as tf
 import torch
+from hypothesis import HealthCheck, Phase, settings
 
 import tfops
 
@@ -17,6 +19,15 @@ DTYPES = [*NUMBERS, "string"]
 
 REJECTED = (ValueError, TypeError, IndexError)
 FAILED = (*REJECTED, tf.errors.InvalidArgumentError)
+
+seeded = settings(
+    max_examples=int(os.environ.get("TFOPS_TEST_EXAMPLES", "30")),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],  # The cases are small already, and each step of shrinking would trace anew.
+    suppress_health_check=list(HealthCheck),
+)
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import tfops
-from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, filled
+from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, filled, seeded
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
 
-seeded = settings(
-    max_examples=int(os.environ.get("TFOPS_TEST_EXAMPLES", "30")),
-    derandomize=True,
-    database=None,
-    deadline=None,
-    phases=[Phase.generate],  # The cases are small already, and each step of shrinking would trace anew.
-    suppress_health_check=list(HealthCheck),
-)
 
 BAD = {f"{entry.name}-{n}": (entry, *bad) for entry in CATALOGUE.values() for n, bad in enumerate(entry.bad)}
 
@@ -54,7 +46,8 @@ def test_agrees_with_pytorch(name, data):
 
     assert_identical(entry.call(**arguments), expected)
     pieces = len(expected) if isinstance(expected, tuple) else None
-    fixed, open_ended = entry.as_function(arguments), entry.as_function(fed, pieces)
+    fixed = entry.as_function(arguments)
+    open_ended = entry.as_function(data.draw(st.sampled_from([fed, arguments])), pieces)
     assert_identical(fixed.traced(fixed.known)(*fixed.tensors), expected)
     assert_identical(open_ended.traced(open_ended.unknown)(*open_ended.tensors), expected)
 

@@ -54,7 +54,7 @@ def read_tensor(value: Any, name: str) -> tf.Tensor:
     except (TypeError, ValueError) as error:
         fail(f"`{name}` is not a dense tensor ({error})", TypeError)
     if tensor.shape.rank is None:
-        fail(f"the rank of `{name}` must be known; state it with tf.ensure_shape({name}, [None, ...])")
+        fail(f"the rank of `{name}` must be known; state it with set_shape([None, ...])")
     return tensor
 
 
@@ -128,7 +128,7 @@ def read_sizes(values: Any, name: str) -> list[Size]:
 
 def read_index(values: Any, name: str) -> tf.Tensor:
     """An int32 or int64 tensor. Python integers become int64, as in PyTorch."""
-    if isinstance(values, Sequence) and any(map(tf.is_tensor, values)):
+    if isinstance(values, Sequence) and any(map(tf.is_tensor, tf.nest.flatten(values))):
         values = tf.stack([tf.cast(read_index(value, name), tf.int64) for value in values])
     elif not tf.is_tensor(values):
         values = np.asarray(values) if np.size(values) or hasattr(values, "dtype") else np.array(values, np.int64)

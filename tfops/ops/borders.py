@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfops.ops.primitives import PORTABLE_RANK, around, cut, has_wide_rows, repeated, reshape, take
-from tfops.ops.sizes import Size, known, maximum, minimum, replaced, sizes_of, surely
+from tfops.ops.primitives import around, cut, has_wide_rows, joined, repeated, reshape, take
+from tfops.ops.sizes import PORTABLE_RANK, Size, known, maximum, minimum, replaced, sizes_of, surely
 
 Widths: TypeAlias = dict[int, tuple[Size, Size]]
 """The amounts before and after, by axis."""
@@ -108,13 +108,13 @@ def _grow(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
             [] if surely(width <= 0) else [MODES[mode].border(x, axis, sizes[axis], width, side == 0)]
             for side, width in enumerate(widths[axis])
         )
-        x = tf.concat([*before, x, *after], axis)
+        x = joined([*before, x, *after], axis)
     return x
 
 
 def _suits_mirror_pad(x: tf.Tensor, widths: Widths, mode: str) -> bool:
-    """MirrorPad's gradient fails on an empty tensor, LiteRT lacks two dtypes, and `tf.vectorized_map` has no rule."""
-    if mode == "circular" or not x.shape.is_fully_defined() or x.dtype in (tf.bool, tf.int16):
+    """MirrorPad's gradient fails on an empty tensor, LiteRT lacks it for bool, and `tf.vectorized_map` has no rule."""
+    if mode == "circular" or not x.shape.is_fully_defined() or x.dtype == tf.bool:
         return False
     widest = {axis: 1 if mode == "replicate" else x.shape[axis] for axis in widths}
     return (

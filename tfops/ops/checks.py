@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from tfops.ops.sizes import Condition, Size, all_of, known, sizes_of, surely
+from tfops.ops.sizes import PORTABLE_RANK, Condition, Size, all_of, shape_tensor, sizes_of, surely
 
 MAX_SIZE = 2**31 - 1
 
@@ -64,11 +64,11 @@ class Call:
             return tf.where(all_of(*self.open_values), result, _poison(result.dtype)) if self.open_values else result
         if not (self.exportable and self.open_sizes):
             return result
-        sizes = sizes_of(result) or [1]
-        # Shape inference recovers a single unknown size, so nothing known is lost.
-        axis = next((axis for axis, size in enumerate(sizes) if not known(size)), 0)
-        sizes[axis] += self._size_guard
-        return tf.ensure_shape(tf.reshape(result, sizes), result.shape) if result.shape.rank else result
+        # A slice of everything is free in TensorFlow and, unlike a reshape, is never optimised away by a converter.
+        sliceable = result if 0 < result.shape.rank <= PORTABLE_RANK else tf.reshape(result, [-1])
+        begin = tf.stack([self._size_guard, *[0] * (sliceable.shape.rank - 1)])
+        whole = tf.slice(sliceable, begin, tf.stack(sizes_of(sliceable)))
+        return tf.reshape(whole, shape_tensor(sizes_of(result)))  # Tells the converters again what is known.
 
     @functools.cached_property
     def _size_guard(self) -> tf.Tensor:
@@ -108,8 +108,9 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
     call.scopes.enter_context(tf.control_dependencies([_assert(ok, problem)]))
     if not call.exportable:
         return values
-    # Of the gathers only GatherNd fails in OpenVINO.
-    return values + tf.gather_nd([0], tf.reshape(_failed(ok), [1]), name=_node_name(problem))
+    # [0][0] is 0, and [1][1] is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
+    failed = tf.reshape(_failed(ok), [1])
+    return values + tf.gather_nd(failed, failed, name=_node_name(problem))
 
 
 def check_length(length: Size) -> None:

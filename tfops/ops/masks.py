@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfops.ops.arguments import Role, is_scalar
 from tfops.ops.op import Arguments, Op
-from tfops.ops.sizes import sizes_of
+from tfops.ops.sizes import shape_tensor, sizes_of
 
 
 def run_with_masks(op: Op, arguments: Arguments) -> Any:
@@ -41,7 +41,7 @@ def moved_masks(op: Op, arguments: Arguments, mask_of: Callable[[Any], tf.Tensor
         mask = tf.constant(True) if mask is None else tf.cast(mask, tf.bool)
         for _ in range(tensor.shape.rank - mask.shape.rank):
             mask = tf.expand_dims(mask, -1)
-        return tf.broadcast_to(mask, tf.cast(sizes_of(tensor) or tf.shape(tensor), tf.int32))
+        return tf.broadcast_to(mask, shape_tensor(sizes_of(tensor)))
 
     def gathered(moved: tf.Tensor) -> tf.Tensor | None:
         if moved.dtype != tf.bool:

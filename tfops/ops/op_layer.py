@@ -62,9 +62,7 @@ class BaseOpLayer(keras.layers.Layer):
         return OPS[self._template.op].run(self._template.filled(inputs))
 
     def compute_output_spec(self, inputs: Any) -> Any:
-        specs = tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype), inputs)
-        outputs = tf.function(self.call, autograph=False).get_concrete_function(specs).structured_outputs
-        return _map_tensors(lambda tensor: keras.KerasTensor(tuple(tensor.shape), tensor.dtype.name), outputs)
+        return _symbolic_results(self.call, inputs)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         # Shapes come without dtypes. What follows the first input may be counts.
@@ -76,9 +74,14 @@ class BaseOpLayer(keras.layers.Layer):
         masks = {str(place): mask for place, mask in enumerate(tf.nest.flatten(previous_mask)) if mask is not None}
         if not masks:
             return None
-        if is_symbolic(masks):
-            return OpMask(self._template.op, self._template.arguments)({"inputs": inputs, "masks": masks})
-        return _move_masks(self._template, inputs, masks)
+        both = {"inputs": inputs, "masks": masks}
+        if not is_symbolic(masks):
+            return _move_masks(self._template, **both)
+        layout = _symbolic_results(lambda both: _move_masks(self._template, **both), both)
+        if layout is None:
+            return None
+        moved = iter(OpMask(self._template.op, self._template.arguments)(both))
+        return _map_tensors(lambda _: next(moved), layout)
 
 
 @keras.saving.register_keras_serializable("tfops")
@@ -94,7 +97,7 @@ class OpMask(OpLayer):
     """Computes the masks of an op's results. It is a layer so that a functional model can hold and save the step."""
 
     def call(self, inputs: Any) -> Any:
-        return _move_masks(self._template, inputs["inputs"], inputs["masks"])
+        return [mask for mask in tf.nest.flatten(_move_masks(self._template, **inputs)) if mask is not None]
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
         return None
@@ -116,6 +119,12 @@ def apply_as_layer(op: Op, arguments: Arguments) -> Any:
     template = _map_arguments(lift, arguments)
     name = f"tfops_{op.name}"
     return OpLayer(op.name, template, name=f"{name}_{keras.backend.get_uid(name)}")(inputs)
+
+
+def _symbolic_results(function: Callable[[Any], Any], inputs: Any) -> Any:
+    specs = tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype), inputs)
+    outputs = tf.function(function, autograph=False).get_concrete_function(specs).structured_outputs
+    return _map_tensors(lambda tensor: keras.KerasTensor(tuple(tensor.shape), tensor.dtype.name), outputs)
 
 
 def _move_masks(template: Template, inputs: Any, masks: dict[str, tf.Tensor]) -> Any:

@@ -8,10 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import tensorflow as tf
 
 from tfops.ops.checks import check_length
-from tfops.ops.sizes import Size, equal, known, product, replaced, sizes_of, surely
-
-PORTABLE_RANK = 5
-"""The highest rank that every runtime slices, pads and tiles."""
+from tfops.ops.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
 
 WIDE_ROW = 8
 """From this many elements on, gathering a row costs about what copying it does."""
@@ -23,7 +20,7 @@ def reshape(x: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
         check_length(size)
     if known(*sizes) and x.shape.as_list() == list(sizes):
         return x
-    return tf.reshape(x, tf.stack(sizes) if sizes else tf.constant([], tf.int32))
+    return tf.reshape(x, shape_tensor(sizes))
 
 
 def around(sizes: list[Size], axis: int) -> list[Size]:
@@ -51,6 +48,14 @@ def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor,
     for part, length in zip(parts, lengths, strict=True):
         part.set_shape(replaced(x.shape.as_list(), axis, length if known(length) else None))
     return tuple(parts)
+
+
+def joined(parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
+    """Join tensors that are known to agree on every other axis."""
+    if parts[0].shape.rank <= PORTABLE_RANK:
+        return tf.concat(parts, axis)
+    merged = tf.concat([reshape(part, around(sizes_of(part), axis)) for part in parts], 1)
+    return reshape(merged, replaced(sizes_of(parts[0]), axis, sizes_of(merged)[1]))
 
 
 def tiled(x: tf.Tensor, multiples: Sequence[Size]) -> tf.Tensor:

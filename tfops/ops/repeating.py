@@ -21,7 +21,7 @@ from tfops.ops.arguments import (
 )
 from tfops.ops.checks import MAX_SIZE, check, check_length, checked
 from tfops.ops.composite import composite
-from tfops.ops.primitives import around, lookup, repeated, reshape, take, tiled
+from tfops.ops.primitives import around, joined, lookup, repeated, reshape, take, tiled
 from tfops.ops.sizes import Size, any_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
 
 _BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
@@ -110,7 +110,7 @@ def batch_repeat_interleave(
         narrow = checked(narrow, within(lengths, 0, total), "the repeats of a row must not exceed `output_size`")
 
     # Past its length a row reads step number `steps`, which is a step of zeros joined to the input.
-    x = tf.concat([input, tf.zeros(replaced(sizes, axis, 1), input.dtype)], axis)
+    x = joined([input, tf.zeros(replaced(sizes, axis, 1), input.dtype)], axis)
     outer, _, inner = around(sizes, axis)
     starts = reshape(tf.range(outer) * (steps + 1), [batch, product(sizes[1:axis]), 1])
     index = starts + tf.expand_dims(_steps_reached(narrow, total), 1)

@@ -6,7 +6,7 @@ Every helper gives a Python value when its operands allow it, so a known size st
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -16,6 +16,13 @@ Size: TypeAlias = int | tf.Tensor
 
 Condition: TypeAlias = bool | tf.Tensor
 """A Python bool, or a scalar bool tensor."""
+
+PORTABLE_RANK = 5
+"""The highest rank that every runtime slices, pads and tiles."""
+
+
+def shape_tensor(sizes: Sequence[Size]) -> tf.Tensor:
+    return tf.stack(sizes) if sizes else tf.constant([], tf.int32)
 
 
 def sizes_of(tensor: tf.Tensor) -> list[Size]:
@@ -43,7 +50,7 @@ def possibly(condition: Condition) -> bool:
 def equal(a: Size, b: Size) -> Condition:
     if known(a, b) or a is b:
         return a is b or a == b
-    return tf.equal(a, b)
+    return tf.equal(b, a) if known(a) else tf.equal(a, b)  # The tensor goes first, to set the dtype.
 
 
 def all_of(*conditions: Condition) -> Condition:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfops.ops.arguments import Amount, Amounts, Data, is_scalar, read_axis, read_size, read_sizes
 from tfops.ops.checks import check, check_length
 from tfops.ops.composite import composite
-from tfops.ops.primitives import around, cut, has_wide_rows, reshape, take
+from tfops.ops.primitives import around, cut, has_wide_rows, joined, reshape, take
 from tfops.ops.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
 
 
@@ -68,9 +68,7 @@ def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor
 
 def _rolled(x: tf.Tensor, axis: int, start: Size) -> tf.Tensor:
     sizes = sizes_of(x)
-    joined = tf.concat([cut(x, axis, start, sizes[axis] - start), cut(x, axis, 0, start)], axis)
-    joined.set_shape(x.shape)
-    return joined
+    return reshape(joined([cut(x, axis, start, sizes[axis] - start), cut(x, axis, 0, start)], axis), sizes)
 
 
 def _remainder(a: Size, n: Size) -> Size:

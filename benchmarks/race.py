@@ -1,0 +1,160 @@
+"""Race tfops against stock TensorFlow, PyTorch and a plain memory copy: `make bench`.
+
+Every figure is a ratio of times from this one run. Contestants take turns, so a busy moment hits them all alike.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+import torch
+
+from benchmarks import workloads
+
+PASSES = ("forward", "training")
+TARGETS = {("forward", "stock"): 4.5, ("forward", "torch"): 0.9, ("training", "stock"): 2.5, ("training", "torch"): 1.2}
+
+
+def timed(contestants, rounds):
+    """Each contestant's lower-quartile time in milliseconds: disturbances only ever add time."""
+    times = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, run in contestants.items():
+            # Lets the previous library's threads stop spinning, and warms the caches for this one.
+            warm_until = time.perf_counter() + 0.02
+            while time.perf_counter() < warm_until:
+                run()
+            for _ in range(3):
+                start = time.perf_counter()
+                run()
+                times[name].append(time.perf_counter() - start)
+    return {name: 1e3 * np.quantile(samples, 0.25) for name, samples in times.items()}
+
+
+def in_tensorflow(op, floats, integers, weights, *, unknown=False, jit_compile=False):
+    """The forward pass and the training step, as calls without arguments."""
+
+    def forward(floats, integers):
+        return tf.nest.flatten(op(*floats, *integers))
+
+    def training(floats, integers, weights):
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            results = forward(floats, integers)
+        return results + [tf.convert_to_tensor(gradient) for gradient in tape.gradient(results, floats, weights)]
+
+    def ready(function, *arguments):
+        specs = tf.nest.map_structure(
+            lambda x: tf.TensorSpec([None] * x.ndim if unknown else x.shape, x.dtype), arguments
+        )
+        traced = tf.function(function, autograph=False, jit_compile=jit_compile).get_concrete_function(*specs)
+        return lambda: traced(*arguments)
+
+    return ready(forward, floats, integers), ready(training, floats, integers, weights)
+
+
+def in_pytorch(workload, floats, integers):
+    inputs = [workload.torch_layout(torch.tensor(x)) for x in floats]
+    sources = [x.detach().requires_grad_() for x in inputs]
+    integers = list(map(torch.tensor, integers))
+    weights = [torch.randint_like(y, 8) for y in tf.nest.flatten(workload.torch(*inputs, *integers))]
+
+    def training():
+        results = tf.nest.flatten(workload.torch(*sources, *integers))
+        return results + list(torch.autograd.grad(results, sources, weights))
+
+    return (lambda: workload.torch(*inputs, *integers), training), [workload.our_layout(w).numpy() for w in weights]
+
+
+def race(workload, rounds):
+    """Times by pass and contestant, once all of them are seen to agree with PyTorch."""
+    floats = [workloads.RANDOM.integers(0, 256, shape).astype(np.float32) for shape in workload.shapes]
+    pytorch, weights = in_pytorch(workload, floats, workload.integers)
+    arguments = tf.nest.map_structure(tf.constant, (floats, workload.integers, weights))
+    field = {
+        "torch": pytorch,
+        "stock": in_tensorflow(workload.stock, *arguments),
+        "tfops": in_tensorflow(workload.ours, *arguments),
+        "xla": in_tensorflow(workload.ours, *arguments, jit_compile=True),
+        "unknown": in_tensorflow(workload.ours, *arguments, unknown=True),
+    }
+    expected = [workload.our_layout(y.detach()).numpy() for y in pytorch[1]()]
+    for name in field.keys() - {"torch"}:
+        field[name][0]()
+        for actual, wanted in zip(field[name][1](), expected, strict=True):
+            assert np.array_equal(actual, wanted), f"{name} is wrong on {workload.name}"
+
+    source = torch.ones(sum(w.size for w in weights))
+    target = torch.empty_like(source)
+    contestants = {(kind, name): runs[number] for number, kind in enumerate(PASSES) for name, runs in field.items()}
+    return timed({**contestants, ("forward", "copy"): lambda: target.copy_(source)}, rounds)
+
+
+def speedups(times, kind):
+    best = min(times[kind, "tfops"], times[kind, "xla"])
+    return {"stock": times[kind, "stock"] / times[kind, "tfops"], "torch": times[kind, "torch"] / best}
+
+
+def print_table(results, kind):
+    columns = ["tfops ms", "XLA ms", "stock ms", "PyTorch ms", "vs stock", "vs PyTorch", "unknown / known"]
+    columns += ["time / copy"] * (kind == "forward")
+    print(f"\n| {kind.capitalize():38} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name, times in results.items():
+        ours, xla = times[kind, "tfops"], times[kind, "xla"]
+        row = [ours, xla, times[kind, "stock"], times[kind, "torch"], *speedups(times, kind).values()]
+        row += [times[kind, "unknown"] / ours, min(ours, xla) / times["forward", "copy"]]
+        cells = (f"{value:{len(column)}.2f}" for value, column in zip(row, columns, strict=False))
+        print(f"| {name:38} | {' | '.join(cells)} |")
+
+
+def draw(results, path):
+    import matplotlib.pyplot as plt
+
+    figure, panels = plt.subplots(1, 2, sharey=True, figsize=(10, 4.5), layout="constrained")
+    titles = {"stock": "Against stock TensorFlow, no XLA", "torch": "Against PyTorch, better of XLA on and off"}
+    for panel, (rival, title) in zip(panels, titles.items(), strict=True):
+        for offset, kind in zip((-0.2, 0.2), PASSES, strict=True):
+            ratios = np.array([speedups(times, kind)[rival] for times in results.values()])
+            panel.barh(np.arange(len(results)) + offset, ratios - 1, 0.4, left=1, label=kind)
+        panel.set_xscale("log", base=2)
+        panel.xaxis.set_major_formatter("{x:g}x")
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set(title=title, xlabel="tfops is this many times as fast")
+    panels[0].set_yticks(range(len(results)), list(results))
+    panels[0].invert_yaxis()
+    panels[1].legend()
+    figure.savefig(path, dpi=100, metadata={"Software": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="run the workloads whose names contain one of these words")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--chart", type=Path, help="draw the headline ratios to this file")
+    options = parser.parse_args()
+    if "MALLOC_MMAP_MAX_" not in os.environ:
+        sys.exit("Run this through `make bench`: with a cold allocator, PyTorch pays for page faults on every call.")
+
+    def run(group):
+        chosen = [one for one in group if not options.only or any(word in one.name for word in options.only)]
+        return {one.name: race(one, options.rounds) for one in chosen}
+
+    headline, family = run(workloads.headline()), run(workloads.family())
+    for kind in PASSES:
+        print_table(headline | family, kind)
+    if headline:
+        print(f"\nGeometric means of {len(headline)} headline workloads:")
+        for (kind, rival), target in TARGETS.items():
+            mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in headline.values())
+            print(f"  {kind} against {rival}: {mean:.2f}x (target {target}x{', MISSED' * (mean < target)})")
+    if options.chart:
+        draw(headline, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,187 @@
+"""The named layers against PyTorch's modules, and every op on symbolic tensors."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+
+import tfops
+from graph_tests.ops.cases import assert_identical, data, filled, map_arrays, to_numpy, to_torch
+from graph_tests.ops.catalogue import EXAMPLES
+from tfops import layers
+
+
+def pad_layers():
+    for axes, padding in [(1, (2, 1)), (2, 1), (3, (1, 0, 2, 1, -1, 1))]:
+        for kind, arguments in [("Replication", ()), ("Reflection", ()), ("Circular", ()), ("Constant", (1.5,))]:
+            name = f"{kind}Pad{axes}d"
+            yield name, ((padding, *arguments), getattr(torch.nn, name)(padding, *arguments), data(2, 3, *[4] * axes))
+
+
+# By name: the constructor's arguments, the same in PyTorch, and an input.
+LAYERS = {
+    **dict(pad_layers()),
+    "RepeatInterleave": (
+        (np.array([2, 0, 1]), 1),
+        lambda x: x.repeat_interleave(torch.tensor([2, 0, 1]), 1),
+        data(2, 3),
+    ),
+    "Split": ((2, 1), lambda x: x.split(2, 1), data(2, 5)),
+    "Chunk": ((4, -1), lambda x: x.chunk(4, -1), data(2, 6)),
+    "Stack": ((1,), lambda xs: torch.stack(xs, 1), [data(2, 3), data(2, 3)]),
+    "PixelShuffle": ((2,), torch.nn.PixelShuffle(2), data(2, 8, 2, 3)),
+    "PixelUnshuffle": ((2,), torch.nn.PixelUnshuffle(2), data(2, 3, 2, 4)),
+    "ChannelShuffle": ((2,), torch.nn.ChannelShuffle(2), data(2, 6, 2)),
+}
+
+
+def layer_case(name, dtype="float32"):
+    arguments, module, blanks = LAYERS[name]
+    inputs = filled(blanks, dtype, extremes=False)
+    return (
+        getattr(layers, name)(*arguments),
+        inputs,
+        tf.nest.map_structure(to_numpy, module(map_arrays(to_torch, inputs))),
+    )
+
+
+def model_of(function, inputs):
+    symbolic = map_arrays(lambda array: keras.Input(batch_shape=array.shape, dtype=array.dtype.name), inputs)
+    return keras.Model(symbolic, function(symbolic))
+
+
+def example_case(example):
+    entry, make = EXAMPLES[example]
+    arguments = filled(make(4), "float32" if "float32" in entry.dtypes else "complex64", extremes=False)
+    bound = entry.as_function(arguments)
+    return (lambda tensors: bound.ours(*tensors)), bound.arrays, entry.expected(arguments)
+
+
+@pytest.fixture
+def mixed_float16():
+    keras.config.set_dtype_policy("mixed_float16")
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+def test_every_public_layer_has_a_case():
+    assert sorted(LAYERS) == sorted(layers.__all__)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.usefixtures("mixed_float16")
+def test_a_layer_equals_pytorch_and_keeps_its_dtype_under_mixed_precision(name, dtype):
+    layer, inputs, expected = layer_case(name, dtype)
+    assert_identical(layer(inputs), expected)
+    outputs = layer(map_arrays(lambda array: keras.Input(array.shape[1:], dtype=dtype), inputs))
+    shapes = layer.compute_output_shape(map_arrays(lambda array: (None, *array.shape[1:]), inputs))
+    shapes = shapes if isinstance(expected, tuple) else [shapes]
+    for output, shape, array in zip(tf.nest.flatten(outputs), shapes, tf.nest.flatten(expected), strict=True):
+        assert (output.shape, shape, output.dtype) == ((None, *array.shape[1:]), (None, *array.shape[1:]), dtype)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_op_on_symbolic_tensors(example):
+    function, inputs, expected = example_case(example)
+    model = model_of(function, inputs)
+    if "count" not in example and "longest" not in example:
+        assert [y.shape for y in model.outputs] == [y.shape for y in tf.nest.flatten(expected)]
+    assert [y.dtype for y in model.outputs] == [y.dtype.name for y in tf.nest.flatten(expected)]
+    assert_identical(tuple(tf.nest.flatten(model(inputs))), tuple(tf.nest.flatten(expected)))
+
+
+def test_keras_files_open_in_safe_mode_in_a_fresh_process(tmp_path, run_script):
+    cases = [*map(layer_case, LAYERS), *map(example_case, EXAMPLES)]
+    inputs = [tf.nest.flatten(case[1]) for case in cases]
+
+    def apply_all(symbolic):
+        nests = [tf.nest.pack_sequence_as(case[1], flat) for case, flat in zip(cases, symbolic, strict=True)]
+        return tf.nest.flatten([case[0](nest) for case, nest in zip(cases, nests, strict=True)])
+
+    flat = tf.nest.flatten(inputs)
+    model_of(lambda xs: apply_all(tf.nest.pack_sequence_as(inputs, xs)), flat).save(tmp_path / "all.keras")
+    np.savez(tmp_path / "inputs.npz", *flat)
+    run_script("""
+        import keras, numpy as np, tfops
+        model = keras.saving.load_model("all.keras", safe_mode=True)
+        np.savez("outputs.npz", *model(list(np.load("inputs.npz").values())))
+    """)
+    assert_identical(tuple(np.load(tmp_path / "outputs.npz").values()), tuple(tf.nest.flatten([c[2] for c in cases])))
+
+
+def test_constant_arguments_are_stored_exactly(tmp_path):
+    def ops(x):
+        table = tf.constant([[0.1, -0.0]], tf.bfloat16)
+        return tfops.pad(tfops.cat([x, table, np.complex64([[1j, 2]])]), [np.int64(1), 0], value=3j)
+
+    x = np.float32([[5, 6]])
+    model_of(ops, x).save(tmp_path / "model.keras")
+    expected = np.complex64([[3j, 5, 6], [3j, 0.10009765625, -0.0], [3j, 1j, 2]])
+    assert_identical(keras.saving.load_model(tmp_path / "model.keras")(x), expected)
+
+
+def test_a_config_is_the_constructors_arguments():
+    config = json.loads(json.dumps(layers.ConstantPad1d(np.array([1, 2]), -1.0, "channels_last").get_config()))
+    assert config.items() >= {"padding": [1, 2], "value": -1.0, "data_format": "channels_last"}.items()
+    assert layers.ConstantPad1d.from_config(config).padding == (1, 2)
+
+
+def test_repeat_interleave_takes_its_counts_as_a_second_input():
+    layer = layers.RepeatInterleave(dim=1, output_size=3)
+    assert layer([keras.Input([2]), keras.Input(batch_shape=[2], dtype="int32")]).shape == (None, 3)
+    assert layer([np.float32([[1, 2]]), np.int32([1, 2])]).numpy().tolist() == [[1, 2, 2]]
+    with pytest.raises(TypeError, match="a list of `repeats` and `input`|a list of `input` and `repeats`"):
+        layer(np.float32([[1, 2]]))
+
+
+def test_layers_work_in_sequential_and_time_distributed():
+    pad = keras.layers.TimeDistributed(layers.ReplicationPad1d(1, data_format="channels_last"))
+    model = keras.Sequential([keras.Input([1, 2, 1]), pad, layers.RepeatInterleave(2, 1)])
+    assert model(np.float32([[[[1], [2]]]])).numpy()[0, ..., 0].tolist() == [[1, 1, 2, 2]] * 2
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: layers.ReflectionPad2d((1, 2)), ValueError, "ReflectionPad2d: `padding` must be one integer or 4"),
+        (lambda: layers.ReflectionPad1d(3)(keras.Input([2, 3])), ValueError, r"tfops.pad: .*\(None, 2, 3\)"),
+        (lambda: layers.Split(2, 1)(keras.Input([None])), ValueError, "`num=`"),
+        (lambda: tfops.cat([keras.Input([1]), tf.Variable([[1.0]])]), TypeError, "a variable would be frozen"),
+        (lambda: tfops.ops.op_layer.OpLayer("from_the_future", {}), ValueError, "Upgrade tfops"),
+    ],
+)
+def test_a_misuse_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+class OwnLayer(keras.layers.Layer):
+    def build(self, shape):
+        self.token = self.add_weight(shape=(1, 1, shape[-1]), initializer="ones")
+
+    def call(self, x):
+        token = tfops.expand(self.token, tf.shape(x)[0], -1, -1)
+        return tfops.repeat_interleave(tfops.cat([token, x], 1), [2, 1, 0, 3], 1)
+
+
+def test_fit_under_xla_reaches_the_weights_of_pytorch():
+    x, y = np.random.default_rng(0).standard_normal((2, 8, 3, 2), np.float32)
+    inputs = keras.Input([3, 2])
+    hidden = OwnLayer()(keras.layers.Dense(2, use_bias=False, kernel_initializer="identity")(inputs))
+    hidden = layers.ReplicationPad1d((2, 1), data_format="channels_last")(hidden)
+    assert hidden.shape == (None, 9, 2)
+    model = keras.Model(inputs, tfops.chunk(hidden, 3, 1)[1])
+    model.compile(keras.optimizers.SGD(0.5), "mse", jit_compile=True)
+    model.fit(x, y, batch_size=8, verbose=0)
+    assert model.jit_compile
+
+    kernel, token = torch.eye(2, requires_grad=True), torch.ones(1, 1, 2, requires_grad=True)
+    steps = torch.cat([token.expand(8, -1, -1), torch.tensor(x) @ kernel], 1)
+    steps = torch.nn.functional.pad(steps.repeat_interleave(torch.tensor([2, 1, 0, 3]), 1).mT, (2, 1), "replicate").mT
+    ((steps.chunk(3, 1)[1] - torch.tensor(y)) ** 2).mean().backward()
+    for ours, theirs in zip(model.get_weights(), (kernel, token), strict=True):
+        np.testing.assert_allclose(ours, (theirs - 0.5 * theirs.grad).detach(), rtol=1e-5, atol=1e-6)

@@ -1,0 +1,183 @@
+"""Gradients against PyTorch's. All values are small whole numbers, so every sum is exact in any order."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import tfops
+from graph_tests.ops.cases import filled, seeded, to_numpy, to_torch
+from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
+
+
+def is_inexact(dtype):
+    return dtype.is_floating or dtype.is_complex
+
+
+class Problem:
+    """One case, and the derivatives of `sum(weights * op(x) ** power)` in both libraries."""
+
+    def __init__(self, entry, case, *, fed=False):
+        arguments = filled(case, "float64" if "float64" in entry.dtypes else "complex128", extremes=False)
+        expected = entry.expected(arguments)
+        pieces = len(expected) if isinstance(expected, tuple) else None
+        self.bound = entry.as_function(entry.with_fed_amounts(arguments) if fed else arguments, pieces)
+        self.places = [place for place, spec in enumerate(self.bound.known) if is_inexact(spec.dtype)]
+        self.weights = [self.whole_numbers(y) for y in tf.nest.flatten(expected) if y.dtype.kind in "fc"]
+
+    @staticmethod
+    def whole_numbers(like):
+        return (np.arange(like.size).reshape(like.shape) % 5 + 1).astype(like.dtype)
+
+    def ours(self, op, tensors, order=1):
+        sources = [tensors[place] for place in self.places]
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            if order == 1:
+                outputs = [y for y in tf.nest.flatten(op(*tensors)) if is_inexact(y.dtype)]
+                terms = [y * y * weight for y, weight in zip(outputs, self.weights, strict=True)]
+            else:
+                terms = [gradient * gradient for gradient in self.ours(op, tensors)]
+            loss = tf.add_n([tf.math.real(tf.reduce_sum(term)) for term in terms])
+        gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
+        assert not any(isinstance(gradient, tf.IndexedSlices) for gradient in gradients)
+        return gradients
+
+    def theirs(self, order=1):
+        tensors = [to_torch(array) for array in self.bound.arrays]
+        sources = [tensors[place].requires_grad_() for place in self.places]
+        outputs = [y for y in tf.nest.flatten(self.bound.theirs(*tensors)) if y.is_floating_point() or y.is_complex()]
+        terms = [y * y * to_torch(weight) for y, weight in zip(outputs, self.weights, strict=True)]
+        for _ in range(order):
+            loss = sum(term.sum().real for term in [*terms, *(0 * source for source in sources)])
+            gradients = torch.autograd.grad(loss, sources, create_graph=True)
+            terms = [gradient * gradient for gradient in gradients]
+        return [to_numpy(gradient) for gradient in gradients]
+
+    def traced(self, specs, order=1, **options):
+        function = tf.function(lambda *x: self.ours(self.bound.ours, x, order), autograph=False, **options)
+        return function.get_concrete_function(*specs)(*self.bound.tensors)
+
+
+def assert_equal(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+
+
+def writes_each_element_once(case):
+    """Where a scatter's indices repeat, PyTorch documents its gradient as incorrect."""
+    if "src" not in case:
+        return True
+    ordered = np.sort(np.atleast_1d(case["index"]), case["dim"])
+    return case["src"].shape == case["index"].shape and np.diff(ordered, axis=case["dim"]).all()
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+@settings(seeded, max_examples=seeded.max_examples // 5)
+@given(data=st.data())
+def test_traced_gradients_agree_with_pytorch(name, data):
+    entry = CATALOGUE[name]
+    case, unknown = data.draw(entry.strategy), data.draw(st.booleans())
+    try:
+        problem = Problem(entry, case, fed=unknown)
+        assume(problem.weights and (name != "scatter" or writes_each_element_once(case)))
+        expected = problem.theirs()
+    except (RuntimeError, ValueError, IndexError):
+        assume(False)
+    assert_equal(problem.traced(problem.bound.unknown if unknown else problem.bound.known), expected)
+
+
+@pytest.fixture(params=EXAMPLES)
+def problem(request):
+    entry, make = EXAMPLES[request.param]
+    return Problem(entry, make(4))
+
+
+def test_eager(problem):
+    assert_equal(problem.ours(problem.bound.ours, problem.bound.tensors), problem.theirs())
+
+
+def test_second_order(problem):
+    assert_equal(problem.traced(problem.bound.known, order=2), problem.theirs(order=2))
+
+
+def test_under_xla_with_unknown_sizes(problem):
+    assert_equal(problem.traced(problem.bound.unknown, jit_compile=True), problem.theirs())
+
+
+def test_after_a_reload(problem, tmp_path):
+    tfops.export(problem.bound.ours, tmp_path / "model", *problem.bound.unknown)
+    assert_equal(problem.ours(tfops.load(tmp_path / "model"), problem.bound.tensors), problem.theirs())
+
+
+def test_forward_mode(problem):
+    bound, places = problem.bound, problem.places
+    tangents = [problem.whole_numbers(bound.arrays[place]) for place in places]
+
+    @tf.function(autograph=False)
+    def ours(*tensors):
+        with tf.autodiff.ForwardAccumulator([tensors[place] for place in places], tangents) as accumulator:
+            outputs = [y for y in tf.nest.flatten(bound.ours(*tensors)) if is_inexact(y.dtype)]
+        return accumulator.jvp(outputs)
+
+    def theirs(*sources):
+        given = dict(zip(places, sources, strict=True))
+        outputs = bound.theirs(*(given.get(place, to_torch(array)) for place, array in enumerate(bound.arrays)))
+        return tuple(y for y in tf.nest.flatten(outputs) if y.is_floating_point() or y.is_complex())
+
+    sources = tuple(to_torch(bound.arrays[place]) for place in places)
+    _, expected = torch.autograd.functional.jvp(theirs, sources, tuple(map(to_torch, tangents)))
+    assert_equal(ours(*bound.tensors), list(map(to_numpy, expected)))
+
+
+@pytest.mark.parametrize("example", ["replication_pad2d-rows", "repeat_interleave-counts"])
+def test_second_order_eagerly_and_after_a_reload(example, tmp_path):
+    entry, make = EXAMPLES[example]
+    problem = Problem(entry, make(4))
+    tfops.export(problem.bound.ours, tmp_path / "model", *problem.bound.unknown)
+    for op in (problem.bound.ours, tfops.load(tmp_path / "model")):
+        assert_equal(problem.ours(op, problem.bound.tensors, order=2), problem.theirs(order=2))
+
+
+def test_forward_mode_eagerly():
+    x = tf.constant([1.0, 2.0])
+    with tf.autodiff.ForwardAccumulator(x, tf.constant([10.0, 20.0])) as accumulator:
+        y = tfops.replication_pad1d(x, (2, 1))
+    assert accumulator.jvp(y).numpy().tolist() == [10, 10, 10, 20, 20]
+
+
+MANY_COPIES = {
+    "one_count": lambda x: tfops.repeat_interleave(x, 4096, 0),
+    "counts": lambda x: tfops.repeat_interleave(x, [4096, 4096], 0),
+    "replicate": lambda x: tfops.pad(x, (0, 0, 4095, 4095), "replicate"),
+    "tile": lambda x: tfops.tile(x, (4096, 1)),
+    "index_select": lambda x: tfops.index_select(x, 0, [0, 1] * 4096),
+}
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+@pytest.mark.parametrize("op", MANY_COPIES)
+def test_a_sum_in_half_precision_does_not_stall(op, dtype):
+    x = tf.ones([2, 4], dtype)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = MANY_COPIES[op](x)
+    assert (tape.gradient(y, x).numpy() == 4096).all()
+
+
+def test_an_empty_batch_has_a_gradient():
+    @tf.function(input_signature=[tf.TensorSpec([None, 2, 3])])
+    def gradient(x):
+        return tf.gradients(tfops.replication_pad1d(x, 1), x)[0]
+
+    assert gradient(tf.zeros([0, 2, 3])).shape == (0, 2, 3)
+
+
+def test_only_the_last_writer_of_a_scatter_gets_a_gradient():
+    x, src = tf.ones([3]), tf.ones([2])
+    with tf.GradientTape() as tape:
+        tape.watch([x, src])
+        y = tfops.scatter(x, 0, [1, 1], src)
+    assert [gradient.numpy().tolist() for gradient in tape.gradient(y, [x, src])] == [[1, 0, 1], [0, 1]]

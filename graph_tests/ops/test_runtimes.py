@@ -1,0 +1,141 @@
+"""Every example in every runtime. The support table in the docs is generated from what is expected here."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfops
+from graph_tests.ops.cases import filled, map_arrays, to_numpy, to_torch
+from graph_tests.ops.catalogue import EXAMPLES
+from graph_tests.ops.support_table import CONVERTERS, PAGE, with_current_table
+from tfops.graph import Graph
+from tfops.testing import assert_valid
+
+
+def both_dtypes(example, length):
+    """The example in float32 and in int32 as one function, its PyTorch twin, and their inputs."""
+    entry, make = EXAMPLES[example]
+    dtypes = [dtype for dtype in ("float32", "int32") if dtype in entry.dtypes] or entry.dtypes[:1]
+    cases = [filled(make(length), dtype, extremes=False) for dtype in dtypes]
+    bound = [entry.as_function(case, len(entry.expected(case))) for case in cases]
+
+    def ours(*inputs):
+        return [one.ours(*arrays) for one, arrays in zip(bound, inputs, strict=True)]
+
+    def theirs(*inputs):
+        results = [one.theirs(*map_arrays(to_torch, arrays)) for one, arrays in zip(bound, inputs, strict=True)]
+        return tf.nest.map_structure(to_numpy, results)
+
+    return ours, theirs, [one.arrays for one in bound]
+
+
+def validate_example(example, sizes, runtimes):
+    ours, theirs, inputs = both_dtypes(example, 4)
+    dynamic = sizes == "unknown" and [both_dtypes(example, 5)[2]]
+    report = assert_valid(ours, *inputs, reference=theirs, runtimes=runtimes, dynamic=dynamic, rtol=0, locate=False)
+    assert {result.status for result in report.results.values()} == {"match"}
+
+
+@pytest.mark.parametrize("sizes", ["known", "unknown"])
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_in_tensorflow(example, sizes):
+    validate_example(example, sizes, ["session", "eager", "function", "xla", "savedmodel"])
+
+
+def matrix():
+    for converter in CONVERTERS:
+        for example, (entry, _) in EXAMPLES.items():
+            gap = entry.gaps.get(converter)
+            marks = [pytest.mark.xfail(reason=gap, raises=AssertionError)] if gap else []
+            yield pytest.param(converter, example, marks=marks)
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("sizes", ["known", "unknown"])
+@pytest.mark.parametrize(("converter", "example"), list(matrix()))
+def test_in_a_converter(converter, example, sizes):
+    validate_example(example, sizes, [converter])
+
+
+def test_the_support_table_is_current():
+    page = PAGE.read_text(encoding="utf-8")
+    assert page == with_current_table(page), "run `make support-table`"
+
+
+ZERO_MEANS_COPY = pytest.mark.xfail(
+    reason="tf2onnx 1.17 writes Reshape without allowzero, so ONNX Runtime 1.32 reads a size of 0 as 'keep this axis'",
+    raises=AssertionError,
+)
+
+ROW = np.float32([1, 2, 3])
+
+# A function, inputs that it accepts, and inputs that only run time shows to be wrong.
+GUARDS = {
+    "reflect_too_wide": (lambda x: tfops.pad(x, (2, 0), "reflect"), [ROW], [ROW[:2]]),
+    "crop_too_deep": (lambda x: tfops.pad(x, (-3, 2)), [ROW], [ROW[:2]]),
+    "wrong_number_of_pieces": (lambda x: tfops.split(x, 2, num=2), [ROW], [np.arange(5, dtype="float32")]),
+    "negative_count": (tfops.repeat_interleave, [ROW, np.int32([2, 0, 1])], [ROW, np.int32([2, -1, 2])]),
+    "wrong_total": (
+        lambda x, counts: tfops.repeat_interleave(x, counts, output_size=3),
+        [ROW, np.int32([2, 0, 1])],
+        [ROW, np.int32([2, 1, 1])],
+    ),
+    "row_too_long": (
+        lambda x, counts: tfops.batch_repeat_interleave(x, counts, output_size=3),
+        [ROW[None], np.int32([[1, 0, 1]])],
+        [ROW[None], np.int32([[2, 1, 1]])],
+    ),
+    "index_too_large": (lambda x, i: tfops.gather(x, 0, i), [ROW, np.int32([2])], [ROW, np.int32([3])]),
+    "index_negative": (lambda x, i: tfops.index_select(x, 0, i), [ROW, np.int32([2])], [ROW, np.int32([-1])]),
+    "scatter_outside": (lambda x, i: tfops.scatter(x, 0, i, 1), [ROW, np.int32([2])], [ROW, np.int32([3])]),
+    "narrow_outside": (lambda x: tfops.narrow(x, 0, 1, 2), [ROW], [ROW[:2]]),
+    "stack_unequal": (lambda x, y: tfops.stack([x, y]), [ROW, ROW], [ROW, ROW[:1]]),
+}
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("guard", GUARDS)
+@pytest.mark.parametrize("converter", CONVERTERS)
+def test_a_converted_graph_still_fails(converter, guard):
+    function, right, wrong = GUARDS[guard]
+    graph = Graph.from_function(function, *(tf.TensorSpec([None] * array.ndim, array.dtype) for array in right))
+    assert_valid(graph, *right, runtimes=[converter])
+    with pytest.raises(RuntimeError):
+        tfops.run(graph, *wrong, runtime=converter)
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("dtype", ["int64", "bool"])
+def test_litert_splits_what_its_split_node_cannot(dtype):
+    x = np.array([1, 0, 0, 1, 1], dtype)
+    assert_valid(lambda x: tfops.split(x, 2), x, expected=(x[:2], x[2:4], x[4:]), runtimes=["litert"])
+
+
+@pytest.mark.converters
+def test_litert_pads_what_its_mirror_pad_cannot():
+    x = np.array([True, False])
+    assert_valid(lambda x: tfops.replication_pad1d(x, 1), x, expected=x[[0, 0, 1, 1]], runtimes=["litert"])
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("converter", CONVERTERS)
+def test_a_symmetric_border_wider_than_an_unknown_axis(converter):
+    expected = np.float32([2, 2, 1, 1, 2, 2, 1, 1])
+    pad = lambda x: tfops.pad(x, (3, 3), "symmetric")  # noqa: E731
+    assert_valid(pad, ROW[:2], expected=expected, dynamic=True, runtimes=[converter])
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("converter", CONVERTERS)
+def test_scatter_keeps_infinities_and_the_last_of_a_repeated_index(converter):
+    x, index, src = np.float32([-0.0, np.inf, 2, 3]), np.int32([1, 3, 3]), np.float32([10, 20, -np.inf])
+    expected = np.float32([-0.0, 10, 2, -np.inf])
+    assert_valid(lambda x, i, src: tfops.scatter(x, 0, i, src), x, index, src, expected=expected, runtimes=[converter])
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("converter", ["litert", pytest.param("onnx", marks=ZERO_MEANS_COPY), "openvino"])
+def test_an_empty_result(converter):
+    inputs = np.ones((2, 3, 4), np.float32), np.zeros((2, 3), np.int32)
+    expected = np.zeros((2, 0, 4), np.float32), np.int32([0, 0])
+    assert_valid(tfops.batch_repeat_interleave, *inputs, expected=expected, dynamic=True, runtimes=[converter])
