@@ -39,23 +39,24 @@ def timed(contestants, rounds):
 def in_tensorflow(op, floats, integers, weights, *, unknown=False, jit_compile=False):
     """The forward pass and the training step, as calls without arguments."""
 
-    def forward(floats, integers):
-        return tf.nest.flatten(op(*floats, *integers))
+    inputs = [*floats, *integers]
 
-    def training(floats, integers, weights):
+    def forward(*inputs):
+        return tf.nest.flatten(op(*inputs))
+
+    def training(*arguments):
+        sources = arguments[: len(floats)]
         with tf.GradientTape() as tape:
-            tape.watch(floats)
-            results = forward(floats, integers)
-        return results + [tf.convert_to_tensor(gradient) for gradient in tape.gradient(results, floats, weights)]
+            tape.watch(sources)
+            results = forward(*arguments[: len(inputs)])
+        return results + list(map(tf.convert_to_tensor, tape.gradient(results, sources, arguments[len(inputs) :])))
 
-    def ready(function, *arguments):
-        specs = tf.nest.map_structure(
-            lambda x: tf.TensorSpec([None] * x.ndim if unknown else x.shape, x.dtype), arguments
-        )
+    def ready(function, arguments):
+        specs = [tf.TensorSpec([None] * x.ndim if unknown else x.shape, x.dtype) for x in arguments]
         traced = tf.function(function, autograph=False, jit_compile=jit_compile).get_concrete_function(*specs)
         return lambda: traced(*arguments)
 
-    return ready(forward, floats, integers), ready(training, floats, integers, weights)
+    return ready(forward, inputs), ready(training, [*inputs, *weights])
 
 
 def in_pytorch(workload, floats, integers):
@@ -92,7 +93,11 @@ def race(workload, rounds):
     source = torch.ones(sum(w.size for w in weights))
     target = torch.empty_like(source)
     contestants = {(kind, name): runs[number] for number, kind in enumerate(PASSES) for name, runs in field.items()}
-    return timed({**contestants, ("forward", "copy"): lambda: target.copy_(source)}, rounds)
+    contestants["forward", "copy"] = lambda: target.copy_(source)
+    # The least that a TensorFlow call costs: one compiled pass over a tensor of the result's size.
+    flat = tf.constant(source.numpy())
+    contestants["forward", "floor"] = in_tensorflow(tf.negative, [flat], [], [flat], jit_compile=True)[0]
+    return timed(contestants, rounds)
 
 
 def speedups(times, kind):
@@ -102,12 +107,12 @@ def speedups(times, kind):
 
 def print_table(results, kind):
     columns = ["tfops ms", "XLA ms", "stock ms", "PyTorch ms", "vs stock", "vs PyTorch", "unknown / known"]
-    columns += ["time / copy"] * (kind == "forward")
+    columns += ["time / copy", "time / floor"] * (kind == "forward")
     print(f"\n| {kind.capitalize():38} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, times in results.items():
         ours, xla = times[kind, "tfops"], times[kind, "xla"]
         row = [ours, xla, times[kind, "stock"], times[kind, "torch"], *speedups(times, kind).values()]
-        row += [times[kind, "unknown"] / ours, min(ours, xla) / times["forward", "copy"]]
+        row += [times[kind, "unknown"] / ours, *(min(ours, xla) / times["forward", base] for base in ("copy", "floor"))]
         cells = (f"{value:{len(column)}.2f}" for value, column in zip(row, columns, strict=False))
         print(f"| {name:38} | {' | '.join(cells)} |")
 
@@ -152,6 +157,8 @@ def main():
         for (kind, rival), target in TARGETS.items():
             mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in headline.values())
             print(f"  {kind} against {rival}: {mean:.2f}x (target {target}x{', MISSED' * (mean < target)})")
+        floor = statistics.geometric_mean(t["forward", "torch"] / t["forward", "floor"] for t in headline.values())
+        print(f"  forward against torch, if each op cost only the floor: {floor:.2f}x")
     if options.chart:
         draw(headline, options.chart)
 

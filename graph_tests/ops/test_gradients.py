@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tfops
-from graph_tests.ops.cases import filled, seeded, to_numpy, to_torch
+from graph_tests.ops.cases import data, filled, seeded, to_numpy, to_torch
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
 
 
@@ -29,7 +29,7 @@ class Problem:
 
     @staticmethod
     def whole_numbers(like):
-        return (np.arange(like.size).reshape(like.shape) % 5 + 1).astype(like.dtype)
+        return (np.arange(like.size) % 5 + 1).astype(like.dtype).reshape(like.shape)
 
     def ours(self, op, tensors, order=1):
         sources = [tensors[place] for place in self.places]
@@ -161,18 +161,55 @@ MANY_COPIES = {
 @pytest.mark.parametrize("op", MANY_COPIES)
 def test_a_sum_in_half_precision_does_not_stall(op, dtype):
     x = tf.ones([2, 4], dtype)
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        y = MANY_COPIES[op](x)
-    assert (tape.gradient(y, x).numpy() == 4096).all()
 
-
-def test_an_empty_batch_has_a_gradient():
-    @tf.function(input_signature=[tf.TensorSpec([None, 2, 3])])
     def gradient(x):
-        return tf.gradients(tfops.replication_pad1d(x, 1), x)[0]
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = MANY_COPIES[op](x)
+        return tape.gradient(y, x)
 
-    assert gradient(tf.zeros([0, 2, 3])).shape == (0, 2, 3)
+    assert (gradient(x).numpy() == 4096).all()
+    assert (tf.function(gradient)(x).numpy() == 4096).all()
+
+
+@pytest.mark.parametrize("batch", [None, 0])
+def test_an_empty_batch_has_a_gradient(batch):
+    @tf.function(input_signature=[tf.TensorSpec([batch, 2, 3, 3])])
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tfops.replication_pad2d(x, 1)
+        return tape.gradient(y, x), tf.gradients(y, x)[0]
+
+    assert [gradient.shape for gradient in gradients(tf.zeros([0, 2, 3, 3]))] == [(0, 2, 3, 3)] * 2
+
+
+SHORTCUTS = {
+    "rows": ("pad", dict(input=data(2, 3, 1, 8), pad=(2, 0, 4, 1), mode="replicate", data_format="channels_last")),
+    "lone_edge": ("pad", dict(input=data(2, 3, 1), pad=(2, 3), mode="replicate")),
+    "mirror": ("pad", dict(input=data(2, 3, 4), pad=(2, 3, 1, 0), mode="reflect")),
+    "columns": ("repeat_interleave", dict(input=data(2, 3), repeats=3, dim=1)),
+    "roll": ("roll", dict(input=data(3, 8), shifts=(1, 3), dims=(0, 1))),
+}
+
+
+@pytest.mark.parametrize("shortcut", SHORTCUTS)
+def test_a_tapes_shortcut_composes_and_leaves_the_graph_alone(shortcut):
+    name, case = SHORTCUTS[shortcut]
+    problem = Problem(CATALOGUE[name], case)
+    bound, (x,) = problem.bound, problem.bound.tensors
+    assert_equal(problem.traced(bound.unknown, order=2), problem.theirs(order=2))
+
+    @tf.function(input_signature=bound.unknown, autograph=False)
+    def derivatives(x):
+        with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+            (gradient,) = problem.ours(bound.ours, [x])
+        (each,) = tf.vectorized_map(lambda x: problem.ours(bound.ours, [x]), tf.stack([x, x]))
+        return accumulator.jvp(gradient), each[1]
+
+    # The loss is quadratic, so its Hessian times x is its gradient.
+    assert_equal(derivatives(x), problem.theirs() * 2)
+    assert "_gradient_op_type" not in str(derivatives.get_concrete_function().graph.as_graph_def())
 
 
 def test_only_the_last_writer_of_a_scatter_gets_a_gradient():

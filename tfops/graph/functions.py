@@ -173,7 +173,11 @@ def _fill_v1_variables(index: Index, values: dict[str, Array]) -> None:
     nodes += [make_constant(f"{name}/stored", value) for name, value in values.items()]
     nodes += [fill_node(index.nodes[name], f"{name}/fill", [f"{name}/stored"]) for name in values]
     graph_def, fills = index.rebuilt(nodes), [f"{name}/fill:0" for name in values]
-    tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(graph_def, return_elements=fills), [])()
+
+    def fill() -> list[tf.Tensor]:  # A function cannot return a reference.
+        return [tf.identity(done) for done in tf.graph_util.import_graph_def(graph_def, return_elements=fills)]
+
+    tf.compat.v1.wrap_function(fill, [])()
 
 
 def _isolate(graph_def: GraphDef) -> None:
@@ -188,5 +192,6 @@ def _isolate(graph_def: GraphDef) -> None:
         function.signature.name = names[function.signature.name]
     for node in every_node(graph_def):
         node.op = names.get(node.op, node.op)
+        node.attr.pop("_gradient_op_type", None)  # It names Python code in the process that traced the graph.
         for attribute in function_attributes(node):
             attribute.name = names.get(attribute.name, attribute.name)

@@ -86,7 +86,7 @@ def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) 
 def _registered_op(op: str) -> Any:
     try:
         return tf.Graph().op_def_for_type(op)
-    except tf.errors.NotFoundError:
+    except (RuntimeError, tf.errors.NotFoundError):  # Which one depends on the version.
         return None
 
 

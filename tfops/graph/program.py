@@ -61,10 +61,11 @@ class Program:
 
     def cut(self, tensors: list[str]) -> "Program":
         """The part that computes `tensors`, which may lie inside called functions."""
-        graph_def = self.flat_index.pruned([*tensors, *(spec.name for spec in self.inputs.values())])
+        graph_def = self.flat_index.pruned(tensors)
+        kept = {node.name for node in graph_def.node}
+        inputs = {key: spec for key, spec in self.inputs.items() if node_name(spec.name) in kept}
         outputs = {name: tensor_spec(self.imported, name) for name in tensors}
-        state = {node.name: self.state[node.name] for node in graph_def.node if node.name in self.state}
-        return Program(graph_def, self.inputs, outputs, state)
+        return Program(graph_def, inputs, outputs, {name: self.state[name] for name in self.state.keys() & kept})
 
     def with_inputs(self, shapes: Mapping[str, tf.TensorShape]) -> "Program":
         """The same nodes, fed at these shapes. An optional input that is left out keeps its default."""

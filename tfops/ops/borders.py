@@ -5,8 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfops.ops.primitives import around, cut, has_wide_rows, joined, repeated, reshape, take
-from tfops.ops.sizes import PORTABLE_RANK, Size, known, maximum, minimum, replaced, sizes_of, surely
+from tfops.ops.checks import under_xla
+from tfops.ops.primitives import around, cut, has_wide_rows, reshape, take, tiled
+from tfops.ops.shortcut import with_transpose
+from tfops.ops.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely
+from tfops.ops.unpadding import fold_edges, fold_mirror, fold_rows
 
 Widths: TypeAlias = dict[int, tuple[Size, Size]]
 """The amounts before and after, by axis."""
@@ -18,34 +21,33 @@ MIRROR_PAD_ELEMENTS = 2**14
 class Mode(NamedTuple):
     source: Callable[[tf.Tensor, Size], tf.Tensor]
     """For positions around an axis of this size, the positions that their values come from."""
-    border: Callable[[tf.Tensor, int, Size, Size, bool], tf.Tensor]
-    """The border itself, from the tensor, the axis, its size, the width, and whether it goes before."""
+    border: Callable[[tf.Tensor, Size, Size, bool], tf.Tensor]
+    """The border itself for axis 1: from the tensor, the size of that axis, the width, and whether it goes before."""
 
 
 def _replicate_source(position: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.minimum(tf.maximum(position, 0), size - 1)
 
 
-def _replicate_border(x: tf.Tensor, axis: int, size: Size, width: Size, before: bool) -> tf.Tensor:
-    return repeated(cut(x, axis, 0 if before else size - 1, 1), axis, width)
+def _replicate_border(x: tf.Tensor, size: Size, width: Size, before: bool) -> tf.Tensor:
+    edge = x[:, :1] if before else x[:, -1:]  # XLA fuses the gradient of a strided slice, but not that of tf.slice.
+    return tiled(edge, replaced([1] * x.shape.rank, 1, width))
 
 
 def _reflect_source(position: tf.Tensor, size: Size) -> tf.Tensor:
     return (size - 1) - tf.abs((size - 1) - tf.abs(position))
 
 
-def _reflect_border(x: tf.Tensor, axis: int, size: Size, width: Size, before: bool) -> tf.Tensor:
-    window = cut(x, axis, 1 if before else size - 1 - width, width)
-    sizes = sizes_of(window)
-    return reshape(tf.reverse(reshape(window, around(sizes, axis)), [1]), sizes)
+def _reflect_border(x: tf.Tensor, size: Size, width: Size, before: bool) -> tf.Tensor:
+    return tf.reverse(cut(x, 1, 1 if before else size - 1 - width, width), [1])
 
 
 def _circular_source(position: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.where(position < 0, position + size, tf.where(position < size, position, position - size))
 
 
-def _circular_border(x: tf.Tensor, axis: int, size: Size, width: Size, before: bool) -> tf.Tensor:
-    return cut(x, axis, size - width if before else 0, width)
+def _circular_border(x: tf.Tensor, size: Size, width: Size, before: bool) -> tf.Tensor:
+    return cut(x, 1, size - width if before else 0, width)
 
 
 def _symmetric_source(position: tf.Tensor, size: Size) -> tf.Tensor:
@@ -54,11 +56,11 @@ def _symmetric_source(position: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.minimum(phase, period - 1 - phase)
 
 
-def _symmetric_border(x: tf.Tensor, axis: int, size: Size, width: Size, before: bool) -> tf.Tensor:
+def _symmetric_border(x: tf.Tensor, size: Size, width: Size, before: bool) -> tf.Tensor:
     span = minimum(width, size)
     start = 0 if before else size - span
     positions = tf.range(width) + (-width if before else size)
-    return take(cut(x, axis, start, span), {axis: _symmetric_source(positions, size) - start})
+    return take(cut(x, 1, start, span), {1: _symmetric_source(positions, size) - start})
 
 
 MODES = {
@@ -95,34 +97,67 @@ def pad_from_input(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
 def _grow(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
     if not widths:
         return x
-    if _suits_mirror_pad(x, widths, mode):
-        return tf.pad(x, _paddings(x, widths), "REFLECT" if mode == "reflect" else "SYMMETRIC")
     sizes = sizes_of(x)
-    # Joining takes one pass over memory for each axis, and a gather of whole rows takes one for all of them.
-    gathered = [axis for axis in widths if has_wide_rows(x, axis)] if len(widths) > 1 and x.dtype.size != 2 else []
-    if gathered:
-        positions = {axis: tf.range(-widths[axis][0], sizes[axis] + widths[axis][1]) for axis in gathered}
-        x = take(x, {axis: MODES[mode].source(positions[axis], sizes[axis]) for axis in gathered})
-    for axis in sorted(widths.keys() - gathered):
+    if mirror_mode := _mirror_mode(sizes, widths, mode):
+        # MirrorPad's gradient fails on an empty tensor, and LiteRT lacks the node for bool.
+        if known(*sizes) and 0 < product(sizes) <= MIRROR_PAD_ELEMENTS and x.dtype != tf.bool:
+            return tf.pad(x, _paddings(x, widths), mirror_mode)
+        if len(widths) > 1 and not has_wide_rows(x, max(widths)) and not under_xla():
+            return with_transpose(
+                lambda x: _assemble(x, widths, mode),
+                lambda gradient: fold_mirror(gradient, sizes, _paddings(x, widths), mirror_mode),
+                x,
+            )
+    return _assemble(x, widths, mode)
+
+
+def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
+    """The mode in which MirrorPad gives these borders, if there is one."""
+    # vectorized_map has no rule for MirrorPad, and traces its function in a scope of this name.
+    if mode == "circular" or len(sizes) > PORTABLE_RANK or "loop_body" in tf.get_current_name_scope():
+        return None
+    if mode == "reflect":
+        return "REFLECT"
+    fits = (surely(max(widths[a]) <= (1 if mode == "replicate" else sizes[a])) for a in widths)
+    return "SYMMETRIC" if all(known(*amounts) for amounts in widths.values()) and all(fits) else None
+
+
+def _assemble(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
+    """Joining slices takes one pass over memory for each axis. A gather of whole rows takes one for all of them."""
+    # In half precision a gather would take two more passes, for its casts.
+    may_gather = len(widths) > 1 and x.dtype not in (tf.float16, tf.bfloat16)
+    gathered = {axis: amounts for axis, amounts in widths.items() if may_gather and has_wide_rows(x, axis)}
+    for axis in sorted(widths.keys() - gathered.keys(), reverse=True):
+        x = _join_borders(x, axis, widths[axis], mode)
+    return _gather_borders(x, gathered, mode) if gathered else x
+
+
+def _gather_borders(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
+    sizes = sizes_of(x)
+    sources = {
+        axis: MODES[mode].source(tf.range(-before, sizes[axis] + after), sizes[axis])
+        for axis, (before, after) in widths.items()
+    }
+    starts = {axis: before for axis, (before, _) in widths.items()}
+    return with_transpose(lambda x: take(x, sources), lambda gradient: fold_rows(gradient, sizes, starts, sources), x)
+
+
+def _join_borders(x: tf.Tensor, axis: int, amounts: tuple[Size, Size], mode: str) -> tf.Tensor:
+    sizes = sizes_of(x)
+    merged = reshape(x, around(sizes, axis)[: 2 if axis == len(sizes) - 1 else 3])
+
+    def join(x: tf.Tensor) -> tf.Tensor:
         before, after = (
-            [] if surely(width <= 0) else [MODES[mode].border(x, axis, sizes[axis], width, side == 0)]
-            for side, width in enumerate(widths[axis])
+            [] if surely(width <= 0) else [MODES[mode].border(x, sizes[axis], width, side == 0)]
+            for side, width in enumerate(amounts)
         )
-        x = joined([*before, x, *after], axis)
-    return x
+        return tf.concat([*before, x, *after], 1)
 
-
-def _suits_mirror_pad(x: tf.Tensor, widths: Widths, mode: str) -> bool:
-    """MirrorPad's gradient fails on an empty tensor, LiteRT lacks it for bool, and `tf.vectorized_map` has no rule."""
-    if mode == "circular" or not x.shape.is_fully_defined() or x.dtype == tf.bool:
-        return False
-    widest = {axis: 1 if mode == "replicate" else x.shape[axis] for axis in widths}
-    return (
-        x.shape.rank <= PORTABLE_RANK
-        and 0 < x.shape.num_elements() <= MIRROR_PAD_ELEMENTS
-        and all(surely(width <= widest[axis]) for axis in widths for width in widths[axis])
-        and "loop_body" not in tf.get_current_name_scope()  # The scope in which vectorized_map traces its function.
-    )
+    if mode == "replicate" and not under_xla():  # XLA fuses the stock gradient into one pass, which is faster still.
+        result = with_transpose(join, lambda gradient: fold_edges(gradient, sizes[axis], amounts[0]), merged)
+    else:
+        result = join(merged)
+    return reshape(result, _padded_sizes(sizes, {axis: amounts}))
 
 
 def _cropped(x: tf.Tensor, widths: Widths) -> tf.Tensor:

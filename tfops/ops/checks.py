@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
+from tfops.ops.shortcut import with_transpose
 from tfops.ops.sizes import PORTABLE_RANK, Condition, Size, all_of, shape_tensor, sizes_of, surely
 
 MAX_SIZE = 2**31 - 1
@@ -60,14 +61,15 @@ class Call:
 
     def guarded(self, result: tf.Tensor) -> tf.Tensor:
         """The result, made to depend on every open check."""
-        if _under_xla():
-            return tf.where(all_of(*self.open_values), result, _poison(result.dtype)) if self.open_values else result
-        if not (self.exportable and self.open_sizes):
+        if self.open_values:
+            ok = all_of(*self.open_values)
+            return with_transpose(lambda y: tf.where(ok, y, _poison(y.dtype)), lambda gradient: gradient, result)
+        if under_xla() or not (self.exportable and self.open_sizes):
             return result
         # A slice of everything is free in TensorFlow and, unlike a reshape, is never optimised away by a converter.
         sliceable = result if 0 < result.shape.rank <= PORTABLE_RANK else tf.reshape(result, [-1])
         begin = tf.stack([self._size_guard, *[0] * (sliceable.shape.rank - 1)])
-        whole = tf.slice(sliceable, begin, tf.stack(sizes_of(sliceable)))
+        whole = tf.slice(sliceable, begin, [-1] * sliceable.shape.rank)
         return tf.reshape(whole, shape_tensor(sizes_of(result)))  # Tells the converters again what is known.
 
     @functools.cached_property
@@ -89,7 +91,7 @@ def check(ok: Condition, problem: str, error: type[Exception] = ValueError) -> N
     call = _current.get()
     call.open_sizes.append(ok)
     # XLA knows such a condition while it compiles, and quotes the name of the node that it cannot compile.
-    failure = _size_guard(ok, problem) if _under_xla() else _assert(ok, problem)
+    failure = _size_guard(ok, problem) if under_xla() else _assert(ok, problem)
     call.scopes.enter_context(tf.control_dependencies([failure]))
 
 
@@ -102,7 +104,7 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
     if _is_settled(ok, problem, error):
         return values
     call = _current.get()
-    if _under_xla():
+    if under_xla():
         call.open_values.append(ok)
         return values
     call.scopes.enter_context(tf.control_dependencies([_assert(ok, problem)]))
@@ -110,7 +112,7 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
         return values
     # [0][0] is 0, and [1][1] is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
     failed = tf.reshape(_failed(ok), [1])
-    return values + tf.gather_nd(failed, failed, name=_node_name(problem))
+    return values + tf.gather_nd(failed, tf.cast(failed, tf.int64), name=_node_name(problem))
 
 
 def check_length(length: Size) -> None:
@@ -149,7 +151,7 @@ def _poison(dtype: tf.DType) -> tf.Tensor:
     return tf.constant(False if dtype.is_bool else np.nan, dtype)
 
 
-def _under_xla() -> bool:
+def under_xla() -> bool:
     # No public call tells whether the function being traced has jit_compile=True.
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import tensorflow as tf
 
 from tfops.ops.checks import check_length
+from tfops.ops.shortcut import with_transpose
 from tfops.ops.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
 
 WIDE_ROW = 8
@@ -71,13 +72,17 @@ def tiled(x: tf.Tensor, multiples: Sequence[Size]) -> tf.Tensor:
 
 
 def repeated(x: tf.Tensor, axis: int, count: Size) -> tf.Tensor:
-    """Each slice along the axis, `count` times in a row."""
+    """Each slice along the axis, `count` times in a row: the nodes of tf.repeat, less its limits on rank and dtype."""
     if surely(equal(count, 1)):
         return x
     sizes = sizes_of(x)
     rows = reshape(x, [product(sizes[: axis + 1]), product(sizes[axis + 1 :])])
-    # These are the nodes of tf.repeat, less its limits on rank and dtype.
-    return reshape(tiled(rows, [1, count]), replaced(sizes, axis, product([sizes[axis], count])))
+    if axis == len(sizes) - 1 and known(count) and 0 < count <= 4 and x.dtype.size > 2:
+        # Adding a few columns is several times as fast as summing many short rows.
+        copies = with_transpose(lambda x: tiled(x, [1, count]), lambda g: tf.add_n(tf.split(g, count, 1)), rows)
+    else:
+        copies = tiled(rows, [1, count])
+    return reshape(copies, replaced(sizes, axis, product([sizes[axis], count])))
 
 
 def take(x: tf.Tensor, indices: Mapping[int, tf.Tensor], *, once: bool = False) -> tf.Tensor:

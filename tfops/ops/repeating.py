@@ -22,10 +22,22 @@ from tfops.ops.arguments import (
 from tfops.ops.checks import MAX_SIZE, check, check_length, checked
 from tfops.ops.composite import composite
 from tfops.ops.primitives import around, joined, lookup, repeated, reshape, take, tiled
-from tfops.ops.sizes import Size, any_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
+from tfops.ops.sizes import (
+    Size,
+    all_of,
+    any_of,
+    equal,
+    known,
+    maximum,
+    product,
+    replaced,
+    select,
+    sizes_of,
+    surely,
+    wide,
+)
 
 _BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
-_BAD_TOTAL = "`output_size` must equal the sum of the repeats"
 
 
 @composite
@@ -61,7 +73,7 @@ def repeat_interleave(
             check_length(wide(length) * wide(count))
         if total is None:
             return repeated(x, axis, count)
-        check(equal(length * count, total), _BAD_TOTAL)
+        check(equal(length * count, total), "`output_size` must equal the sum of the repeats")
         return reshape(repeated(x, axis, count), replaced(sizes_of(x), axis, total))
 
     (given,) = sizes_of(counts)
@@ -106,8 +118,8 @@ def batch_repeat_interleave(
         total = longest if known(longest) else tf.cast(tf.maximum(longest, 0), tf.int32)
     else:
         total = _read_length(output_size)
-        narrow = checked(narrow, valid, _BAD_COUNT)
-        narrow = checked(narrow, within(lengths, 0, total), "the repeats of a row must not exceed `output_size`")
+        problem = "`repeats` must not be negative, nor add up to more than `output_size` in any row"
+        narrow = checked(narrow, all_of(valid, within(lengths, 0, total)), problem)
 
     # Past its length a row reads step number `steps`, which is a step of zeros joined to the input.
     x = joined([input, tf.zeros(replaced(sizes, axis, 1), input.dtype)], axis)
@@ -173,15 +185,17 @@ def _sources(counts: tf.Tensor, total: Size | None) -> tf.Tensor:
         check_length(summed)
         total = summed if known(summed) else tf.cast(summed, tf.int32)
     else:
-        narrow = checked(narrow, valid, _BAD_COUNT)
-        narrow = checked(narrow, equal(summed, wide(total)), _BAD_TOTAL)
+        problem = "`repeats` must not be negative, and must add up to `output_size`"
+        narrow = checked(narrow, all_of(valid, equal(summed, wide(total))), problem)
     return reshape(_steps_reached(tf.expand_dims(narrow, 0), total), [total])
 
 
 def _steps_reached(counts: tf.Tensor, total: Size) -> tf.Tensor:
     """For each row of counts and each position below `total`, how many of the row's steps end at or before it."""
     rows, steps = sizes_of(counts)
-    ends = tf.cumsum(counts, 1) + tf.expand_dims(tf.range(rows) * (total + 1), 1)
+    ends = tf.cumsum(counts, 1)
+    if not surely(equal(rows, 1)):
+        ends += tf.expand_dims(tf.range(rows) * (total + 1), 1)
     ends = reshape(ends, [product([rows, steps])])
     ending = tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, product([rows, total + 1]))
     return tf.slice(tf.cumsum(reshape(ending, [rows, total + 1]), 1), [0, 0], [rows, total])

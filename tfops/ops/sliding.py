@@ -9,6 +9,7 @@ from tfops.ops.arguments import Amount, Amounts, Data, is_scalar, read_axis, rea
 from tfops.ops.checks import check, check_length
 from tfops.ops.composite import composite
 from tfops.ops.primitives import around, cut, has_wide_rows, joined, reshape, take
+from tfops.ops.shortcut import with_transpose
 from tfops.ops.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
 
 
@@ -27,14 +28,10 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
         starts[axis] = _remainder(starts.get(axis, 0) - amount, maximum(sizes[axis], 1))
     starts = {axis: start for axis, start in starts.items() if not surely(equal(start, 0))}
 
-    # tf.roll has no LiteRT builtin. A gather of whole rows takes one pass over memory for all its axes.
-    gathered = [axis for axis in starts if has_wide_rows(x, axis)]
-    if gathered:
-        indices = {axis: _rolled(tf.range(sizes[axis]), 0, starts[axis]) for axis in gathered}
-        x = take(x, indices, once=True)
-    for axis in sorted(starts.keys() - gathered):
-        x = _rolled(x, axis, starts[axis])
-    return reshape(x, sizes_of(input))
+    def back(gradient: tf.Tensor) -> tf.Tensor:
+        return _started_at(gradient, {axis: sizes[axis] - start for axis, start in starts.items()})
+
+    return reshape(with_transpose(lambda x: _started_at(x, starts), back, x), sizes_of(input))
 
 
 @composite
@@ -64,6 +61,16 @@ def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor
     if input.shape.rank == 0:
         return reshape(windows, [width])
     return reshape(windows, [*replaced(sizes, axis, count), width])
+
+
+def _started_at(x: tf.Tensor, starts: dict[int, Size]) -> tf.Tensor:
+    # tf.roll has no LiteRT builtin. A gather of whole rows takes one pass over memory for all its axes.
+    sizes, gathered = sizes_of(x), [axis for axis in starts if has_wide_rows(x, axis)]
+    if gathered:
+        x = take(x, {axis: _rolled(tf.range(sizes[axis]), 0, starts[axis]) for axis in gathered}, once=True)
+    for axis in sorted(starts.keys() - gathered):
+        x = _rolled(x, axis, starts[axis])
+    return x
 
 
 def _rolled(x: tf.Tensor, axis: int, start: Size) -> tf.Tensor:

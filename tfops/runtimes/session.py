@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -45,10 +46,14 @@ class Session:
             session.run([f"tfops/{name}/fill" for name in program.state], stored)
 
         def run(inputs: Arrays) -> Arrays:
-            with self._translating_errors():
-                outputs = session.run(
-                    fetches, {spec.name: inputs[key] for key, spec in program.inputs.items()}, options
-                )
+            feeds = {spec.name: inputs[key] for key, spec in program.inputs.items()}
+            # On a thread, because Ctrl-C cannot reach one that waits inside TensorFlow.
+            with self._translating_errors(), ThreadPoolExecutor(1) as thread:
+                try:
+                    outputs = thread.submit(session.run, fetches, feeds, options).result()
+                except KeyboardInterrupt:
+                    session.close()
+                    raise
             return {key: as_array(value) for key, value in outputs.items()}
 
         return run

@@ -79,7 +79,9 @@ def _xla_reason(message: str) -> str:
     missing = re.search(r"No registered '(\w+)' OpKernel", message)
     if missing is None:
         return re.sub(r"Detected unsupported operations when trying to compile graph .*? on \w+: ", "", message)
-    return "XLA takes no strings" if "DT_STRING" in message else f"XLA has no kernel for {missing[1]} with these dtypes"
+    if "DT_STRING" in message:
+        return "XLA takes no strings"
+    return f"XLA has no kernel for {missing[1]}" + " with these dtypes" * ("attributes didn't match" in message)
 
 
 def eager(graph: Graph) -> Function:
@@ -105,7 +107,10 @@ def reloaded(graph: Graph) -> Function:
     """A SavedModel's own files as TF2 loads them. Any other graph is exported first."""
     origin = graph.origin
     if isinstance(origin, SavedSignature) and origin.is_unchanged:
-        root = tf.saved_model.load(str(origin.folder), origin.tags)
+        try:
+            root = tf.saved_model.load(str(origin.folder), origin.tags)
+        except (ValueError, tf.errors.OpError) as error:  # TF2 refuses some TF1 models that a session serves.
+            raise UnsupportedError(f"tf.saved_model.load cannot load it: {explain(error)}") from error
 
         def call(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             outputs = root.signatures[origin.key](**dict(zip(graph.inputs, tensors, strict=True)))

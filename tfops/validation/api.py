@@ -15,13 +15,14 @@ from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
 from tfops.structure import Nest
-from tfops.validation import reference as references
 from tfops.validation.repeatability import rewinding
 from tfops.validation.replay import Replay
 from tfops.validation.report import Report, Result
-from tfops.validation.subject import Subject, as_graph, make_feeds, unsuitable_inputs
+from tfops.validation.subject import Subject, as_graph, make_feeds, spell_shapes, unusable
 from tfops.validation.tolerance import Tolerances
 from tfops.validation.trial import Trial
+
+_NOT_STARTED = Result("timeout", "not started: the session timed out, and this runtime could not be stopped")
 
 
 def validate(
@@ -74,40 +75,36 @@ def validate(
 
     random, session = np.random.default_rng(seed), Session(timeout)
     graph, feeds, generated = make_feeds(graph, [inputs, *further], dynamic=is_dynamic, random=random, timeout=timeout)
-    trial = Trial(graph, list(feeds), session, Tolerances(graph.program.flat_index, rtol, atol), random)
-    if expected is not None:
-        trial.expect(trial.cases[0], expected)
-    if reference is not None:
-        with rewinding(graph):
-            for case in trial.cases:
-                trial.expect(case, references.call(reference, graph, case.inputs))
-    module = reference if references.is_torch_module(reference) else None
-    has_gradients = gradients and trial.expect_gradients(module)
+    tolerances = Tolerances(graph.program.flat_index, rtol, atol, recorded=expected is not None)
+    trial = Trial(graph, feeds, session, tolerances, random)
+    trial.expect(expected, reference, gradients=gradients)
 
-    needs_session = any(not (c.outputs or c.nest_problem) for c in trial.cases) or (has_gradients and not module)
-    results = _judge_all(trial, ({"session": session} if needs_session or "session" in chosen else {}) | chosen, locate)
-    if "session" in results:
-        if generated and results["session"].status == "error" and trial.cases[0].outputs is None:
-            raise unsuitable_inputs(generated, results["session"].reason or "")
-        if "session" not in chosen and results["session"].is_reference:
+    results: dict[str, Result] = {}
+    if trial.lacks_answers or "session" in chosen:
+        results["session"] = first = trial.judge(session, find_node=locate)
+        if first.status == "error" and not trial.has_run and (generated or not (graph.inputs or callable(subject))):
+            raise unusable(generated, first.reason or "")
+        if first.is_reference and "session" not in chosen:
             del results["session"]
+    session_hangs = any(result.status == "timeout" for result in results.values())
+    for name, runtime in chosen.items():
+        if name != "session":
+            cannot_be_stopped = session_hangs and name in catalogue.TENSORFLOW
+            results[name] = _NOT_STARTED if cannot_be_stopped else trial.judge(runtime, find_node=locate)
 
-    notes = list(trial.notes())
-    if gradients and not has_gradients:
-        notes.append("there are no gradients to compare: the graph needs a floating input and a floating output")
-    wanted_ops = [expect_ops] if isinstance(expect_ops, str) else expect_ops
-    answer, first = trial.failed_case.outputs, trial.cases[0].outputs
+    notes = [f"generated from seed {seed}: {spell_shapes(generated)}"] if generated else []
+    answer, first_answer = trial.failed_case.outputs, trial.cases[0].outputs
     options = [f"--{name}={value}" for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None]
     options += [f"--timeout={timeout}"] * (timeout != DEFAULT_TIMEOUT) + ["--allow-unsafe"] * allow_unsafe
+    recorded = answer.values if answer and not answer.runtime else None
+    op_types = graph.op_types
     return Report(
         results,
-        "the expected outputs" if expected is not None else (first and first.runtime) or "the reference",
-        notes,
-        missing_ops=[op for op in wanted_ops if op not in graph.op_types],
+        "the expected outputs" if expected is not None else (first_answer and first_answer.runtime) or "the reference",
+        [*notes, *trial.notes()],
+        missing_ops=[op for op in ([expect_ops] if isinstance(expect_ops, str) else expect_ops) if op not in op_types],
         required=frozenset(required),
-        _replay=Replay(
-            graph, trial.failed_case.inputs, answer.values if answer and not answer.runtime else None, options
-        ),
+        _replay=Replay(graph, trial.failed_case.inputs, recorded, options),
     )
 
 
@@ -129,16 +126,6 @@ def run(
     if missing := [key for key in graph.outputs if key not in outputs]:
         raise RuntimeError(f"{chosen.name} did not return the outputs {missing}")
     return structure.map_leaves(lambda key: as_array(outputs[key]), layouts(graph)[1])
-
-
-def _judge_all(trial: Trial, runtimes: dict[str, Runtime], locate: bool) -> dict[str, Result]:
-    results: dict[str, Result] = {}
-    for name, runtime in runtimes.items():
-        if name in catalogue.TENSORFLOW and "session" in results and results["session"].status == "timeout":
-            results[name] = Result("timeout", "not started: the session timed out, and this runtime cannot be stopped")
-        else:
-            results[name] = trial.judge(runtime, find_node=locate)
-    return results
 
 
 def _check_options(reference: object, expected: Nest, rtol: float | None, atol: float | None, timeout: float) -> None:

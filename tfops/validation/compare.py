@@ -105,6 +105,8 @@ def _hint(expected: Array, actual: Array, tolerance: Tolerance, others: Mapping[
     for path, other in others.items():
         if are_equal(other, actual, tolerance):
             return f"equal to the expected {path}"
+    if expected.dtype == actual.dtype and np.array_equal(expected, actual):
+        return "only the sign of zeros differs"
     if expected.shape == actual.shape and _is_narrowed(expected, actual):
         return "narrowed to 32 bits"
     for axes in itertools.islice(itertools.permutations(range(actual.ndim)), 1, 120):
@@ -112,8 +114,8 @@ def _hint(expected: Array, actual: Array, tolerance: Tolerance, others: Mapping[
             return f"equal after a transpose with axes {list(axes)}"
     if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
         return None
-    if np.array_equal(expected, actual):
-        return "only the sign of zeros differs"
+    if tolerance.is_exact and is_inexact(expected) and are_equal(expected, actual, Tolerance(1e-6, 1e-7)):
+        return "only the last digits differ; if the expected values were rounded, set rtol and atol"
     if axes := _wrong_borders(differing(expected, actual, tolerance)):
         return f"wrong only on the border of {'axis' if len(axes) == 1 else 'axes'} {' and '.join(map(str, axes))}"
     return None
@@ -127,8 +129,8 @@ def _is_narrowed(expected: Array, actual: Array) -> bool:
         return False
     with np.errstate(all="ignore"):
         if is_inexact(expected):
-            fits = np.array_equal(actual.astype(narrow), actual, equal_nan=True)
-            return fits and np.allclose(actual, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
+            fits = [np.array_equal(array.astype(narrow), array, equal_nan=True) for array in (expected, actual)]
+            return fits == [False, True] and np.allclose(actual, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
         limits = np.iinfo(np.dtype(narrow).name)
         return any(
             np.array_equal(form, actual) for form in (expected.astype(narrow), expected.clip(limits.min, limits.max))
@@ -153,6 +155,6 @@ def _wrong_borders(wrong: Array) -> tuple[int, ...]:
         )
         box.append(slice(start, stop))
     inside = wrong[tuple(box)]
-    if inside.size < 2 or inside.any() or 2 * wrong.sum() < wrong.size - inside.size:
+    if inside.size < 2 or inside.any() or wrong.sum() < 0.8 * (wrong.size - inside.size):
         return ()
     return tuple(axis for axis in axes if inside.shape[axis] < wrong.shape[axis])

@@ -8,7 +8,7 @@ from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name
 from tfops.graph.program import Program
-from tfops.graph.state import HOLDERS
+from tfops.graph.state import HOLDERS, as_array
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.validation.compare import are_equal
 from tfops.validation.tolerance import Tolerances
@@ -23,8 +23,9 @@ def first_wrong_node(
     """The first node before `output` whose inputs agree in `runtime` and `session`, and whose output does not."""
 
     def disagrees(part: Graph) -> bool:
-        expected, actual = session.load(part)(inputs), runtime.load(part)(inputs)
-        return not all(are_equal(expected[name], actual[name], tolerances.of(name)) for name in expected)
+        expected, actual = _run(session, part, inputs), _run(runtime, part, inputs)
+        # OpenVINO leaves out the outputs that are constants.
+        return not all(are_equal(expected[name], as_array(actual[name]), tolerances.of(name)) for name in actual)
 
     return _bisect(program, [output], disagrees)
 
@@ -43,12 +44,16 @@ def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Run
 
     def is_refused(part: Graph) -> bool:
         try:
-            runtime.load(part)(inputs)
+            _run(runtime, part, inputs)
         except UnsupportedError:
             return True
         return False
 
     return _bisect(program, [spec.name for spec in program.outputs.values()], is_refused)
+
+
+def _run(runtime: Runtime, part: Graph, inputs: Arrays) -> Arrays:
+    return runtime.load(part)({key: inputs[key].copy() for key in part.inputs})
 
 
 def _bisect(program: Program, outputs: list[str], fails: Callable[[Graph], bool]) -> NodeDef | None:

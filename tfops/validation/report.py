@@ -92,8 +92,11 @@ class Report:
 
     def __str__(self) -> str:
         rows = [("runtime", "status", "")]
+        first_to_say: dict[tuple[str, ...], str] = {}
         for name, result in self.results.items():
-            first, *rest = list(result._details()) or [""]
+            details = tuple(result._details())
+            earlier = first_to_say.setdefault(details, name)
+            first, *rest = (f"as in {earlier}",) if details and earlier != name else details or ("",)
             rows += [(name, result.status, first), *(("", "", detail) for detail in rest)]
         name_width, status_width = (max(len(row[column]) for row in rows) for column in (0, 1))
         lines = [f"{name:{name_width}}  {status:{status_width}}  {detail}".rstrip() for name, status, detail in rows]

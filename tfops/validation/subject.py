@@ -15,6 +15,7 @@ from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import to_program
 from tfops.graph.nodes import GraphDef
 from tfops.graph.state import Array
+from tfops.runtimes.protocol import Arrays
 from tfops.runtimes.session import Session
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
 from tfops.structure import Nest, Position
@@ -59,7 +60,7 @@ def _unknown_sizes(function: Callable[..., Nest], inputs: Sequence[Nest]) -> tup
 
 def make_feeds(
     graph: Graph, calls: Sequence[Sequence[Nest]], *, dynamic: bool, random: np.random.Generator, timeout: float
-) -> tuple[Graph, list[dict[str, Array]], dict[str, tuple[int, ...]]]:
+) -> tuple[Graph, list[Arrays], dict[str, tuple[int, ...]]]:
     """The graph as it will be fed, the arrays for each call, and the shapes of those generated for the first."""
     given = [bind(_relaxed(graph) if dynamic and number else graph, call) for number, call in enumerate(calls)]
     left_out = set(graph.program.optional_inputs) - set(given[0])
@@ -68,7 +69,8 @@ def make_feeds(
     original = graph
     if dynamic:
         graph = _relaxed(graph)
-    feeds, generated = [], []
+    feeds: list[Arrays] = []
+    generated = []
     for values in given:
         wanted = {key: values.get(key, spec) for key, spec in original.inputs.items()}
         specs = {key: value for key, value in wanted.items() if isinstance(value, tf.TensorSpec)}
@@ -118,12 +120,17 @@ def _complete(
         except (UnsupportedError, TimeoutError, ValueError):
             pass  # No fault of these inputs; the report will show it.
         return feeds
-    raise unsuitable_inputs(guesses[0], failures[0])
+    raise unusable(guesses[0], failures[0])
 
 
-def unsuitable_inputs(shapes: Mapping[str, tuple[int, ...]], reason: str) -> ValueError:
-    tried = ", ".join(f"{key!r} of shape {list(shape)}" for key, shape in shapes.items())
+def spell_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{key} {list(shape)}" for key, shape in shapes.items())
+
+
+def unusable(generated: Mapping[str, tuple[int, ...]], reason: str) -> ValueError:
+    if not generated:
+        return ValueError(f"the graph cannot run: {reason}")
     return ValueError(
-        f"the graph fails on generated inputs ({tried}): {reason.rstrip('.')}. "
+        f"the graph fails on generated inputs ({spell_shapes(generated)}): {reason.rstrip('.')}. "
         "Give real inputs (--inputs) or their shapes (--shape)"
     )

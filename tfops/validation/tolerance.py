@@ -11,8 +11,12 @@ from tfops.graph.effects import state_writer
 from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, port, reachable
 from tfops.graph.state import Array
 
-# Relative and absolute, finest first.
+# Relative and absolute.
 DEFAULTS = {tf.float64: (1e-9, 1e-10), tf.float32: (1e-4, 1e-5), tf.float16: (1e-2, 2e-3), tf.bfloat16: (4e-2, 2e-2)}
+# Recorded values have often been through text, or come from another machine.
+_FINEST_FOR_RECORDED = (1e-7, 1e-7)
+# Magnitudes from here on may be a mask's fill, which must not loosen the check of the other values.
+_MASK_FILL = 9e3
 
 _MOVERS = re.compile(
     r"""(Const|Placeholder(WithDefault)?|Identity|IdentityN|Snapshot|StopGradient|PreventGradient|EnsureShape
@@ -41,10 +45,9 @@ class Tolerance:
     def absolute(self, expected: Array) -> float:
         if not self.scales:
             return self.atol
-        magnitudes = np.abs(expected[np.isfinite(expected)])
-        # At most the lower quartile, so that a mask's huge fill values cannot loosen the check of the others.
-        typical = float(np.quantile(magnitudes, 0.25)) if magnitudes.size else 0.0
-        return self.atol * max(1.0, 4 * typical if typical < 1e6 else 1.0)
+        magnitudes = np.abs(expected)
+        magnitudes = magnitudes[magnitudes < _MASK_FILL]
+        return self.atol * max(1.0, float(np.median(magnitudes)) if magnitudes.size else 0.0)
 
     def __str__(self) -> str:
         return "exact" if self.is_exact else f"rtol {self.rtol:g}, atol {self.atol:g}"
@@ -61,8 +64,9 @@ def _is_float(dtype: tf.DType) -> bool:
 class Tolerances:
     """The tolerance of each tensor in an inlined graph. `rtol` and `atol` override the defaults for floats."""
 
-    def __init__(self, index: Index, rtol: float | None, atol: float | None) -> None:
+    def __init__(self, index: Index, rtol: float | None, atol: float | None, *, recorded: bool = False) -> None:
         self._index, self._rtol, self._atol = index, rtol, atol
+        self._finest = _FINEST_FOR_RECORDED if recorded else (0.0, 0.0)
         self._has_writes = state_writer(index, index.nodes) is not None
         self._known: dict[str, frozenset[tf.DType]] = {}
 
@@ -75,7 +79,8 @@ class Tolerances:
         return self._for(frozenset(d.real_dtype for d in dtypes if _is_float(d)).union(*map(self._rounded_in, outputs)))
 
     def _for(self, rounded_in: frozenset[tf.DType]) -> Tolerance:
-        rtol, atol = max((DEFAULTS.get(dtype, DEFAULTS[tf.bfloat16]) for dtype in rounded_in), default=(0.0, 0.0))
+        defaults = [max(DEFAULTS.get(dtype, DEFAULTS[tf.bfloat16]), self._finest) for dtype in rounded_in]
+        rtol, atol = max(defaults, default=(0.0, 0.0))
         if self._atol is not None:
             return Tolerance(rtol if self._rtol is None else self._rtol, self._atol)
         if self._rtol == 0:

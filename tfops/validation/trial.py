@@ -57,22 +57,35 @@ class Trial:
         self.failed_case = self.cases[0]
         self.random_outputs = random_outputs(graph, feeds, session)
         self._paths = {key: structure.spell("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()}
+        self.has_run = False
+        """Whether any runtime has got through the first case."""
         self._gradient_module: Callable[..., Nest] | None = None
-        self._checks_gradients = False
+        self._wants_gradients = False
 
-    def expect(self, case: Case, answer: Nest) -> None:
-        try:
-            case.outputs = Answer(reference.arrays_by_key(self.graph, answer))
-        except reference.NestMismatchError as error:
-            case.nest_problem = str(error)
+    def expect(self, recorded: Nest, function: Callable[..., Nest] | None, *, gradients: bool) -> None:
+        """Take the right answers from recorded outputs, for the first case, or from a reference function."""
+        answers = [] if recorded is None else [recorded]
+        if function is not None:
+            with rewinding(self.graph):
+                answers = [reference.call(function, self.graph, case.inputs) for case in self.cases]
+        for case, answer in zip(self.cases, answers, strict=False):
+            try:
+                case.outputs = Answer(reference.arrays_by_key(self.graph, answer))
+            except reference.NestMismatchError as error:
+                case.nest_problem = str(error)
+        self._wants_gradients = gradients
+        self._gradient_module = function if reference.is_torch_module(function) else None
 
-    def expect_gradients(self, module: Callable[..., Nest] | None) -> bool:
-        """Compare gradients too, with those of a PyTorch module if there is one. False if the graph has none."""
+    @property
+    def lacks_answers(self) -> bool:
+        lacks_outputs = any(not (case.outputs or case.nest_problem) for case in self.cases)
+        return lacks_outputs or (self._checks_gradients and self._gradient_module is None)
+
+    @property
+    def _checks_gradients(self) -> bool:
         outputs = [spec for key, spec in self.graph.outputs.items() if key not in self.random_outputs]
         sides = (self.graph.inputs.values(), outputs)
-        self._checks_gradients = all(any(is_differentiable(spec.dtype) for spec in side) for side in sides)
-        self._gradient_module = module
-        return self._checks_gradients
+        return self._wants_gradients and all(any(is_differentiable(spec.dtype) for spec in side) for side in sides)
 
     def judge(self, runtime: Runtime, *, find_node: bool) -> Result:
         case = self.cases[0]
@@ -134,6 +147,7 @@ class Trial:
             return _at(result, locate.unsupported_node(self.graph.program, reason, case.inputs, runtime))
 
     def _check_outputs(self, case: Case, outputs: Arrays, runtime: str) -> dict[str, Mismatch]:
+        self.has_run = True
         if case.nest_problem:
             return {"": Mismatch(f"the nest{case.label}", case.nest_problem)}
         actual = {key: as_array(value) for key, value in outputs.items() if value is not None}
@@ -192,6 +206,8 @@ class Trial:
         for key, value in first.outputs.values.items() if first.outputs else ():
             if value.size and value.dtype != object and np.all(value != value):
                 yield f"{self._paths[key]} is all NaN for these inputs, so its match says little"
+        if self._wants_gradients and not self._checks_gradients:
+            yield "there are no gradients to compare: that takes a floating input and a floating output"
         if first.gradients and first.gradients.runtime:
             yield f"gradients were compared with {first.gradients.runtime}'s; only a PyTorch reference has its own"
             for key, value in first.gradients.values.items():

@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OLDEST_TENSORFLOW := 2.16.*
+
+export TF_CPP_MIN_LOG_LEVEL ?= 3
+
+.PHONY: demo test lint bench bench-costs support-table test-oldest test-wheel test-git
+
+demo: .venv/.base
+	$(BIN)/python -m savedmodels.demo.recipe
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# With a cold allocator PyTorch pays for page faults on every large result, which would flatter tfops.
+bench bench-costs: export MALLOC_MMAP_MAX_ = 0
+bench bench-costs: export MALLOC_TRIM_THRESHOLD_ = 4000000000
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+bench-costs: .venv/.dev
+	$(BIN)/python -m benchmarks.costs
+
+support-table: .venv/.dev
+	$(BIN)/python -m graph_tests.ops.support_table
+
+test-oldest: .venv-oldest/.dev
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters" \
+		graph_tests/ops graph_tests/layers graph_tests/savedmodel graph_tests/test_stored_models.py
+
+# `build` makes the wheel from the sdist, so this tries both.
+test-wheel: .venv/.dev
+	rm -rf dist
+	$(BIN)/python -m build --outdir dist . > /dev/null
+	PYTHON=$(PYTHON) bash .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)"
+
+test-git:
+	PYTHON=$(PYTHON) bash .ci/try-install "git+file://$(CURDIR)"
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+.venv-oldest/.dev: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -e . "tensorflow==$(OLDEST_TENSORFLOW)" torch==2.13.0 hypothesis pytest pytest-xdist
+	touch $@

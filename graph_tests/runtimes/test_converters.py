@@ -1,0 +1,117 @@
+"""LiteRT, ONNX Runtime and OpenVINO, and the faults that they really have."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfops
+from tfops.graph import Graph, GraphBuilder
+from tfops.testing import assert_valid
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+converters = pytest.mark.parametrize("runtime", ["litert", "onnx", "openvino"])
+
+
+@converters
+def test_twelve_outputs_and_none_come_back_in_order(runtime, tmp_path):
+    def function(x, skipped):
+        return [x + n for n in range(1, 7)], None, *(x + n for n in range(7, 13))
+
+    assert_valid(function, X, None, reference=function, runtimes=[runtime])
+    tfops.export(function, tmp_path, X, None)
+    assert_valid(tmp_path, X, None, reference=function, runtimes=[runtime])
+
+
+@converters
+def test_twelve_inputs_keep_their_places(runtime):
+    assert_valid(
+        lambda *xs: tf.stack(xs), *[tf.TensorSpec([2])] * 12, reference=lambda *xs: np.stack(xs), runtimes=[runtime]
+    )
+
+
+@converters
+def test_one_artifact_takes_two_sizes(runtime):
+    model = keras.Sequential([keras.Input([None, 3]), keras.layers.Dense(1, kernel_initializer="ones")])
+    other = tf.TensorSpec([4, 5, 3])
+    assert_valid(model, X[None], reference=lambda x: x.sum(-1, keepdims=True), dynamic=[other], runtimes=[runtime])
+
+
+@converters
+def test_unused_repeated_scalar_and_empty_values(runtime):
+    def function(x, unused, scale):
+        return {"same": x, "again:1": x, "empty": x[:0], "scalar": scale * 2}
+
+    assert_valid(function, X, X, np.float32(3), reference=function, runtimes=[runtime])
+
+
+@converters
+def test_a_graph_with_an_unknown_rank_and_a_v1_variable(runtime):
+    with GraphBuilder() as b:
+        graph = b.build(b.placeholder(tf.float32) * tf.compat.v1.Variable(2.0, use_resource=False))
+    assert_valid(graph, X, expected=2 * X, runtimes=[runtime])
+
+
+@converters
+def test_strings(runtime):
+    words = np.array(["é", "b"])
+    assert_valid(lambda x: tf.gather(x, [1, 0]), words, expected=words[::-1], runtimes=[runtime])
+
+
+@converters
+def test_an_unsupported_op_is_named(runtime):
+    report = tfops.validate(lambda x: tf.math.digamma(x + 1, name="odd") * 2, X, runtimes=[runtime])
+    result = report.results[runtime]
+    assert (result.status, result.node, result.op) == ("unsupported", "odd", "Digamma")
+    assert len(result.reason) < 80
+    assert not report.ok
+
+
+def test_openvino_narrows_int64():
+    result = tfops.validate(lambda x: x + 0, np.array([2**40 + 1]), runtimes=["openvino"]).results["openvino"]
+    assert result.status == "mismatch"
+    assert "expected 1099511627777, got 1" in result.mismatches[0].message
+    assert result.mismatches[0].hint == "narrowed to 32 bits"
+
+
+def test_openvino_drops_a_constant_output():
+    report = tfops.validate(lambda x: (x + 1, tf.constant(3)), X, runtimes=["openvino"])
+    assert [str(mismatch) for mismatch in report.results["openvino"].mismatches] == ["output[1]: is missing"]
+
+
+def test_onnx_modulo_is_found_among_200_nodes():
+    def chain(x):
+        for _ in range(50):
+            x = tf.tanh(x) + x
+        return x
+
+    with GraphBuilder() as b:
+        x = chain(b.placeholder(tf.float32, [None]))
+        remainder = tf.math.floormod(1, tf.shape(x)[0], name="remainder")
+        graph = b.build(chain(x + tf.cast(remainder, tf.float32)))
+    assert len(graph.graph_def.node) > 200
+    report = tfops.validate(graph, X[0], runtimes=["onnx"])
+    assert "first wrong node: 'remainder' (FloorMod)" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "message", "op"),
+    [
+        (lambda x: 1 % tf.shape(x)[0], X[0], "expected 1, got 0", "FloorMod"),
+        (lambda x: x // 6, np.int32([-9]), "expected -2, got -1", "FloorDiv"),
+    ],
+    ids=["1 % 3", "-9 // 6"],
+)
+def test_onnx_integer_division_inside_a_savedmodel(function, value, message, op, tmp_path):
+    tfops.export(function, tmp_path, tf.TensorSpec([None], value.dtype))
+    result = tfops.validate(Graph.load(tmp_path), value, runtimes=["onnx"]).results["onnx"]
+    assert message in result.mismatches[0].message
+    assert result.op == op
+
+
+def test_a_missing_converter_gives_its_install_command(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    report = assert_valid(tf.identity, X, runtimes="all")
+    assert report.results["onnx"].status == "unavailable"
+    assert "pip install 'tfops-graph[onnx]'" in str(report)
+    assert not tfops.validate(tf.identity, X, runtimes=["function", "onnx"]).ok

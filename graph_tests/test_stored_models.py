@@ -1,0 +1,80 @@
+"""The committed models must keep opening, and the recipes must keep making models like them."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+
+import tfops
+from savedmodels.demo import recipe as demo
+from savedmodels.demo.twin import in_pytorch
+from savedmodels.record import PORT_RECIPES
+from tfops.cli import main
+from tfops.testing import assert_valid
+
+ROOT = Path(__file__).parents[1] / "savedmodels"
+
+STORED = [
+    "demo/export",
+    "demo/body.keras",
+    "every_layer/layers.keras",
+    "causal_video/causal_video",
+    "grouped_attention/grouped_attention",
+    "grouped_attention/grouped_attention_no_cache",
+    "length_regulator/length_regulator",
+]
+
+
+def recorded(name):
+    return [dict(np.load((ROOT / name).with_suffix(f".{kind}.npz"))) for kind in ("inputs", "expected")]
+
+
+def test_every_stored_model_is_listed():
+    found = [*ROOT.glob("*/*.keras"), *(file.parent for file in ROOT.glob("*/*/saved_model.pb"))]
+    assert sorted(found) == sorted(ROOT / name for name in STORED)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_model_gives_its_recorded_outputs(name):
+    inputs, expected = recorded(name)
+    if name.endswith(".keras"):
+        model = keras.saving.load_model(ROOT / name)
+        outputs = model(tf.nest.pack_sequence_as(model.input, list(inputs.values())))
+    else:
+        model = tfops.load(ROOT / name)
+        outputs = model(*tf.nest.map_structure(lambda spec: spec and inputs[spec.name], model.input_signature))
+    present = [output for output in tf.nest.flatten(outputs) if output is not None]
+    for actual, wanted in zip(present, expected.values(), strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_the_command_reproduces_a_stored_model(name):
+    path = ROOT / name
+    files = [f"--{kind}={path.with_suffix(f'.{kind}.npz')}" for kind in ("inputs", "expected")]
+    assert main(["check", str(path), *files, "--runtime=session"]) == 0
+
+
+def test_a_stored_export_keeps_its_nest():
+    _, nothing, named = tfops.load(ROOT / "demo/export")(demo.example(1))
+    assert nothing is None
+    assert (list(named), type(named["halves"])) == (["edges", "halves"], tuple)
+    assert tfops.load(ROOT / "grouped_attention/grouped_attention_no_cache").input_signature[1] is None
+
+
+def test_the_demo_runs_and_equals_pytorch(tmp_path, capsys):
+    assert demo.main(tmp_path / "demo") == 0
+    assert "OK: 4 runtimes match" in capsys.readouterr().out
+    image = demo.example(3)
+    expected = in_pytorch(torch.tensor(image), *demo.build_body().get_weights())[1]
+    assert_valid(tmp_path / "demo", image, expected=expected)
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("recipe", PORT_RECIPES, ids=lambda recipe: recipe.__name__.split(".")[1])
+def test_a_port_equals_pytorch_in_all_eight_runtimes(recipe, tmp_path):
+    for port in recipe.ports():
+        assert "OK: 7 runtimes match" in port.prove(tmp_path / port.name)
