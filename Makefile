@@ -4,7 +4,7 @@ OLDEST_TENSORFLOW := 2.16.*
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test lint bench bench-costs support-table test-oldest test-wheel test-git
+.PHONY: demo test lint bench bench-costs bench-scaling support-table test-oldest test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
@@ -27,6 +27,9 @@ bench: .venv/.dev
 
 bench-costs: .venv/.dev
 	$(BIN)/python -m benchmarks.costs
+
+bench-scaling: .venv/.dev
+	$(BIN)/python -m benchmarks.scaling
 
 support-table: .venv/.dev
 	$(BIN)/python -m graph_tests.ops.support_table

@@ -48,7 +48,8 @@ def test_a_stored_model_gives_its_recorded_outputs(name):
         outputs = model(*tf.nest.map_structure(lambda spec: spec and inputs[spec.name], model.input_signature))
     present = [output for output in tf.nest.flatten(outputs) if output is not None]
     for actual, wanted in zip(present, expected.values(), strict=True):
-        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5, strict=True)
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", STORED)

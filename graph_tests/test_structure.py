@@ -1,4 +1,5 @@
 import collections
+import re
 
 import pytest
 
@@ -29,18 +30,30 @@ def test_keys_of_a_long_tuple_sort_in_order():
 
 
 @pytest.mark.parametrize(
-    ("expected", "actual", "message"),
+    ("layout", "nest", "flat"),
     [
-        ((1, [2]), [1, (2,)], None),
-        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, None),
-        ((1, None), (None, 1), "x[0] is None, expected a tensor"),
-        ({"a": (1, 2)}, {"a": (1,)}, "x['a'] is a sequence of 1, expected a sequence of 2"),
-        ({"a": 1}, {"b": 1}, "x is a dict with keys ['b'], expected a dict with keys ['a']"),
-        ((1,), 1, "x is a tensor, expected a sequence of 1"),
+        (("a", ["b"]), [1, (2,)], {"a": 1, "b": 2}),
+        ({"a": "a", "b": "b"}, {"b": 2, "a": 1}, {"a": 1, "b": 2}),
+        (("a", ["b", "c"]), ([[1, 2]], [3, 4]), {"a": [[1, 2]], "b": 3, "c": 4}),
     ],
 )
-def test_difference_names_the_position(expected, actual, message):
-    assert structure.difference(expected, actual, "x") == message
+def test_what_fits_a_layout(layout, nest, flat):
+    assert structure.flatten(layout, nest, "x") == flat
+
+
+@pytest.mark.parametrize(
+    ("layout", "nest", "message"),
+    [
+        (("a", None), (None, 1), "x[0] is None, expected a tensor"),
+        ({"a": ("a", "b")}, {"a": (1,)}, "x['a'] is a sequence of 1, expected a sequence of 2"),
+        ({"a": "a"}, {"b": 1}, "x is a dict with keys ['b'], expected a dict with keys ['a']"),
+        (("a",), 1, "x is a tensor, expected a sequence of 1"),
+        ("a", (1, 2), "x is a sequence of 2, expected a tensor"),
+    ],
+)
+def test_a_misfit_is_named_by_its_position(layout, nest, message):
+    with pytest.raises(ValueError, match=f"^{re.escape(message)}$"):
+        structure.flatten(layout, nest, "x")
 
 
 def test_depth_is_limited_to_100():

@@ -3,6 +3,8 @@
 A *layout* is a nest whose leaves are keys. `flatten` and `unflatten` use one to carry a nest across a flat border.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -65,24 +67,30 @@ def _describe(nest: Nest) -> str:
     return "None" if nest is None else "a tensor"
 
 
-def difference(expected: Nest, actual: Nest, root: str, position: Position = ()) -> str | None:
-    """Say where two nests first differ in form, if they do. A list equals a tuple, and dict order is ignored."""
-    if _describe(expected) != _describe(actual):
-        return f"{spell(root, position)} is {_describe(actual)}, expected {_describe(expected)}"
-    if not is_branch(expected):
+def _is_literal(nest: Nest) -> bool:
+    scalars = (bool, int, float, complex, bytes, str)
+    return isinstance(nest, list) and all(type(leaf) in scalars for leaf in leaves(nest).values())
+
+
+def difference(layout: Nest, nest: Nest, position: Position = ()) -> tuple[Position, str, str] | None:
+    """Where a nest first departs from a layout, if it does, and what the layout and the nest hold there.
+
+    A list equals a tuple, dict order is ignored, and a list such as `[[1, 2], [3, 4]]` may stand for one tensor.
+    """
+    if isinstance(layout, str) and _is_literal(nest):
         return None
-    children = _children(expected, position).items()
-    return next(
-        filter(None, (difference(child, actual[step], root, (*position, step)) for step, child in children)), None
-    )
+    if _describe(layout) != _describe(nest):
+        return position, _describe(layout), _describe(nest)
+    children = _children(layout, position).items() if is_branch(layout) else ()
+    return next(filter(None, (difference(child, nest[step], (*position, step)) for step, child in children)), None)
 
 
 def flatten(layout: Nest, nest: Nest, root: str) -> dict[str, Any]:
     """The leaves of `nest` by their keys in `layout`. `root` is what an error calls the nest."""
-    if problem := difference(layout, nest, root):
-        raise ValueError(problem)
-    values = leaves(nest)
-    return {key: values[position] for position, key in leaves(layout).items()}
+    if found := difference(layout, nest):
+        position, expected, actual = found
+        raise ValueError(f"{spell(root, position)} is {actual}, expected {expected}")
+    return {key: functools.reduce(operator.getitem, position, nest) for position, key in leaves(layout).items()}
 
 
 def unflatten(layout: Nest, values: Mapping[str, Any]) -> Nest:

@@ -17,6 +17,10 @@ X = np.array([[1.0], [4.0]], np.float32)
 
 def save_v1(folder, build):
     """`build` returns the signatures as {key: (inputs, outputs)}, and the op to run on loading."""
+
+    def infos(tensors):
+        return tf.nest.map_structure(v1.saved_model.build_tensor_info, tensors)
+
     with v1.Session(graph=tf.Graph()) as session:
         signatures, main_op = build()
         session.run(v1.global_variables_initializer())
@@ -24,7 +28,7 @@ def save_v1(folder, build):
         builder.add_meta_graph_and_variables(
             session,
             ["serve"],
-            {key: v1.saved_model.predict_signature_def(*ends) for key, ends in signatures.items()},
+            {key: v1.saved_model.build_signature_def(*map(infos, ends)) for key, ends in signatures.items()},
             assets_collection=v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
             main_op=main_op,
         )

@@ -134,7 +134,7 @@ def test_repeat_interleave_takes_its_counts_as_a_second_input():
     layer = layers.RepeatInterleave(dim=1, output_size=3)
     assert layer([keras.Input([2]), keras.Input(batch_shape=[2], dtype="int32")]).shape == (None, 3)
     assert layer([np.float32([[1, 2]]), np.int32([1, 2])]).numpy().tolist() == [[1, 2, 2]]
-    with pytest.raises(TypeError, match="a list of `repeats` and `input`|a list of `input` and `repeats`"):
+    with pytest.raises(TypeError, match=r"a list of `repeats` and `input`|a list of `input` and `repeats`"):
         layer(np.float32([[1, 2]]))
 
 

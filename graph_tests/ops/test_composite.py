@@ -10,7 +10,7 @@ import tensorflow as tf
 import torch
 
 import tfops
-from graph_tests.ops.cases import FAILED, NUMBERS, assert_identical, data, filled, to_numpy, to_torch
+from graph_tests.ops.cases import NUMBERS, assert_identical, data, filled, to_numpy, to_torch
 from graph_tests.ops.catalogue import EXAMPLES
 from tfops.ops.op import Op
 
@@ -207,7 +207,7 @@ def test_a_check_fails_in_a_v1_session_and_in_an_imported_graph_under_xla():
     graph = tfops.graph.Graph.from_function(lambda x: tfops.chunk(x, 4), tf.TensorSpec([None]))
     for runtime in ("session", "xla"):
         assert len(tfops.run(graph, np.ones(8, np.float32), runtime=runtime)) == 4
-        with pytest.raises(Exception, match="tfops.chunk|along split_dim"):
+        with pytest.raises(Exception, match=r"tfops\.chunk|along split_dim"):
             tfops.run(graph, np.ones(6, np.float32), runtime=runtime)
 
 

@@ -1,17 +1,14 @@
 """Every op against eager PyTorch: values, shapes, dtypes, and what is an error."""
 
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tfops
 from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, filled, seeded
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
-
 
 BAD = {f"{entry.name}-{n}": (entry, *bad) for entry in CATALOGUE.values() for n, bad in enumerate(entry.bad)}
 

@@ -41,7 +41,7 @@ def branching_graph(length, fault_at):
         left = right = b.placeholder(tf.float32, [2, 3])
         for step in range(length):
             bent = tf.sin(left, name="fault") if step == fault_at else tf.tanh(left)
-            left, right = bent + right, left * 0.5
+            left, right = bent * 0.1 + right, left
         return b.build({"fine": -b.placeholder(tf.float32, []), "wrong": left + right})
 
 

@@ -26,7 +26,8 @@ class Role(enum.Enum):
     INDEX = enum.auto()
 
 
-TensorLike: TypeAlias = tf.Tensor | npt.ArrayLike
+TensorLike: TypeAlias = Any
+"""A tensor, a `KerasTensor`, or whatever `tf.convert_to_tensor` takes."""
 Integer: TypeAlias = int | np.integer[Any] | tf.Tensor
 Integers: TypeAlias = Integer | Sequence[Integer] | npt.NDArray[np.integer[Any]]
 

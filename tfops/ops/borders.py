@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tfops.ops.checks import under_xla
-from tfops.ops.primitives import around, cut, has_wide_rows, reshape, take, tiled
+from tfops.ops.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
 from tfops.ops.shortcut import with_transpose
 from tfops.ops.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely
 from tfops.ops.unpadding import fold_edges, fold_mirror, fold_rows
@@ -76,6 +76,11 @@ def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor) -> tf.Tensor:
     if not widths:
         return x
     sizes = sizes_of(x)
+    if _in_vectorized_map():  # Its rule for PadV2 loses the fill in older TensorFlow, 2.16 among them.
+        for axis, amounts in widths.items():
+            before, after = (tf.fill(replaced(sizes_of(x), axis, width), value) for width in amounts)
+            x = joined([before, x, after], axis)
+        return x
     if len(sizes) < PORTABLE_RANK:
         # tf.pad would turn a fill of -0.0 into +0.0.
         result = tf.raw_ops.PadV2(input=x, paddings=_paddings(x, widths), constant_values=value)
@@ -113,13 +118,16 @@ def _grow(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
 
 def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
     """The mode in which MirrorPad gives these borders, if there is one."""
-    # vectorized_map has no rule for MirrorPad, and traces its function in a scope of this name.
-    if mode == "circular" or len(sizes) > PORTABLE_RANK or "loop_body" in tf.get_current_name_scope():
+    if mode == "circular" or len(sizes) > PORTABLE_RANK or _in_vectorized_map():  # It has no rule for MirrorPad.
         return None
     if mode == "reflect":
         return "REFLECT"
     fits = (surely(max(widths[a]) <= (1 if mode == "replicate" else sizes[a])) for a in widths)
     return "SYMMETRIC" if all(known(*amounts) for amounts in widths.values()) and all(fits) else None
+
+
+def _in_vectorized_map() -> bool:
+    return "loop_body" in tf.get_current_name_scope()  # The scope in which it traces its function.
 
 
 def _assemble(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:

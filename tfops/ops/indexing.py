@@ -82,7 +82,7 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
     """
     check((src is None) != (value is None), "give either `src` or `value`", TypeError)
     check(value is None or value.shape.rank == 0, "`value` must be a scalar")
-    source = src if value is None else value
+    source: tf.Tensor = src if value is None else value
     x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
     axis, sizes = read_axis(dim, x.shape.rank), sizes_of(x)
     if surely(equal(product(sizes_of(positions)), 0)):

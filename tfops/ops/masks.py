@@ -13,6 +13,8 @@ from tfops.ops.arguments import Role, is_scalar
 from tfops.ops.op import Arguments, Op
 from tfops.ops.sizes import shape_tensor, sizes_of
 
+_MOVED = (Role.DATA, Role.PIECES, Role.FILL)
+
 
 def run_with_masks(op: Op, arguments: Arguments) -> Any:
     """Run the op, and where the data carries a mask as Keras attaches it, attach the moved one to the results."""
@@ -26,40 +28,38 @@ def run_with_masks(op: Op, arguments: Arguments) -> Any:
 
 def moved_masks(op: Op, arguments: Arguments, mask_of: Callable[[Any], tf.Tensor | None]) -> Any:
     """A mask or None for each result, or just None when the data has no mask."""
-    data = {
-        name: value
-        for name, value in arguments.items()
-        if op.roles.get(name) in (Role.DATA, Role.PIECES, Role.FILL) and value is not None
-    }
-    masked = [tensor for tensor in tf.nest.flatten(list(data.values())) if mask_of(tensor) is not None]
-    if not masked or (op.name == "repeat_interleave" and arguments.get("repeats") is None):
+    data = {name: value for name, value in arguments.items() if op.roles.get(name) in _MOVED and value is not None}
+    masked = (
+        (tensor, mask) for tensor in tf.nest.flatten(list(data.values())) if (mask := mask_of(tensor)) is not None
+    )
+    first = next(masked, None)
+    if first is None or (op.name == "repeat_interleave" and arguments.get("repeats") is None):
         return None
-    rank, mask_rank = len(masked[0].shape), len(mask_of(masked[0]).shape)  # type: ignore[union-attr]
+    rank, mask_rank = (len(tensor.shape) for tensor in first)
+    if op.name.startswith("view_as_"):  # They take no booleans, and touch only the last axis.
+        return first[1] if mask_rank < rank or op.name == "view_as_real" else None
 
-    def spread(value: Any) -> tf.Tensor:
-        tensor, mask = tf.convert_to_tensor(value), mask_of(value)
-        mask = tf.constant(True) if mask is None else tf.cast(mask, tf.bool)
-        for _ in range(tensor.shape.rank - mask.shape.rank):
-            mask = tf.expand_dims(mask, -1)
-        return tf.broadcast_to(mask, shape_tensor(sizes_of(tensor)))
+    def spread(name: str, value: Any) -> Any:
+        if op.roles[name] is Role.PIECES:
+            return [_spread(piece, mask_of(piece)) for piece in value]
+        return False if op.roles[name] is Role.FILL and is_scalar(value) else _spread(value, mask_of(value))
 
     def gathered(moved: tf.Tensor) -> tf.Tensor | None:
         if moved.dtype != tf.bool:
             return None
         # Axes that the op adds or removes count towards the mask, unless they lie behind it.
-        dim = arguments.get("dim", arguments.get("dimension"))
-        behind = (dim is not None and dim % max(rank, moved.shape.rank) >= mask_rank) or op.name == "unfold"
+        dim = arguments.get("dim")
+        behind = op.name == "unfold" or (dim is not None and dim % max(rank, moved.shape.rank) >= mask_rank)
         kept = mask_rank if behind else max(mask_rank + moved.shape.rank - rank, 1)
         return tf.reduce_any(moved, list(range(kept, moved.shape.rank))) if kept < moved.shape.rank else moved
 
-    if op.name.startswith("view_as_"):
-        return mask_of(masked[0]) if mask_rank < rank or op.name == "view_as_real" else None
-    for name, value in data.items():
-        match op.roles[name]:
-            case Role.PIECES:
-                data[name] = list(map(spread, value))
-            case Role.FILL if is_scalar(value):
-                data[name] = False
-            case _:
-                data[name] = spread(value)
-    return tf.nest.map_structure(gathered, op.run({**arguments, **data}))
+    return tf.nest.map_structure(gathered, op.run({**arguments, **{name: spread(name, data[name]) for name in data}}))
+
+
+def _spread(value: Any, mask: tf.Tensor | None) -> tf.Tensor:
+    """The mask at the full shape of its tensor. Without one, every element counts."""
+    tensor = tf.convert_to_tensor(value)
+    mask = tf.constant(True) if mask is None else tf.cast(mask, tf.bool)
+    for _ in range(tensor.shape.rank - mask.shape.rank):
+        mask = tf.expand_dims(mask, -1)
+    return tf.broadcast_to(mask, shape_tensor(sizes_of(tensor)))

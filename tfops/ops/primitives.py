@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
+from tfops.ops.arguments import is_scalar
 from tfops.ops.checks import check_length
 from tfops.ops.shortcut import with_transpose
 from tfops.ops.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
@@ -114,8 +115,7 @@ def offsets(coordinates: Sequence[Size], sizes: Sequence[Size]) -> tf.Tensor:
     """Row-major positions in `sizes` of a grid. Each axis gives a vector of coordinates, or how many to count up."""
     total = None
     for coordinate, size in zip(coordinates, sizes, strict=True):
-        is_count = known(coordinate) or coordinate.shape.rank == 0
-        along = tf.range(coordinate) if is_count else coordinate
+        along = tf.range(coordinate) if is_scalar(coordinate) else coordinate
         if total is not None:
             grid = tf.expand_dims(total * size, 1) + along
             along = reshape(grid, [product([*sizes_of(total), *sizes_of(along)])])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from tfops.ops.arguments import Amount, Amounts, Data, is_scalar, read_axis, read_size, read_sizes
@@ -17,7 +18,7 @@ from tfops.ops.sizes import Size, all_of, equal, known, maximum, product, replac
 def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) -> tf.Tensor:
     """Shift along each of `dims`, wrapping around, as `torch.roll` does. Without `dims`, shift the flattened tensor."""
     amounts = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
-    listed = [] if dims is None else [dims] if is_scalar(dims) else list(dims)
+    listed = [] if dims is None else np.ravel(dims).tolist()
     check(len(amounts) == max(len(listed), 1), "`shifts` and `dims` must have the same length")
     x = input if listed else reshape(input, [product(sizes_of(input))])
     sizes = sizes_of(x)

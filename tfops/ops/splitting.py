@@ -48,7 +48,7 @@ def split(tensor: Data, split_size_or_sections: Amounts, dim: int = 0, *, num: i
     name = "split_size_or_sections"
     axis = read_axis(dim, tensor.shape.rank)
     if not is_scalar(split_size_or_sections):
-        if num is not None and tf.is_tensor(split_size_or_sections) and split_size_or_sections.shape == [None]:
+        if num is not None and getattr(split_size_or_sections, "shape", None) == [None]:
             split_size_or_sections = reshape(split_size_or_sections, [read_int(num, "num")])
         lengths = read_sizes(split_size_or_sections, name)
         _settled_count(len(lengths), num)

@@ -25,12 +25,11 @@ def bind(graph: Graph, arguments: Sequence[Nest]) -> dict[str, Array | tf.Tensor
 def _by_key(graph: Graph, arguments: tuple[Nest, ...]) -> dict[str, Any]:
     if not arguments:
         return {}
-    if graph.input_layout is not None:
-        is_nested = structure.difference(graph.input_layout, arguments, "inputs") is None
-        if is_nested or isinstance(graph.origin, Traced):
-            return structure.flatten(graph.input_layout, arguments, "inputs")
-    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+    is_nested = graph.input_layout is not None and not structure.difference(graph.input_layout, arguments)
+    if not is_nested and len(arguments) == 1 and isinstance(arguments[0], Mapping):
         return by_name(graph, arguments[0].items())
+    if is_nested or isinstance(graph.origin, Traced):
+        return structure.flatten(graph.input_layout, arguments, "inputs")
     if len(arguments) > len(graph.inputs):
         raise ValueError(f"got {len(arguments)} inputs, but the graph has {len(graph.inputs)}: {list(graph.inputs)}")
     return dict(zip(graph.inputs, arguments, strict=False))

@@ -73,9 +73,9 @@ def _by_key(graph: Graph, answer: Nest) -> dict[str, Any]:
             layout = next(iter(layout))
         else:
             layout = list(layout)
-    answer = _join_literals(layout, answer)
-    if problem := structure.difference(answer, layout, "output"):
-        raise NestMismatchError(problem)
+    if found := structure.difference(layout, answer):
+        position, actual, expected = found
+        raise NestMismatchError(f"{structure.spell('output', position)} is {actual}, expected {expected}")
     return structure.flatten(layout, answer, "output")
 
 
@@ -84,34 +84,6 @@ def _key_or_name(name: str, graph: Graph) -> str:
         return find_key(name, graph.outputs, "output")
     except ValueError:
         return name
-
-
-class _Literal:
-    """Hides a list of Python numbers from the functions that walk nests."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.value, dtype)
-
-
-def _join_literals(layout: Nest, answer: Nest) -> Nest:
-    """Where the graph returns one tensor, let `[[1, 2], [3, 4]]` stand for an array."""
-    positions = set(structure.leaves(layout))
-
-    def join(nest: Nest, position: tuple[Any, ...]) -> Nest:
-        if isinstance(nest, list) and position in positions:
-            is_literal = all(
-                type(leaf) in (bool, int, float, complex, bytes, str) for leaf in structure.leaves(nest).values()
-            )
-            return _Literal(nest) if is_literal else nest
-        if isinstance(nest, Mapping):
-            return {key: join(child, (*position, key)) for key, child in nest.items()}
-        return [join(child, (*position, n)) for n, child in enumerate(nest)] if structure.is_branch(nest) else nest
-
-    structure.leaves(answer)  # Refuses a nest that is too deep.
-    return join(answer, ())
 
 
 def _to_torch(array: Array) -> Any:

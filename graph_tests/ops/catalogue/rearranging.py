@@ -18,8 +18,7 @@ def in_either_format(function, channel_axis):
 
 def torch_pixel_unshuffle(input, factor):
     # PyTorch's CPU kernel hands back an empty input as it is; the meta device has the right shape.
-    shape = torch.pixel_unshuffle(input.to("meta"), factor).shape
-    return torch.pixel_unshuffle(input, factor).reshape(shape)
+    return torch.pixel_unshuffle(input, factor).reshape(torch.pixel_unshuffle(input.to("meta"), factor).shape)
 
 
 @st.composite

@@ -1,0 +1,58 @@
+"""The manual's examples run, print what it says they print, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import tfops
+from tfops.cli import main
+from tfops.ops.op import OPS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", page.read_text(encoding="utf-8"))
+
+
+def name_of(page):
+    return page.name
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "python" in dict(blocks(page))], ids=name_of)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+    known_ops, names, printed = set(OPS), vars(module), ""
+    for number, (language, text) in enumerate(blocks(page)):
+        if language == "python":
+            source = tmp_path / f"example_{number}.py"  # AutoGraph reads a function's source from its file.
+            source.write_text(text, encoding="utf-8")
+            exec(compile(text, source, "exec"), names)
+            printed = capsys.readouterr().out
+        elif language == "text" and printed:
+            assert printed == text
+        elif language == "sh":
+            for command in re.findall(r"(?m)^tfops (.*)", text):
+                assert main(shlex.split(command)) == 0, command
+    for name, test in names.items():
+        if name.startswith("test_"):
+            test(runtime="function", seed=0)
+    for name in OPS.keys() - known_ops:
+        del OPS[name]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_op_is_listed():
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/ops.md").read_text(encoding="utf-8"))
+    assert set(tfops.ops.__all__) <= set(listed)
