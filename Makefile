@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-OLDEST_TENSORFLOW := 2.16.*
+OLDEST := "tensorflow==2.16.*" "keras==3.8.*"
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
@@ -58,5 +58,5 @@ test-git:
 
 .venv-oldest/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -e . "tensorflow==$(OLDEST_TENSORFLOW)" torch==2.13.0 hypothesis pytest pytest-xdist
+	.venv-oldest/bin/pip install -q -e . $(OLDEST) torch==2.13.0 hypothesis pytest pytest-xdist
 	touch $@

@@ -53,6 +53,16 @@ def test_a_graph_with_an_unknown_rank_and_a_v1_variable(runtime):
 
 
 @converters
+def test_a_v1_conditional_takes_both_branches(runtime):
+    with GraphBuilder() as b:
+        x = b.placeholder(tf.float32, [2, 3])
+        otherwise, then = tf.raw_ops.Switch(data=x, pred=tf.reduce_sum(x) > 0)
+        graph = b.build(tf.raw_ops.Merge(inputs=[-otherwise, then * 2]).output)
+    assert_valid(graph, X, expected=X * 2, runtimes=[runtime])
+    assert_valid(graph, -X, expected=X, runtimes=[runtime])
+
+
+@converters
 def test_strings(runtime):
     words = np.array(["é", "b"])
     assert_valid(lambda x: tf.gather(x, [1, 0]), words, expected=words[::-1], runtimes=[runtime])
@@ -65,6 +75,11 @@ def test_an_unsupported_op_is_named(runtime):
     assert (result.status, result.node, result.op) == ("unsupported", "odd", "Digamma")
     assert len(result.reason) < 80
     assert not report.ok
+
+
+def test_litert_names_the_dtype_that_its_builtins_lack():
+    result = tfops.validate(tf.sigmoid, np.float64(X), runtimes=["litert"]).results["litert"]
+    assert result.reason == "no builtin op for Sigmoid on f64"
 
 
 def test_openvino_narrows_int64():

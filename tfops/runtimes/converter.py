@@ -4,16 +4,21 @@ import importlib.util
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import tensorflow as tf
+
+from tfops import structure
 from tfops.graph import Graph
 from tfops.graph.errors import UnavailableError
 from tfops.graph.graph import trace_for_export
+from tfops.graph.program import import_graph
+from tfops.graph.state import is_only_read
 from tfops.runtimes import worker
 from tfops.runtimes.protocol import Arrays, Runner
-from tfops.savedmodel.model import write
+from tfops.savedmodel.model import SIGNATURE, write
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,36 @@ class Converter:
             raise UnavailableError(f"install it with: pip install 'tfops-graph[{self.name}]'")
         graph.program.require_protobuf_size()
         # Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
-        traced = trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False)
-        input_keys = dict(zip(graph.inputs, traced.specs, strict=True))
-        output_keys = dict(zip(traced.output_keys, graph.outputs, strict=True))
+        input_keys, output_keys = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
         folder = Path(tempfile.mkdtemp(prefix="tfops-"))
 
         def run(inputs: Arrays) -> Arrays:
-            renamed = {theirs: inputs[ours] for ours, theirs in input_keys.items()}
+            renamed = {theirs: inputs[ours] for theirs, ours in input_keys.items()}
             outputs = worker.call(self.convert, folder, renamed, self.timeout)
             return {output_keys.get(key, key): value for key, value in outputs.items()}
 
         weakref.finalize(run, shutil.rmtree, folder, ignore_errors=True)
-        write(traced, folder)
+        index = graph.program.flat_index
+        # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
+        if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.program.state):
+            _write_as_tf1(graph, folder, input_keys, output_keys)
+        else:
+            write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), folder)
         return run
+
+
+def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:
+    return {f"{prefix}_{number}": key for number, key in zip(structure.numbered(len(keys)), keys, strict=True)}
+
+
+def _write_as_tf1(graph: Graph, folder: Path, input_keys: dict[str, str], output_keys: dict[str, str]) -> None:
+    with tf.compat.v1.Session(graph=import_graph(graph.graph_def)) as session:
+        tensor = session.graph.get_tensor_by_name
+        inputs = {theirs: tensor(graph.inputs[ours].name) for theirs, ours in input_keys.items()}
+        outputs = {theirs: tf.identity(tensor(graph.outputs[ours].name)) for theirs, ours in output_keys.items()}
+        infos = tf.nest.map_structure(tf.compat.v1.saved_model.build_tensor_info, (inputs, outputs))
+        builder = tf.compat.v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], {SIGNATURE: tf.compat.v1.saved_model.build_signature_def(*infos)}
+        )
+        builder.save()

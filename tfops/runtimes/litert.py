@@ -20,7 +20,11 @@ def convert(folder: Path) -> Runner:
         model = converter.convert()
     except Exception as error:
         if ops := re.findall(r"(?m)^(?:TF Select|Custom) ops: (.*)", str(error)):
-            raise UnsupportedError(f"no builtin op for {', '.join(ops)}") from error
+            # An op may be a builtin for other dtypes, so say which the graph gives it.
+            dtypes = sorted(set(re.findall(r"(?m)^\s*tf\.\w+\(tensor<(?:[\d?*]+x)*(?:!tf_type\.)?(\w+)", str(error))))
+            raise UnsupportedError(
+                f"no builtin op for {', '.join(ops)} on {', '.join(dtypes) or 'these inputs'}"
+            ) from error
         if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", str(error)):
             raise UnsupportedError(complaint[1]) from error
         raise
