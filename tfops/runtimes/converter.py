@@ -18,7 +18,7 @@ from tfops.graph.program import import_graph
 from tfops.graph.state import is_only_read
 from tfops.runtimes import worker
 from tfops.runtimes.protocol import Arrays, Runner
-from tfops.savedmodel.model import SIGNATURE, write
+from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:
 
 
 def _write_as_tf1(graph: Graph, folder: Path, input_keys: dict[str, str], output_keys: dict[str, str]) -> None:
-    with tf.compat.v1.Session(graph=import_graph(graph.graph_def)) as session:
+    with tf.compat.v1.Session(graph=import_graph(graph.graph_def)) as session, without_info_logs():
         tensor = session.graph.get_tensor_by_name
         inputs = {theirs: tensor(graph.inputs[ours].name) for theirs, ours in input_keys.items()}
         outputs = {theirs: tf.identity(tensor(graph.outputs[ours].name)) for theirs, ours in output_keys.items()}

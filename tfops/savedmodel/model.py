@@ -1,7 +1,9 @@
 """`export` and `load`."""
 
+import contextlib
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,23 @@ def export(
 def write(traced: Traced, folder: Path) -> None:
     root = tf.Module()
     root.resources = [resource for resource in captured_resources(traced.concrete) if resource is not None]
-    tf.saved_model.save(root, str(folder), signatures={SIGNATURE: traced.concrete})
+    with without_info_logs():
+        tf.saved_model.save(root, str(folder), signatures={SIGNATURE: traced.concrete})
     nest_file.write(folder, traced.input_layout, traced.output_layout)
+
+
+@contextlib.contextmanager
+def without_info_logs() -> Iterator[None]:
+    """In a notebook, TensorFlow announces each folder that it writes to, and ours are temporary."""
+
+    def matters(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO
+
+    tf.get_logger().addFilter(matters)
+    try:
+        yield
+    finally:
+        tf.get_logger().removeFilter(matters)
 
 
 def load(path: str | os.PathLike[str]) -> "LoadedModel":
