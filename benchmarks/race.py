@@ -94,9 +94,6 @@ def race(workload, rounds):
     target = torch.empty_like(source)
     contestants = {(kind, name): runs[number] for number, kind in enumerate(PASSES) for name, runs in field.items()}
     contestants["forward", "copy"] = lambda: target.copy_(source)
-    # The least that a TensorFlow call costs: one compiled pass over a tensor of the result's size.
-    flat = tf.constant(source.numpy())
-    contestants["forward", "floor"] = in_tensorflow(tf.negative, [flat], [], [flat], jit_compile=True)[0]
     return timed(contestants, rounds)
 
 
@@ -107,12 +104,12 @@ def speedups(times, kind):
 
 def print_table(results, kind):
     columns = ["tfops ms", "XLA ms", "stock ms", "PyTorch ms", "vs stock", "vs PyTorch", "unknown / known"]
-    columns += ["time / copy", "time / floor"] * (kind == "forward")
+    columns += ["time / copy"] * (kind == "forward")
     print(f"\n| {kind.capitalize():38} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, times in results.items():
         ours, xla = times[kind, "tfops"], times[kind, "xla"]
         row = [ours, xla, times[kind, "stock"], times[kind, "torch"], *speedups(times, kind).values()]
-        row += [times[kind, "unknown"] / ours, *(min(ours, xla) / times["forward", base] for base in ("copy", "floor"))]
+        row += [times[kind, "unknown"] / ours, min(ours, xla) / times["forward", "copy"]]
         cells = (f"{value:{len(column)}.2f}" for value, column in zip(row, columns, strict=False))
         print(f"| {name:38} | {' | '.join(cells)} |")
 
@@ -157,8 +154,6 @@ def main():
         for (kind, rival), target in TARGETS.items():
             mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in headline.values())
             print(f"  {kind} against {rival}: {mean:.2f}x (target {target}x{', MISSED' * (mean < target)})")
-        floor = statistics.geometric_mean(t["forward", "torch"] / t["forward", "floor"] for t in headline.values())
-        print(f"  forward against torch, if each op cost only the floor: {floor:.2f}x")
     if options.chart:
         draw(headline, options.chart)
 

@@ -1,6 +1,6 @@
 """How the time and memory of `tfops check` grow with a graph: `make bench-scaling`. Linux only.
 
-Each figure comes from a process of its own, on the default runtimes, and is the best of three.
+Each figure comes from a process of its own, and is the best of three.
 """
 
 import os
@@ -18,6 +18,8 @@ from tfops.graph import GraphBuilder
 
 WIDTH = 1024
 """A square float32 matrix of this width weighs 4 MB."""
+
+WITHOUT_XLA = ["--runtime=session", "--runtime=function", "--runtime=savedmodel"]
 
 
 def cost(*arguments: object) -> np.ndarray:
@@ -41,7 +43,7 @@ def chain(nodes: int, folder: Path) -> Path:
         x = y = builder.placeholder(tf.float32, [4, 4])
         for _ in range(nodes // 2):
             y = tf.tanh(y + x)
-        builder.build(y).save(path := folder / f"chain{nodes}.pb")
+        builder.build(y).save(path := folder / f"chain{nodes}.pb", overwrite=True)
     return path
 
 
@@ -60,11 +62,17 @@ def weights(megabytes: int, folder: Path) -> Path:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        importing, small = cost("-c", "import tensorflow"), cost("-m", "tfops", "check", chain(10, folder))
+        check = ["-m", "tfops", "check"]
+        importing, small = cost("-c", "import tensorflow"), cost(*check, chain(10, folder))
         print(f"Importing TensorFlow: {importing[0]:.1f} s. Checking 10 nodes: {(small - importing)[0]:.1f} s more.")
         print("\n| Beyond a check of 10 nodes | seconds | ratio | peak MB | ratio |\n|---|--:|--:|--:|--:|")
-        for label, make, size in [("1,000 to 10,000 nodes", chain, 1000), ("20 to 200 MB of weights", weights, 20)]:
-            first, second = (cost("-m", "tfops", "check", make(n, folder)) - small for n in (size, 10 * size))
+        for label, make, size, options in [
+            ("1,000 to 10,000 nodes", chain, 1000, []),
+            ("The same without XLA", chain, 1000, WITHOUT_XLA),
+            ("20 to 200 MB of weights", weights, 20, []),
+        ]:
+            base = cost(*check, chain(10, folder), *options) if options else small
+            first, second = (cost(*check, make(n, folder), *options) - base for n in (size, 10 * size))
             cells = (
                 f"{a:.{digits}f} to {b:.{digits}f} | {b / a:.1f}x"
                 for a, b, digits in zip(first, second, (1, 0), strict=True)
