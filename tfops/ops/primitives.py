@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import tensorflow as tf
 
 from tfops.ops.arguments import is_scalar
-from tfops.ops.checks import check_length
+from tfops.ops.checks import check_length, under_xla
 from tfops.ops.shortcut import with_transpose
 from tfops.ops.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
 
@@ -61,9 +61,14 @@ def joined(parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
 
 
 def tiled(x: tf.Tensor, multiples: Sequence[Size]) -> tf.Tensor:
-    if all(surely(equal(multiple, 1)) for multiple in multiples):
+    touched = [axis for axis, multiple in enumerate(multiples) if not surely(equal(multiple, 1))]
+    if not touched:
         return x
-    sizes = sizes_of(x)
+    sizes, behind = sizes_of(x), touched[-1] + 1
+    # Tile's kernel copies a run of the last axis at a time, so longer runs are faster. XLA does better without.
+    if len(sizes) > behind + 1 and not under_xla():
+        rows = tiled(reshape(x, [*sizes[:behind], product(sizes[behind:])]), multiples[: behind + 1])
+        return reshape(rows, [*sizes_of(rows)[:behind], *sizes[behind:]])
     result = copying(lambda y: tf.tile(y, tf.stack(multiples)), x, product(multiples))
     lengths = (
         size * multiple if known(size, multiple) else None for size, multiple in zip(sizes, multiples, strict=True)
