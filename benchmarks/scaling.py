@@ -3,11 +3,9 @@
 Each figure comes from a process of its own, and is the best of three.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -21,21 +19,20 @@ WIDTH = 1024
 
 WITHOUT_XLA = ["--runtime=session", "--runtime=function", "--runtime=savedmodel"]
 
+# The clock starts after the import, whose time varies by more than a small check takes.
+CHECK = """
+import re, sys, time, tensorflow
+start = time.perf_counter()
+from tfops.cli import main
+assert main(["check", *sys.argv[1:]]) == 0
+print(time.perf_counter() - start, re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+"""
 
-def cost(*arguments: object) -> np.ndarray:
-    """The seconds and the peak megabytes of one Python command."""
-    # A child's peak starts from that of its parent, so a small process in between reports it.
-    report = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
-    )
-    samples = []
-    for _ in range(3):
-        start = time.perf_counter()
-        peak = subprocess.check_output([sys.executable, "-c", report, sys.executable, *map(os.fspath, arguments)])
-        samples.append((time.perf_counter() - start, float(peak)))
-    return np.min(samples, axis=0)
+
+def cost(path: Path, *options: str) -> np.ndarray:
+    """The seconds and the peak megabytes of one check."""
+    outputs = (subprocess.check_output([sys.executable, "-c", CHECK, path, *options]) for _ in range(3))
+    return np.min([list(map(float, output.split()[-2:])) for output in outputs], axis=0) / [1, 1024]
 
 
 def chain(nodes: int, folder: Path) -> Path:
@@ -62,17 +59,16 @@ def weights(megabytes: int, folder: Path) -> Path:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        check = ["-m", "tfops", "check"]
-        importing, small = cost("-c", "import tensorflow"), cost(*check, chain(10, folder))
-        print(f"Importing TensorFlow: {importing[0]:.1f} s. Checking 10 nodes: {(small - importing)[0]:.1f} s more.")
-        print("\n| Beyond a check of 10 nodes | seconds | ratio | peak MB | ratio |\n|---|--:|--:|--:|--:|")
+        small = chain(10, folder)
+        print(f"Checking 10 nodes takes {cost(small)[0]:.1f} s beyond importing TensorFlow.")
+        print("\n| Growth | seconds | ratio | peak MB beyond a check of 10 nodes | ratio |\n|---|--:|--:|--:|--:|")
         for label, make, size, options in [
             ("1,000 to 10,000 nodes", chain, 1000, []),
             ("The same without XLA", chain, 1000, WITHOUT_XLA),
             ("20 to 200 MB of weights", weights, 20, []),
         ]:
-            base = cost(*check, chain(10, folder), *options) if options else small
-            first, second = (cost(*check, make(n, folder), *options) - base for n in (size, 10 * size))
+            base = [0, cost(small, *options)[1]]
+            first, second = (cost(make(n, folder), *options) - base for n in (size, 10 * size))
             cells = (
                 f"{a:.{digits}f} to {b:.{digits}f} | {b / a:.1f}x"
                 for a, b, digits in zip(first, second, (1, 0), strict=True)
