@@ -78,6 +78,8 @@ def test_a_script_without_a_main_guard_and_ctrl_c(run_script):
         def endless(x):
             return tf.while_loop(lambda x: x >= 0, lambda x: x * 1.0001, [x])[0]
 
+        # A test run that a shell started in the background inherits an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         for runtime in ["onnx", "session"]:
             threading.Timer(2, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
