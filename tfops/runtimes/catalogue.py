@@ -11,15 +11,15 @@ DEFAULT_TIMEOUT = 300.0
 
 _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
     "session": Session,
-    "eager": lambda _: tf2.Tf2Runtime("eager", tf2.eager),
+    "eager": lambda _: tf2.Tf2Runtime("eager", tf2.eager, can_be_bisected=False),
     "function": lambda _: tf2.Tf2Runtime("function", tf2.function, compile_gradients=tf2.traced),
     "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, compile_gradients=tf2.compiled),
     "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded),
 }
 _CONVERTERS: dict[str, Callable[[float], Converter]] = {
     "litert": lambda timeout: Converter("litert", ("ai_edge_litert",), litert.convert, timeout),
-    "onnx": lambda timeout: Converter("onnx", ("tf2onnx", "onnxruntime"), onnx.convert, timeout),
-    "openvino": lambda timeout: Converter("openvino", ("openvino",), openvino.convert, timeout),
+    "onnx": lambda timeout: Converter("onnx", ("tf2onnx", "onnxruntime"), onnx.convert, timeout, keeps_state=False),
+    "openvino": lambda timeout: Converter("openvino", ("openvino",), openvino.convert, timeout, keeps_state=False),
 }
 
 TENSORFLOW = tuple(_TENSORFLOW)

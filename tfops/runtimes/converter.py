@@ -28,6 +28,7 @@ class Converter:
     convert: Callable[[Path], Runner]
     """Converts the SavedModel in a folder. The worker imports it by name."""
     timeout: float
+    keeps_state: bool = True
 
     @property
     def is_installed(self) -> bool:

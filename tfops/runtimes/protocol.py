@@ -15,6 +15,8 @@ GradientRunner: TypeAlias = Callable[[Arrays, Arrays], Arrays]
 
 @runtime_checkable
 class Runtime(Protocol):
+    """It may also have the properties `keeps_state`, `can_be_stopped` and `can_be_bisected`. Each defaults to True."""
+
     @property
     def name(self) -> str: ...
 
@@ -25,3 +27,18 @@ class Runtime(Protocol):
 @runtime_checkable
 class DifferentiatingRuntime(Runtime, Protocol):
     def load_gradients(self, graph: Graph) -> GradientRunner: ...
+
+
+def keeps_state(runtime: Runtime) -> bool:
+    """Whether what one call writes to a variable is there for the next call."""
+    return getattr(runtime, "keeps_state", True)
+
+
+def can_be_stopped(runtime: Runtime) -> bool:
+    """Whether a run that does not end is given up. If not, it is not started on a graph that is known to hang."""
+    return getattr(runtime, "can_be_stopped", True)
+
+
+def can_be_bisected(runtime: Runtime) -> bool:
+    """Whether `load` also takes a part of the graph, so that the node at fault can be searched for."""
+    return getattr(runtime, "can_be_bisected", True)

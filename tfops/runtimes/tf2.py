@@ -128,6 +128,8 @@ class Tf2Runtime:
     make: Callable[[Graph], Function]
     compile_gradients: Callable[[Function, Sequence[tf.TensorSpec]], Function] | None = None
     """Builds both passes into one function. Without it, an eager tape records a call to what `make` gave."""
+    can_be_bisected: bool = True
+    can_be_stopped: bool = False
 
     def load(self, graph: Graph) -> Runner:
         forward, specs = self.make(graph), graph.inputs

@@ -12,7 +12,7 @@ from tfops.graph.errors import CrashError, UnavailableError, UnsupportedError, e
 from tfops.graph.graph import layouts
 from tfops.graph.nodes import NodeDef, describe
 from tfops.graph.state import as_array
-from tfops.runtimes.protocol import Arrays, DifferentiatingRuntime, GradientRunner, Runtime
+from tfops.runtimes.protocol import Arrays, DifferentiatingRuntime, GradientRunner, Runtime, can_be_bisected
 from tfops.runtimes.tf2 import is_differentiable
 from tfops.structure import Nest
 from tfops.validation import locate, reference
@@ -108,13 +108,13 @@ class Trial:
     def _mismatch(self, runtime: Runtime, wrong: dict[str, Mismatch], case: Case, find_node: bool) -> Result:
         self.failed_case = case
         result, program = Result("mismatch", mismatches=list(wrong.values())), self.graph.program
-        if runtime.name == "session" or any(mismatch.actual is None for mismatch in wrong.values()):
+        if runtime == self._session or any(mismatch.actual is None for mismatch in wrong.values()):
             return result
         tensors = [program.outputs[key].name for key in wrong]
         if all(state_writer(program.flat_index, [tensor]) for tensor in tensors) and self._session_agrees(case, wrong):
             reason = f"the graph is stateful, and {runtime.name} does not keep its state as a session does"
             return _at(Result("unsupported", reason), state_writer(program.flat_index, tensors))
-        if not find_node or runtime.name == "eager":
+        if not find_node or not can_be_bisected(runtime):
             return result
         with showing(f"looking for the first node that goes wrong in {runtime.name}"):
             node = locate.first_wrong_node(program, tensors[0], case.inputs, runtime, self._session, self._tolerances)
@@ -141,7 +141,7 @@ class Trial:
         status: Status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
         reason = explain(error)
         result = Result(status, f"{case.label.strip()}: {reason}" if case.label else reason)
-        if status != "unsupported" or not find_node or runtime.name == "eager":
+        if status != "unsupported" or not find_node or not can_be_bisected(runtime):
             return result
         with showing(f"looking for the node that {runtime.name} does not support"):
             return _at(result, locate.unsupported_node(self.graph.program, reason, case.inputs, runtime))
