@@ -57,12 +57,22 @@ class Graph:
     origin: Traced | SavedSignature | None = None
     has_initial_values: bool = False
     """Whether the variables were set by their initializers, for want of a checkpoint."""
+    traced: Traced | None = None
+    """The trace that `program` was frozen from. Only it has the custom gradients, which are Python code."""
+    repairs: tuple[str, ...] = ()
+    """What had to be changed before the file would run, each as a sentence for the report."""
+    notes: tuple[str, ...] = ()
+    """What else a report should say about the file."""
+    other_signatures: tuple[str, ...] = ()
+    """The SavedModel's signatures that this graph leaves out."""
+    v1_loader_failure: str | None = None
+    """Why only TF2 can load this SavedModel, and the remedy."""
 
     @classmethod
     def from_function(cls, fn_or_model: Callable[..., Nest], *inputs: Nest) -> "Graph":
         """Trace a function or Keras model for nests of specs, example arrays and None, with its present weights."""
         traced = trace(fn_or_model, inputs)
-        return cls(to_program(traced), traced.input_layout, traced.output_layout)
+        return cls(to_program(traced), traced.input_layout, traced.output_layout, traced=traced)
 
     @classmethod
     def from_graph_def(cls, graph_def: GraphDef, outputs: Nest = None, *, allow_unsafe: bool = False) -> "Graph":

@@ -7,12 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfops import structure
+from tfops._internals import eager_mode
 from tfops.graph.errors import explain
 from tfops.graph.graph import layouts
 from tfops.graph.state import as_array
 from tfops.runtimes import catalogue
 from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
-from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.protocol import Runtime, can_be_stopped
 from tfops.runtimes.session import Session
 from tfops.structure import Nest
 from tfops.validation.repeatability import rewinding
@@ -25,6 +26,7 @@ from tfops.validation.trial import Trial
 _NOT_STARTED = Result("timeout", "not started: the session timed out, and this runtime could not be stopped")
 
 
+@eager_mode()
 def validate(
     subject: Subject,
     *inputs: Nest,
@@ -89,7 +91,7 @@ def validate(
     session_hangs = any(result.status == "timeout" for result in results.values())
     for name, runtime in chosen.items():
         if name != "session":
-            cannot_be_stopped = session_hangs and name in catalogue.TENSORFLOW
+            cannot_be_stopped = session_hangs and not can_be_stopped(runtime)
             results[name] = _NOT_STARTED if cannot_be_stopped else trial.judge(runtime, find_node=locate)
 
     notes = [f"generated from seed {seed}: {spell_shapes(generated)}"] if generated else []
@@ -108,6 +110,7 @@ def validate(
     )
 
 
+@eager_mode()
 def run(
     subject: Subject,
     *inputs: Nest,

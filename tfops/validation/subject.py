@@ -30,7 +30,7 @@ def as_graph(
 ) -> Graph:
     if callable(subject):
         traced = trace(subject, _unknown_sizes(subject, inputs) if dynamic else inputs)
-        return Graph(to_program(traced), traced.input_layout, traced.output_layout, traced)
+        return Graph(to_program(traced), traced.input_layout, traced.output_layout, traced, traced=traced)
     if isinstance(subject, Graph):
         return subject
     is_named = isinstance(expected, Mapping) and all(
