@@ -10,12 +10,11 @@ import tensorflow as tf
 
 from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError, explain
-from tfops.graph.graph import flat_function
 from tfops.graph.nodes import GraphDef, make_node
 from tfops.graph.program import import_graph
 from tfops.graph.state import Array, as_array, fill_node, value_dtypes
+from tfops.runtimes.gradients import Backward, gradient_graph
 from tfops.runtimes.protocol import Arrays, GradientRunner, Runner
-from tfops.runtimes.tf2 import Backward
 
 
 @dataclass(frozen=True)
@@ -59,12 +58,9 @@ class Session:
         return run
 
     def load_gradients(self, graph: Graph) -> GradientRunner:
-        backward = Backward(graph)
-        gradient_graph = Graph.from_function(backward.of(flat_function(graph)), *backward.specs)
-        run = self.load(gradient_graph)
-        return lambda inputs, weights: run(
-            dict(zip(gradient_graph.inputs, backward.arguments(inputs, weights), strict=True))
-        )
+        backward, plain = Backward(graph), gradient_graph(graph)
+        run = self.load(plain)
+        return lambda inputs, weights: run(dict(zip(plain.inputs, backward.arguments(inputs, weights), strict=True)))
 
     @contextlib.contextmanager
     def _translating_errors(self) -> Iterator[None]:

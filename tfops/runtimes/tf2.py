@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -13,48 +12,12 @@ from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.graph import SavedSignature, flat_function, trace_for_export
 from tfops.graph.state import Array, as_array
+from tfops.runtimes.gradients import Backward, Function, is_differentiable
 from tfops.runtimes.protocol import Arrays, GradientRunner, Runner
 from tfops.savedmodel.model import load, write
 from tfops.savedmodel.tracing import Traced
 
-Function: TypeAlias = Callable[..., dict[str, tf.Tensor]]
-"""From tensors, in order, to tensors by key."""
-
-
-def is_differentiable(dtype: tf.DType) -> bool:
-    return dtype.is_floating or dtype.is_complex
-
-
-class Backward:
-    """The backward pass of a graph, as a function of its inputs followed by a weight for each floating output."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._inputs = graph.inputs
-        self._weighted = {key: spec for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}
-        self.specs = [tf.TensorSpec(s.shape, s.dtype) for s in (*self._inputs.values(), *self._weighted.values())]
-
-    def arguments(self, inputs: Arrays, weights: Arrays) -> list[Array]:
-        return [*(inputs[key] for key in self._inputs), *(weights[key] for key in self._weighted)]
-
-    def of(self, forward: Function) -> Function:
-        def call(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-            return forward(*inputs)
-
-        # AutoGraph is for the user's function alone: converting the code below would only cost time.
-        converted = tf.autograph.to_graph(call) if not isinstance(forward, tf.types.experimental.Callable) else forward
-
-        @tf.autograph.experimental.do_not_convert
-        def backward(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-            inputs, weights = tensors[: len(self._inputs)], tensors[len(self._inputs) :]
-            sources = {key: x for key, x in zip(self._inputs, inputs, strict=True) if is_differentiable(x.dtype)}
-            with tf.GradientTape() as tape:
-                tape.watch(sources)
-                outputs = (forward if tf.executing_eagerly() else converted)(*inputs)
-            targets = [outputs[key] for key in self._weighted]
-            gradients = tape.gradient(targets, sources, list(weights), tf.UnconnectedGradients.ZERO)
-            return {key: tf.convert_to_tensor(gradient) for key, gradient in gradients.items()}
-
-        return backward
+__all__ = ["Tf2Runtime", "is_differentiable"]
 
 
 def traced(function: Function, specs: Sequence[tf.TensorSpec]) -> Function:
