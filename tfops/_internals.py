@@ -1,9 +1,15 @@
 """Calls into TensorFlow that have no public form, each with its reason."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+import tensorflow as tf
+from tensorflow.core.function.capture import restore_captures
 from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+from tensorflow.python.saved_model import function_deserialization, loader_impl
 
 
 @contextlib.contextmanager
@@ -12,5 +18,61 @@ def eager_mode() -> Iterator[None]:
 
     The public `tf.init_scope` only leaves functions: it stays in a v1 graph.
     """
-    with context.eager_mode():
+    if tf.executing_eagerly():
         yield
+        return
+    # Even in eager mode, a trace shares the default graph's collections. A spare graph keeps the caller's untouched.
+    with tf.Graph().as_default(), context.eager_mode():
+        yield
+
+
+def replace_captures(concrete: Any, values: Sequence[Any]) -> None:
+    """Make a concrete function use these variables and tensors in place of those that it captured.
+
+    The only public way to bind a function to other variables is to trace it again, from other Python code.
+    """
+    concrete.graph.function_captures.reset_captures([], [])
+    restore_captures.restore_captures(concrete, values)
+
+
+def resource_of(handle: tf.Tensor) -> Any:
+    """The lookup table that a handle belongs to, or None. Saving needs the table, and a function knows the handle."""
+    return getattr(handle, "_parent_trackable", lambda: None)()
+
+
+def trace_creation(resource: Any) -> Any:
+    """A concrete function with the node that creates a table. A loaded table tells its kind in no other way."""
+    attributes = dict(vars(resource))
+    try:
+        return tf.function(lambda: resource._create_resource(), autograph=False).get_concrete_function()
+    finally:
+        vars(resource).update(attributes)  # Tracing renames the table.
+
+
+def is_registered_gradient(name: str) -> bool:
+    """`tf.RegisterGradient` can add to the registry, but nothing public can read it."""
+    return name in ops.gradient_registry.list()
+
+
+def stored_gradients(folder: Path, tags: Sequence[str]) -> set[str]:
+    """The names of the custom gradients that a SavedModel holds. The public loader only logs that some are missing."""
+    meta_graphs = loader_impl.parse_saved_model(str(folder)).meta_graphs
+    libraries = [meta.graph_def.library for meta in meta_graphs if set(meta.meta_info_def.tags) == set(tags)]
+    return {gradient.registered_op_type for library in libraries for gradient in library.registered_gradients}
+
+
+def import_with_gradients(graph_def: Any, input_map: Mapping[str, tf.Tensor], outputs: Sequence[str]) -> list[Any]:
+    """`import_graph_def`, but with functions restored as `tf.saved_model.load` restores them. Spoils `graph_def`.
+
+    After the public import, a function call has no gradient, or in silence one of zero.
+    """
+    graph = tf.compat.v1.get_default_graph()
+    functions = function_deserialization.load_function_def_library(graph_def.library, load_shared_name_suffix="")
+    for function in functions.values():
+        function.add_to_graph(graph)
+    graph_def.ClearField("library")
+    for node in graph_def.node:
+        function_deserialization.fix_node_def(node, functions, "")
+    tensors = tf.graph_util.import_graph_def(graph_def, input_map=input_map, return_elements=outputs, name="")
+    function_deserialization._restore_gradient_functions(graph, {f.name: f for f in functions.values()}, {})
+    return tensors

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfops import structure
+from tfops._internals import eager_mode
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.publish import MODEL_FILES, publishing
 from tfops.savedmodel.tracing import Traced, captured_resources, trace
@@ -18,6 +19,7 @@ from tfops.structure import Nest
 SIGNATURE = "serving_default"
 
 
+@eager_mode()
 def export(
     fn_or_model: Callable[..., Nest], path: str | os.PathLike[str], *inputs: Nest, overwrite: bool = False
 ) -> None:

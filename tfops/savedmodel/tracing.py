@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfops import structure
+from tfops._internals import eager_mode, resource_of
+from tfops.savedmodel.graph_mode import detach
 from tfops.structure import Nest, Position
 
 
@@ -30,6 +32,7 @@ class Traced:
         return list(structure.leaves(self.output_layout).values())
 
 
+@eager_mode()
 def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     """Trace `function(*inputs)`, where `inputs` are nests of specs, example arrays and None."""
     if not callable(function):
@@ -40,6 +43,7 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         key: tf.TensorSpec(spec.shape, spec.dtype, key)
         for key, spec in structure.flatten(input_layout, inputs, "inputs").items()
     }
+    options = _inference_options(function, len(inputs))
     output_layouts: list[Nest] = []
 
     @tf.autograph.experimental.do_not_convert
@@ -54,12 +58,35 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         return structure.flatten(output_layouts[0], tensors, "output")
 
     def flat(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return flatten_outputs(function(*nest_inputs(tensors)))
+        return flatten_outputs(function(*nest_inputs(tensors), **options))
 
     concrete = tf.function(flat).get_concrete_function(*specs.values())
     if not concrete.outputs:
         raise ValueError("the function returns no tensor, and a graph needs at least one output")
+    if any(map(tf.is_symbolic_tensor, concrete.captured_inputs)):
+        return Traced(_detached(concrete), concrete, specs, input_layout, output_layouts[0])
     return Traced(flat, concrete, specs, input_layout, output_layouts[0])
+
+
+def _inference_options(function: Callable[..., Nest], count: int) -> dict[str, bool]:
+    """Keras takes `training` even if `call` does not, and hands it down to layers that may default to True."""
+    if not isinstance(function, keras.layers.Layer) or "training" in _argument_names(function, count)[:count]:
+        return {}
+    # A subclass may have replaced `__call__` with one that takes no such argument.
+    parameters = inspect.signature(function.__call__).parameters
+    if "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return {"training": False}
+    return {}
+
+
+def _detached(concrete: Any) -> Callable[..., dict[str, tf.Tensor]]:
+    """Python code that uses a v1 graph cannot run outside it, so its trace stands in for it."""
+
+    def call(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return concrete(*tensors)
+
+    call.copies = detach(concrete)  # type: ignore[attr-defined]  # A function refers to its variables only weakly.
+    return call
 
 
 def declared_inputs(function: Callable[..., Nest]) -> tuple[Nest, ...]:
@@ -77,8 +104,8 @@ def as_spec(value: Any) -> tf.TensorSpec:
         # Keras numbers the names that it makes up, so they would change from one run to the next.
         is_made_up = re.fullmatch(r"(keras_tensor|input_layer)(_\d+)?", value.name)
         return tf.TensorSpec(value.shape, value.dtype, None if is_made_up else value.name)
-    if isinstance(value, np.ndarray):
-        return tf.TensorSpec(value.shape, tf.as_dtype(value.dtype))
+    if isinstance(value, np.ndarray | tf.Tensor | tf.Variable):
+        return tf.TensorSpec(value.shape, tf.as_dtype(value.dtype).base_dtype)
     try:
         tensor = tf.convert_to_tensor(value)
     except (TypeError, ValueError) as error:
@@ -89,10 +116,8 @@ def as_spec(value: Any) -> tf.TensorSpec:
 def captured_resources(concrete: Any) -> list[Any]:
     """For each tensor that a function captured, the variable or lookup table that it is the handle of, or None."""
     variables = {id(variable.handle): variable for variable in concrete.variables}
-    # TensorFlow has no public way from a table's handle to the table, and saving needs the table.
     return [
-        variables[id(tensor)] if id(tensor) in variables else getattr(tensor, "_parent_trackable", lambda: None)()
-        for tensor in concrete.captured_inputs
+        variables[id(tensor)] if id(tensor) in variables else resource_of(tensor) for tensor in concrete.captured_inputs
     ]
 
 
