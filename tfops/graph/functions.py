@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfops.graph.inline import inlined
+from tfops._internals import import_with_gradients
+from tfops.graph import captures, custom_gradients, tables
 from tfops.graph.nodes import (
     GraphDef,
     Index,
@@ -20,7 +21,17 @@ from tfops.graph.nodes import (
     short_name,
 )
 from tfops.graph.program import Program
-from tfops.graph.state import REFERENCE_VARIABLES, TABLES, Array, as_array, fill_node, is_only_read, value_dtypes
+from tfops.graph.state import (
+    REFERENCE_VARIABLES,
+    TABLES,
+    Array,
+    as_array,
+    as_tensors,
+    fill_node,
+    is_only_read,
+    read,
+    unshared,
+)
 from tfops.savedmodel.tracing import Traced, captured_resources
 
 
@@ -39,16 +50,14 @@ def to_program(traced: Traced) -> Program:
         if tensor.dtype != tf.resource:
             nodes[name] = make_constant(name, as_array(tensor))
             continue
-        values: tuple[tf.Tensor, ...]
         if isinstance(resource, tf.Variable):
-            values = (resource.read_value(),)
             nodes[name] = make_node(name, "VarHandleOp", dtype=resource.dtype, shape=resource.shape)
+        elif resource is None:
+            nodes[name] = tables.table_node_from_lookups(name, Index(library.rebuilt(nodes.values())))
         else:
-            nodes[name] = _table_node(name, resource, Index(library.rebuilt(nodes.values())))
-            keys, items = value_dtypes(nodes[name])
-            values = tf.raw_ops.LookupTableExportV2(table_handle=tensor, Tkeys=keys, Tvalues=items)
+            nodes |= {node.name: node for node in tables.table_nodes(name, resource)}
         nodes[name].attr["shared_name"].s = name.encode()
-        state[name] = tuple(map(as_array, values))
+        state[name] = unshared(nodes[name], map(as_array, read(tensor, nodes[name])))
 
     def specs(tensors: dict[str, tf.Tensor]) -> dict[str, tf.TensorSpec]:
         return {key: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name) for key, tensor in tensors.items()}
@@ -64,16 +73,8 @@ def to_program(traced: Traced) -> Program:
 
 def rewind(traced: Traced, program: Program) -> None:
     """Put the variables and tables that a function captured back as `to_program` found them."""
-    concrete = traced.concrete
-    for placeholder, handle in zip(concrete.inputs[len(traced.specs) :], concrete.captured_inputs, strict=True):
-        holder = program.index.nodes.get(placeholder.op.name)
-        if holder is None or holder.name not in program.state or holder.op == "HashTableV2":
-            continue
-        values = list(map(tf.constant, program.state[holder.name], value_dtypes(holder)))
-        if holder.op in TABLES:
-            tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=values[0], values=values[1])
-        else:
-            tf.raw_ops.AssignVariableOp(resource=handle, value=values[0])
+    for holder, handle in captures.captured_holders(traced, program):
+        captures.write(handle, holder, as_tensors(holder, program.state[holder.name]))
 
 
 def _library(concrete: Any) -> Any:
@@ -82,28 +83,15 @@ def _library(concrete: Any) -> Any:
     return concrete.graph.as_graph_def().library
 
 
-def _table_node(name: str, table: Any, index: Index) -> NodeDef:
-    if isinstance(table, tf.lookup.experimental.MutableHashTable):
-        shape = table.export()[1].shape[1:]
-        op, extra = (
-            ("MutableHashTableOfTensorsV2", {"value_shape": shape}) if shape.rank else ("MutableHashTableV2", {})
-        )
-        return make_node(name, op, key_dtype=table.key_dtype, value_dtype=table.value_dtype, **extra)
-    if isinstance(table, tf.lookup.StaticHashTable):
-        return make_node(name, "HashTableV2", key_dtype=table.key_dtype, value_dtype=table.value_dtype)
-    for node in inlined(index).consumers(name):  # A table from a loaded SavedModel no longer knows its dtypes.
-        if node.op == "LookupTableFindV2":
-            keys, values = (tf.as_dtype(node.attr[attribute].type) for attribute in ("Tin", "Tout"))
-            return make_node(name, "HashTableV2", key_dtype=keys, value_dtype=values)
-    raise ValueError(f"the function uses a {type(table).__name__}, which is neither a variable nor a lookup table")
+def to_function(program: Program, *, differentiable: bool = False) -> Callable[..., dict[str, tf.Tensor]]:
+    """A TF2 function of the program's inputs, in order, with its own copy of the state.
 
-
-def to_function(program: Program) -> Callable[..., dict[str, tf.Tensor]]:
-    """A TF2 function of the program's inputs, in order, with its own copy of the state."""
-    index = program.index
+    Only if `differentiable` can gradients be taken of it. Of its custom gradients it keeps those that have a name.
+    """
+    index = program.flat_index if differentiable else program.index
     native = [index.nodes[name] for name in program.state if needs_v1_variable(program, name)]
     resources = {
-        name: _make_resource(index.nodes[name], values)
+        name: _make_resource(index, index.nodes[name], values)
         for name, values in program.state.items()
         if not needs_v1_variable(program, name)
     }
@@ -114,6 +102,9 @@ def to_function(program: Program) -> Callable[..., dict[str, tf.Tensor]]:
     ]
     graph_def = index.rebuilt([*(node for node in index.nodes.values() if node.name not in replaced), *results])
     _isolate(graph_def)
+    for node in every_node(graph_def):
+        if not (differentiable and custom_gradients.can_be_found_by_name(node)):
+            node.attr.pop(custom_gradients.ATTRIBUTE, None)
     for node in graph_def.node:
         node.input[:] = [short_name(name) for name in node.input if name[0] != "^" or name[1:] not in replaced]
     used = {name for node in graph_def.node for name in node.input} & replaced
@@ -121,12 +112,12 @@ def to_function(program: Program) -> Callable[..., dict[str, tf.Tensor]]:
     def body(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         stand_ins = dict(zip(fed, tensors, strict=True))
         stand_ins |= {name: _stand_in(index.nodes[name], resource) for name, resource in resources.items()}
-        outputs = tf.graph_util.import_graph_def(
-            graph_def,
-            input_map={f"{name}:0": tensor for name, tensor in stand_ins.items() if name in used},
-            return_elements=[f"{node.name}:0" for node in results],
-            name="",
-        )
+        input_map = {f"{name}:0": tensor for name, tensor in stand_ins.items() if name in used}
+        names = [f"{node.name}:0" for node in results]
+        if differentiable:
+            outputs = import_with_gradients(graph_def, input_map, names)
+        else:
+            outputs = tf.graph_util.import_graph_def(graph_def, input_map=input_map, return_elements=names, name="")
         return dict(zip(program.outputs, outputs, strict=True))
 
     if native:
@@ -146,18 +137,12 @@ def needs_v1_variable(program: Program, name: str) -> bool:
     return node.op in REFERENCE_VARIABLES and not is_only_read(program.index, node)
 
 
-def _make_resource(holder: NodeDef, values: tuple[Array, ...]) -> Any:
-    tensors = [tf.constant(value, dtype) for value, dtype in zip(values, value_dtypes(holder), strict=True)]
-    if holder.op not in TABLES:
-        declared = tf.TensorShape(holder.attr["shape"].shape) if holder.op == "VarHandleOp" else None
-        return tf.Variable(tensors[0], shape=declared, trainable=False)
-    keys, items = tensors
-    unused_default = tf.zeros(items.shape[1:], items.dtype)  # Each lookup in the graph brings its own.
-    if holder.op == "HashTableV2":
-        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, items), unused_default)
-    table = tf.lookup.experimental.MutableHashTable(keys.dtype, items.dtype, unused_default)
-    table.insert(keys, items)
-    return table
+def _make_resource(index: Index, holder: NodeDef, values: tuple[Array, ...]) -> Any:
+    tensors = as_tensors(holder, values)
+    if holder.op in TABLES:
+        return tables.make_table(index, holder, tensors)
+    declared = tf.TensorShape(holder.attr["shape"].shape) if holder.op == "VarHandleOp" else None
+    return tf.Variable(tensors[0], shape=declared, trainable=False)
 
 
 def _stand_in(holder: NodeDef, resource: Any) -> tf.Tensor:
@@ -192,6 +177,5 @@ def _isolate(graph_def: GraphDef) -> None:
         function.signature.name = names[function.signature.name]
     for node in every_node(graph_def):
         node.op = names.get(node.op, node.op)
-        node.attr.pop("_gradient_op_type", None)  # It names Python code in the process that traced the graph.
         for attribute in function_attributes(node):
             attribute.name = names.get(attribute.name, attribute.name)

@@ -21,7 +21,9 @@ State: TypeAlias = Mapping[str, tuple[Array, ...]]
 
 REFERENCE_VARIABLES = frozenset({"Variable", "VariableV2"})
 VARIABLES = REFERENCE_VARIABLES | {"VarHandleOp"}
-TABLES = frozenset({"HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2"})
+STATIC_TABLE = "HashTableV2"
+DENSE_TABLE = "MutableDenseHashTableV2"
+TABLES = frozenset({STATIC_TABLE, DENSE_TABLE, "MutableHashTableV2", "MutableHashTableOfTensorsV2"})
 HOLDERS = VARIABLES | TABLES
 
 _FILLS = re.compile(r"Assign(VariableOp)?|InitializeTable.*|LookupTableImportV2")
@@ -46,6 +48,15 @@ def as_text(array: Array) -> Array:
 def value_dtypes(holder: NodeDef) -> list[tf.DType]:
     names = ["key_dtype", "value_dtype"] if holder.op in TABLES else ["dtype"]
     return [tf.as_dtype(holder.attr[name].type) for name in names]
+
+
+def unshared(holder: NodeDef, values: Iterable[Array]) -> tuple[Array, ...]:
+    """Content that is safe to give to `holder`, or to keep from it. A dense table writes into the very buffers."""
+    return tuple(value.copy() if holder.op == DENSE_TABLE else value for value in values)
+
+
+def as_tensors(holder: NodeDef, values: Iterable[Array]) -> tuple[tf.Tensor, ...]:
+    return tuple(map(tf.constant, unshared(holder, values), value_dtypes(holder)))
 
 
 def assignments(index: Index, holder: str) -> list[NodeDef]:
@@ -86,7 +97,7 @@ def fill_node(holder: NodeDef, name: str, values: Sequence[str]) -> NodeDef:
 def snapshot(graph: tf.Graph, holders: Sequence[NodeDef], steps: Iterable[Sequence[str]]) -> State:
     """Run each list of nodes in `steps`, then read what `holders` hold."""
     with graph.as_default():
-        reads = {holder.name: _read(graph.get_tensor_by_name(f"{holder.name}:0"), holder) for holder in holders}
+        reads = {holder.name: read(graph.get_tensor_by_name(f"{holder.name}:0"), holder) for holder in holders}
     with tf.compat.v1.Session(graph=graph) as session:
         try:
             for step in steps:
@@ -96,7 +107,7 @@ def snapshot(graph: tf.Graph, holders: Sequence[NodeDef], steps: Iterable[Sequen
             raise ValueError(f"the graph's variables and tables cannot be set up: {explain(error)}") from error
 
 
-def _read(handle: tf.Tensor, holder: NodeDef) -> tuple[tf.Tensor, ...]:
+def read(handle: tf.Tensor, holder: NodeDef) -> tuple[tf.Tensor, ...]:
     dtypes = value_dtypes(holder)
     if holder.op in TABLES:
         return tuple(tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=dtypes[0], Tvalues=dtypes[1]))

@@ -1,0 +1,38 @@
+"""The nodes that name a gradient other than their op's own."""
+
+import tensorflow as tf
+
+from tfops._internals import is_registered_gradient
+from tfops.graph.nodes import NodeDef, node_name, reachable
+from tfops.graph.program import Program
+
+ATTRIBUTE = "_gradient_op_type"
+
+
+def is_differentiable(dtype: tf.DType) -> bool:
+    return dtype.is_floating or dtype.is_complex
+
+
+def custom_gradient(node: NodeDef) -> str | None:
+    """The name under which the node's gradient was registered, in the process that made the graph."""
+    name = node.attr[ATTRIBUTE].s.decode() if ATTRIBUTE in node.attr else ""
+    # TensorFlow also marks plain function calls in this way.
+    return name if name and not name.startswith("PartitionedCall") else None
+
+
+def can_be_found_by_name(node: NodeDef) -> bool:
+    """Whether the node's custom gradient is one that `tf.RegisterGradient` has named in this process.
+
+    `tf.custom_gradient` only numbers its functions, so here the same number may well belong to another one.
+    """
+    name = custom_gradient(node)
+    return name is not None and not name.startswith("CustomGradient") and is_registered_gradient(name)
+
+
+def nodes_with_custom_gradients(program: Program) -> list[NodeDef]:
+    """Those that lie behind a differentiable input. No gradient of an input passes through the others."""
+    index = program.flat_index
+    sources = [node_name(spec.name) for spec in program.inputs.values() if is_differentiable(spec.dtype)]
+    behind = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
+    nodes = index.with_bodies(node for name, node in index.nodes.items() if name in behind)
+    return [node for node in nodes if custom_gradient(node)]
