@@ -1,9 +1,6 @@
 """A runtime that takes a SavedModel, converts it and runs it, all in the worker process."""
 
 import importlib.util
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +14,9 @@ from tfops.graph.graph import trace_for_export
 from tfops.graph.program import import_graph
 from tfops.graph.state import is_only_read
 from tfops.runtimes import worker
+from tfops.runtimes.forward import is_stateful
 from tfops.runtimes.protocol import Arrays, Runner
+from tfops.runtimes.session import require_v1_loader
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 
 
@@ -25,35 +24,38 @@ from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 class Converter:
     name: str
     modules: tuple[str, ...]
+    """What the worker imports first. If that fails, the runtime is unavailable."""
     convert: Callable[[Path], Runner]
     """Converts the SavedModel in a folder. The worker imports it by name."""
     timeout: float
     keeps_state: bool = True
+    packages: tuple[str, ...] = ()
+    """The distributions whose versions a report should give."""
 
     @property
     def is_installed(self) -> bool:
-        return all(importlib.util.find_spec(module) for module in self.modules)
+        # Asking for a submodule would import its package into this process.
+        return all(importlib.util.find_spec(module.partition(".")[0]) for module in self.modules)
 
     def load(self, graph: Graph) -> Runner:
         if not self.is_installed:
             raise UnavailableError(f"install it with: pip install 'tfops-graph[{self.name}]'")
+        require_v1_loader(graph)
         graph.program.require_protobuf_size()
         # Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
         input_keys, output_keys = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
-        folder = Path(tempfile.mkdtemp(prefix="tfops-"))
+        model = worker.Model(self.modules, self.convert, self.timeout, is_stateful=is_stateful(graph))
 
         def run(inputs: Arrays) -> Arrays:
-            renamed = {theirs: inputs[ours] for theirs, ours in input_keys.items()}
-            outputs = worker.call(self.convert, folder, renamed, self.timeout)
+            outputs = model({theirs: inputs[ours] for theirs, ours in input_keys.items()})
             return {output_keys.get(key, key): value for key, value in outputs.items()}
 
-        weakref.finalize(run, shutil.rmtree, folder, ignore_errors=True)
         index = graph.program.flat_index
         # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
         if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.program.state):
-            _write_as_tf1(graph, folder, input_keys, output_keys)
+            _write_as_tf1(graph, model.folder, input_keys, output_keys)
         else:
-            write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), folder)
+            write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), model.folder)
         return run
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ import tensorflow as tf
 from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.nodes import GraphDef, make_node
-from tfops.graph.program import import_graph
-from tfops.graph.state import Array, as_array, fill_node, value_dtypes
+from tfops.graph.program import Program, import_graph
+from tfops.graph.state import as_array, fill_node, unshared, value_dtypes
 from tfops.runtimes.gradients import Backward, gradient_graph
 from tfops.runtimes.protocol import Arrays, GradientRunner, Runner
 
@@ -23,24 +24,16 @@ class Session:
     name: str = "session"
 
     def load(self, graph: Graph) -> Runner:
+        require_v1_loader(graph)
         program = graph.program
-        fills = GraphDef()
-        stored: dict[str, Array] = {}
-        for name, values in program.state.items():
-            holder = program.index.nodes[name]
-            feeds = [
-                make_node(f"{name}/stored_{n}", "Placeholder", dtype=t) for n, t in enumerate(value_dtypes(holder))
-            ]
-            fills.node.extend([*feeds, fill_node(holder, f"{name}/fill", [feed.name for feed in feeds])])
-            stored |= {f"tfops/{feed.name}:0": value for feed, value in zip(feeds, values, strict=True)}
-
-        imported = import_graph(program.graph_def)
-        with imported.as_default():
-            holders = {name: imported.get_tensor_by_name(f"{name}:0") for name in program.state}
-            tf.graph_util.import_graph_def(fills, input_map=holders, name="tfops")
-        session = tf.compat.v1.Session(graph=imported)
+        session = tf.compat.v1.Session(graph=_imported(program))
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(min(self.timeout, 1e9) * 1000))
         fetches = {key: spec.name for key, spec in program.outputs.items()}
+        stored = {
+            f"tfops/{name}/stored_{number}:0": value
+            for name, values in program.state.items()
+            for number, value in enumerate(unshared(program.index.nodes[name], values))
+        }
         with self._translating_errors():
             session.run([f"tfops/{name}/fill" for name in program.state], stored)
 
@@ -58,6 +51,7 @@ class Session:
         return run
 
     def load_gradients(self, graph: Graph) -> GradientRunner:
+        require_v1_loader(graph)
         backward, plain = Backward(graph), gradient_graph(graph)
         run = self.load(plain)
         return lambda inputs, weights: run(dict(zip(plain.inputs, backward.arguments(inputs, weights), strict=True)))
@@ -72,3 +66,30 @@ class Session:
             if isinstance(error, tf.errors.UnimplementedError) or "No OpKernel was registered" in error.message:
                 raise UnsupportedError(explain(error).partition(" Registered devices")[0]) from error
             raise
+
+
+def require_v1_loader(graph: Graph) -> None:
+    """For runtimes that read a SavedModel as v1 does. A match for our repaired copy would say nothing of the file."""
+    if graph.v1_loader_failure:
+        raise UnsupportedError(graph.v1_loader_failure)
+
+
+_graphs: weakref.WeakKeyDictionary[Program, tf.Graph] = weakref.WeakKeyDictionary()
+
+
+def _imported(program: Program) -> tf.Graph:
+    """The program's nodes, and one to fill each variable and table. State lives in sessions, so they can share this."""
+    for other, graph in list(_graphs.items()):
+        if other.graph_def is program.graph_def and other.state.keys() == program.state.keys():
+            return graph
+    fills = GraphDef()
+    for name in program.state:
+        holder = program.index.nodes[name]
+        feeds = [make_node(f"{name}/stored_{n}", "Placeholder", dtype=t) for n, t in enumerate(value_dtypes(holder))]
+        fills.node.extend([*feeds, fill_node(holder, f"{name}/fill", [feed.name for feed in feeds])])
+    graph = import_graph(program.graph_def)
+    with graph.as_default():
+        holders = {name: graph.get_tensor_by_name(f"{name}:0") for name in program.state}
+        tf.graph_util.import_graph_def(fills, input_map=holders, name="tfops")
+    _graphs[program] = graph
+    return graph

@@ -1,28 +1,27 @@
 """One process for the converters, so that a segfault or a hang in one of them costs only that check.
 
 It is a plain subprocess: `multiprocessing` would import the caller's script again, which needs a main guard and cannot
-work from a notebook.
+work from a notebook. This is the parent's side; `serving` is what runs in the worker.
 """
 
 import atexit
 import contextlib
-import functools
 import logging
 import os
 import pickle
-import queue
-import re
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from tfops.graph.errors import CrashError, UnavailableError, UnsupportedError, explain
+from tfops.graph.errors import CrashError, UnavailableError
+from tfops.runtimes import serving
 from tfops.runtimes.protocol import Arrays, Runner
+from tfops.runtimes.scratch import Scratch
 
 _log = logging.getLogger("tfops")
 
@@ -34,31 +33,48 @@ os.dup2(2, 1)
 sys.path[:] = sys.argv[1:]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
-from tfops.runtimes.worker import serve
+from tfops.runtimes.serving import serve
 serve(sys.stdin.buffer, replies)
 """
-_START_TIMEOUT = 300.0
-_REFUSAL = re.compile(r"not (currently |yet )?(supported|implemented)|unsupported|not_implemented", re.IGNORECASE)
+_IMPORT_TIMEOUT = 300.0
+_SIGKILL = 9
+
+
+class _KilledError(CrashError):
+    """The worker was ended from outside, so what it was doing need not be at fault."""
 
 
 class _Worker:
     def __init__(self) -> None:
-        self._cleanup = contextlib.ExitStack()
-        scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tfops-", ignore_cleanup_errors=True))
-        log = Path(scratch, "log")
+        self._scratch = Scratch()
+        log = self._scratch.path / "log"
         with log.open("wb") as sink:
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOTSTRAP, *_module_path()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=sink,
-                env={**os.environ, "TMPDIR": scratch, "CUDA_VISIBLE_DEVICES": "-1"},
+                env={**os.environ, "TMPDIR": str(self._scratch.path), "CUDA_VISIBLE_DEVICES": "-1"},
                 start_new_session=True,  # Ctrl-C reaches only the parent, which then stops the worker in order.
             )
-        self._cleanup.enter_context(self.process)
-        self._printed = self._cleanup.enter_context(log.open(encoding="utf-8", errors="replace"))
+        self._scratch.kill_if_orphaned(self.process.pid)
+        self._printed = log.open(encoding="utf-8", errors="replace")
+        self._was_stopped = False
+        # Not in `stop`, which may come while another thread is reading from them.
+        weakref.finalize(self, _close, self.process.stdin, self.process.stdout, self._printed)
 
-    def ask(self, request: Any, timeout: float) -> Any:
+    def ask(self, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(*arguments)`, in the worker. It returns its errors, and they are raised here."""
+        try:
+            reply = self._exchange((function, arguments), timeout)
+        except BaseException:
+            self.stop()
+            raise
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _exchange(self, request: Any, timeout: float) -> Any:
         assert self.process.stdin and self.process.stdout  # noqa: PT018
         timed_out = threading.Event()
 
@@ -76,17 +92,33 @@ class _Worker:
             code = self.process.wait()
             if timed_out.is_set():
                 raise TimeoutError(f"no result after {timeout:g} s") from None
-            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise CrashError(f"the runtime's process died: {cause}") from None
+            raise self._death(code) from None
         finally:
             watchdog.cancel()
             if printed := self._printed.read().strip():
                 _log.debug("%s", printed)
 
+    def _death(self, code: int) -> CrashError:
+        if self._was_stopped:
+            return _KilledError("the runtime's process was stopped")
+        if code == -_SIGKILL:
+            return _KilledError("the runtime's process died: Killed; the likely cause is that memory ran out")
+        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        return CrashError(f"the runtime's process died: {cause}")
+
     def stop(self) -> None:
+        self._was_stopped = True
         self.process.kill()
+        # With a limit, because a signal handler may have interrupted another wait, which then holds Popen's lock.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        self._scratch.remove()
+
+
+def _close(*files: IO[Any] | None) -> None:
+    for file in filter(None, files):
         with contextlib.suppress(BrokenPipeError):
-            self._cleanup.close()
+            file.close()
 
 
 _lock = threading.Lock()
@@ -94,21 +126,31 @@ _workers: dict[int, _Worker] = {}
 """By the process that started them, since a forked child must not talk to its parent's worker."""
 
 
-def call(convert: Callable[[Path], Runner], folder: Path, inputs: Arrays, timeout: float) -> Arrays:
-    """`convert(folder)(inputs)`, in the worker. The converted model is kept until another is asked for."""
-    with _lock:
-        try:
-            reply = _running_worker().ask((convert, folder, inputs), timeout)
-        except BaseException:
-            stop()
-            raise
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
+class Model:
+    """Write a SavedModel to `folder`, then call this. The worker converts it once, and keeps it as long as we do."""
+
+    def __init__(
+        self, modules: Sequence[str], convert: Callable[[Path], Runner], timeout: float, *, is_stateful: bool
+    ) -> None:
+        self._scratch = Scratch()
+        self.folder = self._scratch.path
+        self._modules, self._convert, self._timeout, self._is_stateful = modules, convert, timeout, is_stateful
+        self._last_worker: _Worker | None = None
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        with _lock:
+            worker = _running_worker()
+            if worker is not self._last_worker:
+                if self._last_worker and self._is_stateful:
+                    raise CrashError("the runtime's process has ended since the last call, and its state is lost")
+                _import(worker, self._modules)
+                self._last_worker = worker
+            return worker.ask(self._timeout, serving.run, self._convert, self.folder, inputs)
 
 
 @atexit.register
 def stop() -> None:
+    """End the worker and remove its folder. Safe from any thread or signal handler; a call under way then raises."""
     if worker := _workers.pop(os.getpid(), None):
         worker.stop()
 
@@ -118,8 +160,17 @@ def _running_worker() -> _Worker:
     if worker is None or worker.process.poll() is not None:
         stop()
         worker = _workers[os.getpid()] = _Worker()
-        worker.ask(None, _START_TIMEOUT)  # Importing TensorFlow does not count against the first check's time.
+        worker.ask(_IMPORT_TIMEOUT, serving.import_modules, ())  # Starting does not count against a check's time.
     return worker
+
+
+def _import(worker: _Worker, modules: Sequence[str]) -> None:
+    try:
+        worker.ask(_IMPORT_TIMEOUT, serving.import_modules, modules)
+    except _KilledError:
+        raise
+    except (CrashError, TimeoutError) as error:
+        raise UnavailableError(f"it is installed but cannot be imported: {error}") from None
 
 
 def _module_path() -> list[str]:
@@ -127,39 +178,3 @@ def _module_path() -> list[str]:
     folders = [str(Path(entry).absolute()) for entry in sys.path]
     package_root = str(Path(__file__).absolute().parents[2])
     return folders if package_root in folders else [package_root, *folders]
-
-
-def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    pending: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def listen() -> None:
-        # On its own thread, to end the process even in mid-conversion once the parent is gone.
-        try:
-            while True:
-                pending.put(pickle.load(requests))
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=listen, daemon=True).start()
-    while True:
-        request = pending.get()
-        pickle.dump(request and _answer(*request), replies)
-        replies.flush()
-
-
-@functools.lru_cache(maxsize=1)
-def _converted(convert: Callable[[Path], Runner], folder: Path) -> Runner:
-    return convert(folder)
-
-
-def _answer(convert: Callable[[Path], Runner], folder: Path, inputs: Arrays) -> Arrays | Exception:
-    run = None
-    try:
-        run = _converted(convert, folder)
-        return dict(run(inputs))
-    except ImportError as error:
-        return UnavailableError(f"it is installed but cannot be imported: {error}")
-    except Exception as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-        reason = explain(error)
-        return UnsupportedError(reason) if run is None or _REFUSAL.search(reason) else RuntimeError(reason)

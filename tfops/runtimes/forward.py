@@ -1,0 +1,80 @@
+"""A graph as a TF2 function: the user's own, a SavedModel's signature, or an export that is loaded again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tfops.graph import Graph
+from tfops.graph.captures import PrivateState, captured_holders
+from tfops.graph.effects import state_writer
+from tfops.graph.errors import UnsupportedError, explain
+from tfops.graph.graph import SavedSignature
+from tfops.graph.state import is_only_read
+from tfops.runtimes.scratch import Scratch
+from tfops.savedmodel.model import load, write
+from tfops.savedmodel.tracing import Traced
+
+Function: TypeAlias = Callable[..., dict[str, tf.Tensor]]
+"""From tensors, in order, to tensors by key."""
+
+
+def input_specs(graph: Graph) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec(spec.shape, spec.dtype) for spec in graph.inputs.values()]
+
+
+def is_stateful(graph: Graph) -> bool:
+    index = graph.program.index
+    return bool(graph.program.state) and state_writer(index, index.nodes) is not None
+
+
+def private_state(graph: Graph) -> PrivateState:
+    """Copies of what the user's own function may write to. Any other graph's function has its own state already."""
+    program = graph.program
+    if not isinstance(graph.origin, Traced) or not is_stateful(graph):
+        return PrivateState(program)
+    holders = captured_holders(graph.origin, program)
+    return PrivateState(program, [(node, handle) for node, handle in holders if not is_only_read(program.index, node)])
+
+
+def stored_model(graph: Graph) -> SavedSignature | None:
+    """The SavedModel that the graph was read from, if it is still there."""
+    origin = graph.origin
+    return origin if isinstance(origin, SavedSignature) and origin.is_unchanged else None
+
+
+def stored_signature(graph: Graph) -> Function:
+    """The signature that the graph was read from, as `tf.saved_model.load` gives it."""
+    model = stored_model(graph)
+    assert model
+    try:
+        root = tf.saved_model.load(str(model.folder), model.tags)
+    except (ValueError, tf.errors.OpError) as error:  # TF2 refuses some TF1 models that a session serves.
+        raise UnsupportedError(f"tf.saved_model.load cannot load it: {explain(error)}") from error
+
+    @tf.autograph.experimental.do_not_convert
+    def call(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        results = root.signatures[model.key](**dict(zip(graph.inputs, tensors, strict=True)))
+        outputs = dict(_dense_parts(results))
+        return {key: outputs[key] for key in graph.outputs}
+
+    return call
+
+
+def _dense_parts(results: Mapping[str, Any]) -> Iterator[tuple[str, tf.Tensor]]:
+    """A sparse or ragged result under the keys that a graph has for its parts, in either form that a file may use."""
+    for key, result in results.items():
+        if isinstance(result, tf.Tensor):
+            yield key, result
+            continue
+        for number, part in enumerate(tf.nest.flatten(result, expand_composites=True)):
+            yield f"{key}_component_{number}", part
+        if isinstance(result, tf.SparseTensor):
+            for name in ("indices", "values", "dense_shape"):
+                yield f"{key}_{name}", getattr(result, name)
+
+
+def through_saved_model(traced: Traced) -> Function:
+    with Scratch() as scratch:
+        write(traced, scratch.path)
+        return load(scratch.path)

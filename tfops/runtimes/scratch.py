@@ -1,0 +1,64 @@
+"""Temporary folders that go away however this process ends."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Self
+
+# SIGTERM and SIGKILL run none of our code, and a library must not take over signals. But they do close our pipes.
+_JANITOR = """
+import os, shutil, sys, time
+folder = sys.argv[1]
+for pid in sys.stdin.read().split():
+    try:
+        os.kill(int(pid), 9)
+    except OSError:
+        pass
+for attempt in range(20):  # A worker may still be writing.
+    shutil.rmtree(folder, ignore_errors=True)
+    if not os.path.exists(folder):
+        break
+    time.sleep(0.1)
+"""
+
+
+class Scratch:
+    """A folder that lasts until `remove`, the end of a `with` block, or the end of this object or of this process."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="tfops-"))
+        try:
+            self._janitor = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _JANITOR, str(self.path)],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,  # It must outlive a signal to our whole process group.
+            )
+        except BaseException:
+            self.path.rmdir()
+            raise
+        self.remove = weakref.finalize(self, _remove, self.path, self._janitor, os.getpid())
+
+    def kill_if_orphaned(self, pid: int) -> None:
+        """If we die before `remove`, that process is killed too, even one that is too busy to notice our end."""
+        assert self._janitor.stdin
+        self._janitor.stdin.write(f"{pid}\n".encode())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _remove(path: Path, janitor: "subprocess.Popen[bytes]", owner: int) -> None:
+    if os.getpid() != owner:  # A forked child must leave its parent's folder alone.
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    janitor.kill()
+    janitor.communicate()
