@@ -11,15 +11,26 @@ DEFAULT_TIMEOUT = 300.0
 
 _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
     "session": Session,
-    "eager": lambda _: tf2.Tf2Runtime("eager", tf2.eager, can_be_bisected=False),
-    "function": lambda _: tf2.Tf2Runtime("function", tf2.function, compile_gradients=tf2.traced),
-    "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, compile_gradients=tf2.compiled),
-    "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded),
+    "eager": lambda _: tf2.Tf2Runtime("eager", tf2.eager, tf2.eager_gradients, can_be_bisected=False),
+    "function": lambda _: tf2.Tf2Runtime("function", tf2.function, tf2.function_gradients),
+    "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, tf2.xla_gradients),
+    "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded, tf2.reloaded_gradients),
 }
 _CONVERTERS: dict[str, Callable[[float], Converter]] = {
-    "litert": lambda timeout: Converter("litert", ("ai_edge_litert",), litert.convert, timeout),
-    "onnx": lambda timeout: Converter("onnx", ("tf2onnx", "onnxruntime"), onnx.convert, timeout, keeps_state=False),
-    "openvino": lambda timeout: Converter("openvino", ("openvino",), openvino.convert, timeout, keeps_state=False),
+    "litert": lambda timeout: Converter(
+        "litert", ("ai_edge_litert.interpreter",), litert.convert, timeout, packages=("ai-edge-litert",)
+    ),
+    "onnx": lambda timeout: Converter(
+        "onnx",
+        ("tf2onnx.convert", "onnxruntime"),
+        onnx.convert,
+        timeout,
+        keeps_state=False,
+        packages=("tf2onnx", "onnxruntime"),
+    ),
+    "openvino": lambda timeout: Converter(
+        "openvino", ("openvino",), openvino.convert, timeout, keeps_state=False, packages=("openvino",)
+    ),
 }
 
 TENSORFLOW = tuple(_TENSORFLOW)

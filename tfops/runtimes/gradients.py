@@ -1,24 +1,25 @@
-"""The backward pass of a graph."""
+"""The backward pass of a graph, with the model's own custom gradients and the graph's own weights."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfops._internals import stored_gradients
 from tfops.graph import Graph
-from tfops.graph.functions import to_program
-from tfops.graph.graph import flat_function
+from tfops.graph.captures import PrivateState, captured_holders
+from tfops.graph.custom_gradients import (
+    can_be_found_by_name,
+    custom_gradient,
+    is_differentiable,
+    nodes_with_custom_gradients,
+)
+from tfops.graph.errors import UnsupportedError, explain
+from tfops.graph.functions import needs_v1_variable, to_function, to_program
+from tfops.graph.nodes import NodeDef, describe
 from tfops.graph.state import Array
+from tfops.runtimes.forward import Function, input_specs, private_state, stored_model, stored_signature
 from tfops.runtimes.protocol import Arrays
-from tfops.savedmodel.tracing import trace
-
-Function: TypeAlias = Callable[..., dict[str, tf.Tensor]]
-"""From tensors, in order, to tensors by key."""
-
-
-def is_differentiable(dtype: tf.DType) -> bool:
-    return dtype.is_floating or dtype.is_complex
+from tfops.savedmodel.tracing import Traced, trace
 
 
 class Backward:
@@ -59,8 +60,65 @@ def gradient_graph(graph: Graph) -> Graph:
     Its inputs, in order, are those of `graph` and then a weight for each differentiable output. Its outputs are the
     gradients, by the keys of the differentiable inputs.
     """
+    refuse_v1_writes(graph)
     backward = Backward(graph)
-    traced = trace(backward.of(flat_function(graph)), backward.specs)
-    program = to_program(traced)
+    forward, state = differentiable(graph)
+    with state.in_place():
+        traced = trace(backward.of(forward), backward.specs)
+        program = to_program(traced)
     outputs = {key: program.outputs[traced.output_layout[key]] for key in graph.inputs if key in traced.output_layout}
     return Graph(replace(program, outputs=outputs))
+
+
+def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
+    """The graph as a function that has the right gradients, and the state to put in place while it is used.
+
+    A custom gradient is not among a graph's nodes. It is Python code that a trace holds, or a part of a SavedModel.
+    """
+    if isinstance(graph.origin, Traced):
+        return graph.origin.python, private_state(graph)
+    program = graph.program
+    custom = nodes_with_custom_gradients(program)
+    if custom and graph.traced:
+        # The user's weights may have changed since the graph was frozen, so all of them are replaced.
+        return _from_trace(graph, graph.traced, custom[0]), PrivateState(
+            program, captured_holders(graph.traced, program)
+        )
+    if custom and _are_stored(graph, custom):
+        return stored_signature(graph), PrivateState(program)
+    refuse_lost_gradients(graph)
+    return to_function(program, differentiable=True), PrivateState(program)
+
+
+def refuse_lost_gradients(graph: Graph) -> None:
+    """For a graph without a trace: raise rather than let another gradient stand in for a custom one."""
+    lost = [node for node in nodes_with_custom_gradients(graph.program) if not can_be_found_by_name(node)]
+    if lost and not _are_stored(graph, lost):
+        raise UnsupportedError(
+            f"node {describe(lost[0])} has a custom gradient that this graph does not hold; "
+            "give the function, the Keras model or a SavedModel that stores it, at the sizes it was saved with"
+        )
+
+
+def refuse_v1_writes(graph: Graph) -> None:
+    """Such a variable lives in this process, so it would be missing from a copy of the backward pass."""
+    for name in graph.program.state:
+        if needs_v1_variable(graph.program, name):
+            raise UnsupportedError(f"no gradients here for a graph that writes to the v1 reference variable {name!r}")
+
+
+def _are_stored(graph: Graph, nodes: list[NodeDef]) -> bool:
+    model = stored_model(graph)
+    return model is not None and set(map(custom_gradient, nodes)) <= stored_gradients(model.folder, model.tags)
+
+
+def _from_trace(graph: Graph, traced: Traced, custom: NodeDef) -> Function:
+    specs = input_specs(graph)
+    if all(spec.shape.is_subtype_of(own.shape) for spec, own in zip(specs, traced.specs.values(), strict=True)):
+        return traced.concrete
+    try:  # A gradient holds the sizes that it was traced with.
+        return tf.function(traced.python).get_concrete_function(*specs)
+    except Exception as error:
+        raise UnsupportedError(
+            f"node {describe(custom)} has a custom gradient that cannot be traced at these sizes: {explain(error)}"
+        ) from error
