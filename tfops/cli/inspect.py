@@ -1,36 +1,50 @@
 """`tfops inspect`: what a file holds, found without running any of it."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from tfops.graph import Graph, files
-from tfops.graph.assemble import bare_source, outline
-from tfops.graph.effects import hazards, is_random, state_writer
+from tfops.graph import guard, loading, tf2_loader
+from tfops.graph.assemble import outline
+from tfops.graph.effects import is_random, state_writer
+from tfops.graph.functions import to_program
+from tfops.graph.keras_file import KerasFile
 from tfops.graph.nodes import GraphDef, describe, every_node, short_name
 from tfops.graph.program import Program
 from tfops.graph.signatures import StoredModel
+from tfops.graph.source import bare_source
 from tfops.validation.inputs import describe as describe_spec
 
 
-def inspect(path: Path) -> dict[str, Any]:
+def inspect(path: Path, tags: Sequence[str] | None = None, allow_unsafe: bool = False) -> dict[str, Any]:
     """The top level describes the graph, or a SavedModel's default signature or else its first."""
-    if model_file := files.saved_model_file(path):
-        model = StoredModel(model_file)
-        signatures = {key: _summary(*outline(model.source(key))) for key in model.signatures}
-        default = model.choose(None, required=False) or next(iter(signatures), None)
-        main = _summary(*outline(model.source(None))) if default is None else signatures[default]
-        return {"format": "SavedModel", **main, "signatures": signatures}
-    if files.is_keras_file(path):
-        keras_model, inputs = files.read_keras(path)
-        program = Graph.from_function(keras_model, *inputs).program
-        return {"format": "Keras", **_summary(program, hazards(program.index, program.index.nodes)), "signatures": {}}
-    graph_def = files.read_graph_def(path)
-    summary = _summary(*outline(bare_source(graph_def)))
-    return {"format": "GraphDef", **summary, "ops": _count_ops(graph_def), "signatures": {}}
+    content = loading.read(path, None, tags, allow_unsafe)
+    if isinstance(content, StoredModel):
+        return _stored_model(content)
+    if isinstance(content, KerasFile):
+        program = to_program(content.traced)
+        summary = _summary(program, guard.hazards(program.index, program.index.nodes))
+        return {"format": "Keras", **summary, "signatures": {}}
+    summary = _summary(*outline(bare_source(content)))
+    return {"format": "GraphDef", **summary, "ops": _count_ops(content), "signatures": {}}
+
+
+def _stored_model(model: StoredModel) -> dict[str, Any]:
+    def summary(key: str | None) -> dict[str, Any]:
+        program, unsafe = outline(model.source(key))
+        if model.is_found_by_stock_loaders:
+            by_loader = tf2_loader.hazards(model, key)
+            unsafe += [hazard for hazard in by_loader if not hazard.startswith(tuple(unsafe))]
+        return _summary(program, unsafe)
+
+    signatures = {key: summary(key) for key in model.signatures}
+    default = model.choose(None, required=False) or next(iter(signatures), None)
+    main = summary(None) if default is None else signatures[default]
+    kind = "MetaGraph" if model.is_meta_file else "SavedModel"
+    return {"format": kind, **main, "signatures": signatures, "tags": model.tags, "tag_sets": model.tag_sets}
 
 
 def _summary(program: Program, unsafe: list[str]) -> dict[str, Any]:
@@ -57,6 +71,9 @@ def _count_ops(graph_def: GraphDef) -> dict[str, int]:
 
 def as_lines(description: Mapping[str, Any]) -> Iterator[str]:
     yield description["format"]
+    if description.get("tag_sets", []) not in ([], [[]], [["serve"]]):
+        others = [",".join(tags) for tags in description["tag_sets"] if tags != description["tags"]]
+        yield f"tags {','.join(description['tags'])}" + (f" (--tag chooses: {'; '.join(others)})" if others else "")
     for signature, summary in (description["signatures"] or {None: description}).items():
         if signature is not None:
             yield from ("", f"signature {signature}")
@@ -64,8 +81,10 @@ def as_lines(description: Mapping[str, Any]) -> Iterator[str]:
         for side in ("input", "output"):
             for key, tensor in summary[f"{side}s"].items():
                 details = [describe_spec(tf.TensorSpec(tensor["shape"], tensor["dtype"]))]
-                details += ["optional"] * tensor.get("optional", False)
-                details += [f"tensor {tensor['tensor']}"] * (key != short_name(tensor["tensor"]))
+                if tensor.get("optional"):
+                    details.append("optional")
+                if key != short_name(tensor["tensor"]):
+                    details.append(f"tensor {tensor['tensor']}")
                 yield f"  {side:6}  {key:{width}}  {', '.join(details)}"
         counts = ", ".join(f"{op} {count}" for op, count in summary["ops"].items())
         yield f"  ops     {sum(summary['ops'].values())} nodes: {counts}"

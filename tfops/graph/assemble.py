@@ -1,14 +1,12 @@
-"""Turn a GraphDef that anyone may have written into a `Program`: choose its ends, check it, and read its state."""
+"""Turn a GraphDef that anyone may have written into a `Program`: check it, cut it to its ends, and read its state."""
 
-import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import tensorflow as tf
 
-from tfops.graph import state
-from tfops.graph.effects import hazards, refuse_hazards
+from tfops.graph import guard, state
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import (
     GraphDef,
@@ -19,95 +17,67 @@ from tfops.graph.nodes import (
     every_node,
     full_name,
     holds_values,
+    make_constant,
     make_node,
     node_name,
     port,
-    reachable,
     short_name,
 )
 from tfops.graph.program import Program, import_graph, tensor_spec
+from tfops.graph.source import Source, require_nodes
+from tfops.graph.stock_ops import RUN_ON_IMPORT
 
 # Their V2 forms take the same arguments, with a handle that TF2 can hold.
 _V1_TABLE_OPS = re.compile(
     r"(Mutable)?HashTable(OfTensors)?|InitializeTable(FromTextFile)?|LookupTable(Find|Insert|Size|Export|Import)"
 )
-_CHECKPOINT_OPS = re.compile(r"(Save|Restore)(V2|Slices?)?")
-
-
-@dataclass(frozen=True)
-class Source:
-    """A GraphDef and what is known of how to run it. Inputs and outputs are tensor names by key."""
-
-    graph_def: GraphDef
-    outputs: Mapping[str, str]
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    """Placeholders that the outputs need are inputs too, whether or not they are listed."""
-    shapes: Mapping[str, tf.TensorShape] = field(default_factory=dict)
-    """What a signature says about the inputs."""
-    setup: Sequence[Sequence[str]] | None = None
-    """Lists of nodes to run in turn before the first call. None: look for initializers."""
-    own_files: Sequence[str] = ()
-    """The nodes that hold the names of a SavedModel's checkpoint and assets."""
-
-
-def bare_source(graph_def: GraphDef) -> Source:
-    """A GraphDef of which nothing more is known: all its placeholders, and its default outputs."""
-    index = Index(graph_def)
-    nodes = (node for node in graph_def.node if node.op == "Placeholder" and holds_values(index.dtype(node.name)))
-    return Source(graph_def, _default_outputs(index), {node.name: node.name for node in nodes})
-
-
-def _default_outputs(index: Index) -> dict[str, str]:
-    """Every port of each unconsumed node, leaving out those that only set up, inspect or save variables."""
-    savers = [name for name, node in index.nodes.items() if _CHECKPOINT_OPS.fullmatch(node.op)]
-    saving = set(reachable(savers, lambda name: (node.name for node in index.consumers(name))))
-
-    def is_bookkeeping(node: NodeDef) -> bool:
-        variable = index.nodes.get(node_name(node.input[0])) if node.input else None
-        belongs_to_variable = variable and variable.op in state.VARIABLES and node.name.startswith(f"{variable.name}/")
-        return bool(belongs_to_variable) or node.name in saving or node.op == "Placeholder"
-
-    sinks = [node for name, node in index.nodes.items() if not index.consumers(name) and not is_bookkeeping(node)]
-    ports = [
-        f"{node.name}:{n}" for node in sinks for n, dtype in enumerate(index.output_dtypes(node)) if holds_values(dtype)
-    ]
-    return {short_name(name): name for name in ports}
 
 
 def outline(source: Source) -> tuple[Program, list[str]]:
     """The program without its state, and how it would reach outside the graph. Nothing runs."""
     index, inputs = _with_placeholders(source)
-    program = _stateless_program(index, inputs, source)
-    targets = [*source.outputs.values(), *(name for step in _setup(index, program, source) for name in step)]
-    return program, hazards(index, targets, source.own_files)
+    graph_def = _needed(index, inputs, source)
+    program = _stateless_program(graph_def, _checked_import(_defused(graph_def)), index, inputs, source)
+    return program, _hazards(source, index, _setup(index, graph_def, source))
 
 
 def assemble(source: Source, allow_unsafe: bool) -> Program:
     index, inputs = _with_placeholders(source)
-    program = _stateless_program(index, inputs, source)
-    steps = _setup(index, program, source)
-    setup = [name for step in steps for name in step]
+    graph_def = _needed(index, inputs, source)
+    steps = _setup(index, graph_def, source)
     if not allow_unsafe:
-        refuse_hazards(index, [*source.outputs.values(), *setup], source.own_files)
+        guard.refuse(_hazards(source, index, steps))
+    program = _stateless_program(graph_def, _checked_import(graph_def), index, inputs, source)
+    setup = [name for step in steps for name in step]
     for node in index.ancestors(setup):
         makes_resource = tf.resource in index.output_dtypes(node) and node.op not in ("Identity", "IdentityN")
         if makes_resource and node.name in program.index.nodes and node.op not in state.HOLDERS | {"Switch"}:
             raise ValueError(f"node {describe(node)} holds state that is neither a variable nor a plain lookup table")
-    if not (holders := _holders(program)):
-        return program
-    graph = _checked_import(_portable(index.pruned([*setup, *(holder.name for holder in holders)])))
-    return replace(program, state=state.snapshot(graph, holders, steps))
+    values = {name: value for name, value in source.weights.items() if name in program.index.nodes}
+    if holders := [holder for holder in _holders(graph_def) if holder.name not in values]:
+        graph = _checked_import(_portable(index.pruned([*setup, *(holder.name for holder in holders)])))
+        values |= state.snapshot(graph, holders, steps)
+    return replace(program, state=values)
 
 
-def _holders(program: Program) -> list[NodeDef]:
-    return [node for node in program.graph_def.node if node.op in state.HOLDERS]
+def _hazards(source: Source, index: Index, steps: Sequence[Sequence[str]]) -> list[str]:
+    setup = [name for step in steps for name in step]
+    original, fed = Index(source.graph_def), source.inputs.values()
+    # In the graph as it came: inlining drops the nodes of a function that nothing reads, and a stock runtime may not.
+    found = guard.hazards(original, [*source.outputs.values(), *setup], source.own_files, fed)
+    inner_setup = [name for name in setup if node_name(name) not in original.nodes]
+    return found + guard.hazards(index, inner_setup)
 
 
-def _setup(index: Index, program: Program, source: Source) -> Sequence[Sequence[str]]:
+def _holders(graph_def: GraphDef) -> list[NodeDef]:
+    return [node for node in graph_def.node if node.op in state.HOLDERS]
+
+
+def _setup(index: Index, needed: GraphDef, source: Source) -> Sequence[Sequence[str]]:
     if source.setup is not None:
-        _require_nodes(index, (name for step in source.setup for name in step))
+        require_nodes(index, (name for step in source.setup for name in step))
         return source.setup
-    return [state.initializers(index, holders)] if (holders := _holders(program)) else []
+    return [state.initializers(index, holders)] if (holders := _holders(needed)) else []
 
 
 def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
@@ -123,11 +93,12 @@ def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
     if any(node.op in state.HOLDERS for function in index.functions.values() for node in function.node_def):
         index = inlined(index)
 
-    changed: dict[str, NodeDef] = {}
+    changed = {name: make_constant(name, bytes(path)) for name, path in source.own_files.items()}
     inputs = {key: full_name(tensor) for key, tensor in source.inputs.items()}
     for key, tensor in inputs.items():
         node, dtype = index.producer(tensor), index.dtype(tensor)
         if node.op == "Placeholder":
+            changed.pop(node.name, None)
             continue
         name = node.name if len(index.output_dtypes(node)) == 1 else f"{node.name}/fed_{port(tensor)}"
         changed[name] = make_node(name, "Placeholder", dtype=dtype, shape=_inferred_shape(index, tensor))
@@ -145,15 +116,19 @@ def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
 
 
 def _inferred_shape(index: Index, tensor: str) -> tf.TensorShape:
-    return tensor_spec(_checked_import(_portable(index.pruned([tensor]))), tensor).shape
+    return tensor_spec(_checked_import(_defused(_portable(index.pruned([tensor])))), tensor).shape
 
 
-def _stateless_program(index: Index, inputs: dict[str, str], source: Source) -> Program:
-    graph_def = _portable(index.pruned([*source.outputs.values(), *inputs.values()]))
+def _needed(index: Index, inputs: dict[str, str], source: Source) -> GraphDef:
+    return _portable(index.pruned([*source.outputs.values(), *inputs.values()]))
+
+
+def _stateless_program(
+    graph_def: GraphDef, graph: tf.Graph, index: Index, inputs: dict[str, str], source: Source
+) -> Program:
     listed = set(inputs.values())
     for op in ("Placeholder", "PlaceholderWithDefault"):
         inputs |= {n.name: f"{n.name}:0" for n in graph_def.node if n.op == op and f"{n.name}:0" not in listed}
-    graph = _checked_import(graph_def)
 
     def input_spec(key: str) -> tf.TensorSpec:
         spec, declared = tensor_spec(graph, inputs[key]), source.shapes.get(key, tf.TensorShape(None))
@@ -176,6 +151,23 @@ def _portable(graph_def: GraphDef) -> GraphDef:
     return graph_def
 
 
+def _defused(graph_def: GraphDef) -> GraphDef:
+    """A graph that is safe to import for its shapes, though the guard has not passed it."""
+    if not any(node.op in RUN_ON_IMPORT for node in every_node(graph_def)):
+        return graph_def
+    index, nodes = Index(graph_def), []
+    for node in graph_def.node:
+        if not any(inner.op in RUN_ON_IMPORT for inner in index.with_bodies([node])):
+            nodes.append(node)
+            continue
+        dtypes = index.output_dtypes(node)
+        unknowns = [make_node(f"{node.name}/unknown_{n}", "Placeholder", dtype=t) for n, t in enumerate(dtypes)]
+        names = [unknown.name for unknown in unknowns]
+        nodes += unknowns
+        nodes.append(make_node(node.name, "IdentityN", names, T=dtypes) if names else make_node(node.name, "NoOp"))
+    return index.rebuilt(nodes)
+
+
 def _checked_import(graph_def: GraphDef) -> tf.Graph:
     index = Index(graph_def)
     for node in every_node(graph_def):
@@ -190,15 +182,8 @@ def _checked_import(graph_def: GraphDef) -> tf.Graph:
     return import_graph(inlined(index).graph_def)  # Inlined, so that the nodes of called functions are checked too.
 
 
-def _require_nodes(index: Index, tensors: Iterable[str]) -> None:
-    for name in map(node_name, tensors):
-        if name not in index.nodes:
-            similar = difflib.get_close_matches(name, index.nodes)
-            raise ValueError(f"the graph has no node {name!r}" + (f"; similar names are {similar}" if similar else ""))
-
-
 def _require_tensor(index: Index, tensor: str) -> None:
-    _require_nodes(index, [tensor])
+    require_nodes(index, [tensor])
     node = index.producer(tensor)
     dtypes = index.output_dtypes(node)
     if not re.fullmatch(r"[^^:]+(:\d+)?", tensor) or port(tensor) >= len(dtypes):

@@ -7,8 +7,9 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfops import structure
-from tfops.graph.assemble import Source, assemble
-from tfops.graph.graph import Graph
+from tfops._internals import eager_mode
+from tfops.graph.graph import Graph, from_source
+from tfops.graph.source import Source
 from tfops.structure import Nest, Position
 
 
@@ -37,12 +38,13 @@ class GraphBuilder:
         self._inputs[name] = tensor.name
         return tensor
 
+    @eager_mode()
     def build(self, outputs: Nest, *, allow_unsafe: bool = False) -> Graph:
         """The graph that computes `outputs`, a nest of tensors and None. Variables take their initial values."""
         names = structure.map_with_position(self._tensor_name, outputs)
         layout = structure.output_layout(names)
         source = Source(self._graph.as_graph_def(), structure.flatten(layout, names, "output"), self._inputs)
-        return Graph(assemble(source, allow_unsafe), output_layout=layout)
+        return from_source(source, layout, allow_unsafe)
 
     def _tensor_name(self, position: Position, value: Any) -> str:
         where = structure.spell("output", position)

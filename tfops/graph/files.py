@@ -1,106 +1,91 @@
-"""Read GraphDef files, SavedModels and Keras files, and say clearly what any other file is."""
+"""Read the protocol buffer in a file, going by its content and not by its name."""
 
-import shutil
-import tempfile
-import zipfile
-from collections.abc import Callable
+import re
 from pathlib import Path
 from typing import Any
 
-import keras
-import tensorflow as tf
 from google.protobuf import message, text_format
 
-from tfops.graph.errors import explain
+# A SavedModel's message class has no name under `tf`; tools that read one all import it from here.
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
 from tfops.graph.nodes import GraphDef
+from tfops.graph.other_files import FORMATS, describe_file, describe_folder, describe_missing
 from tfops.graph.program import PROTOBUF_LIMIT
 from tfops.savedmodel.publish import MODEL_FILES
-from tfops.savedmodel.tracing import declared_inputs
-from tfops.structure import Nest
 
-_FORMATS = "give a .pb, .pbtxt or .keras file, or a SavedModel"
-_OTHER_FILES: dict[str, Callable[[bytes], bool]] = {
-    "empty": lambda head: not head,
-    "a Git LFS pointer, not the file itself: run `git lfs pull`": lambda head: head.startswith(
-        b"version https://git-lfs"
-    ),
-    "a TFLite model: give the TensorFlow graph that it was converted from": lambda head: head[4:8] == b"TFL3",
-    # An ONNX file opens with its IR version, 3 or more, where a SavedModel has 1.
-    "an ONNX model: give the TensorFlow graph that it was converted from": lambda head: (
-        b"\x08\x03" <= head < b"\x08\x20"
-    ),
-    "an HDF5 file: load it with Keras and save it as .keras": lambda head: head.startswith(b"\x89HDF"),
-}
+_KINDS = (GraphDef, SavedModel, MetaGraphDef)
 
 
-def saved_model_file(path: Path) -> Path | None:
-    """The main file of the SavedModel that `path` is or holds. None for another kind of file."""
-    if not path.is_dir():
-        return path if path.name.lower() in MODEL_FILES else None
-    for entry in sorted(path.iterdir()):
-        if entry.name.lower() in MODEL_FILES:
-            return entry
-    inner = sorted({str(found.parent) for name in MODEL_FILES for found in path.glob(f"*/{name}")})
-    raise ValueError(f"{path} is a folder without a saved_model.pb" + (f"; try {inner[-1]}" if inner else ""))
+def main_file(path: Path) -> Path:
+    """`path` itself, or the main file of the SavedModel in that folder."""
+    if path.is_dir():
+        for entry in sorted(path.iterdir(), key=lambda entry: (entry.name not in MODEL_FILES, entry.name)):
+            if entry.name.lower() in MODEL_FILES:
+                return entry
+        raise ValueError(f"{path} is {describe_folder(path)}")
+    if not path.exists() and (description := describe_missing(path)):
+        raise ValueError(f"{path} is {description}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a pipe or a device; {FORMATS}")
+    return path
 
 
-def is_keras_file(path: Path) -> bool:
-    return path.suffix.lower() == ".keras"
-
-
-def refuse_other_files(path: Path) -> None:
+def read_message(path: Path) -> Any:
+    """The GraphDef, SavedModel or MetaGraphDef that a binary or text file holds."""
     with path.open("rb") as file:
-        head = file.read(64)
-    for description, matches in _OTHER_FILES.items():
-        if matches(head):
-            raise ValueError(f"{path} is {description}")
-
-
-def is_text(path: Path) -> bool:
-    return path.suffix.lower() in (".pbtxt", ".prototxt", ".txt")
-
-
-def read_message(path: Path, empty: Any) -> Any:
-    """Fill a protocol buffer from a binary or text file."""
-    refuse_other_files(path)
-    kind = type(empty).__name__
+        head = file.read(4096)
     try:
-        if is_text(path):
-            return text_format.Merge(path.read_text(encoding="utf-8-sig"), empty)
         if path.stat().st_size >= PROTOBUF_LIMIT:
             raise ValueError(f"{path} is past protobuf's limit of 2 GiB; keep the weights in a SavedModel's variables")
-        return empty.FromString(path.read_bytes())
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8, or name a binary graph .pb") from error
-    except (text_format.ParseError, RecursionError) as error:
-        raise ValueError(f"{path} is truncated or is not a {kind} in text form: {error}") from error
-    except message.DecodeError as error:
-        raise ValueError(f"{path} is truncated or is not a binary {kind}; {_FORMATS}") from error
+        is_binary = re.search(rb"[\x00-\x08\x0e-\x1f]", head)
+        return _read_binary(path, head) if is_binary else _read_text(path)
+    except ValueError:
+        if description := describe_file(path):
+            raise ValueError(f"{path} is {description}") from None
+        raise
 
 
-def read_graph_def(path: Path) -> GraphDef:
-    graph_def = read_message(path, GraphDef())
-    if not graph_def.node or not all(node.op for node in graph_def.node):
-        raise ValueError(f"{path} holds no graph; {_FORMATS}")
-    return graph_def
-
-
-def read_keras(path: Path) -> tuple[keras.Model, tuple[Nest, ...]]:
-    """A Keras model, loaded in safe mode, and the specs of its inputs."""
-    refuse_other_files(path)
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is truncated or is not a .keras archive")
-    with tempfile.TemporaryDirectory() as folder:
-        # Keras knows only the lower-case suffix.
-        readable = path if path.suffix == ".keras" else shutil.copy(path, Path(folder, "model.keras"))
+def _read_binary(path: Path, head: bytes) -> Any:
+    content = path.read_bytes()
+    is_whole = False
+    for kind in _KINDS:
         try:
-            model = keras.saving.load_model(Path(readable).absolute(), compile=False, safe_mode=True)
-        except Exception as error:
-            reason = explain(error).partition(" Full object config")[0]
-            raise ValueError(f"Keras cannot load {path}: {reason}") from error
-    if inputs := declared_inputs(model):
-        return model, inputs
-    match model.get_build_config():
-        case {"input_shape": [None | int(), *rest]}:
-            return model, (tf.TensorSpec([None, *rest], model.input_dtype),)
-    raise ValueError(f"{path} does not record its inputs: load it with Keras and pass the model with example inputs")
+            parsed = kind.FromString(content)
+        except (message.DecodeError, UnicodeDecodeError):
+            continue
+        if _holds_graph(parsed):
+            return parsed
+        is_whole = True
+    if is_whole:
+        raise ValueError(f"{path} holds no graph; {FORMATS}")
+    if head.startswith((b"\x0a", b"\x08\x01\x12")):  # A first node, or a SavedModel's version and first graph.
+        raise ValueError(f"{path} starts like a graph, but is truncated or damaged")
+    raise ValueError(f"{path} is a binary file of an unknown kind; {FORMATS}")
+
+
+def _read_text(path: Path) -> Any:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is neither a binary graph nor UTF-8 text: save a text graph as UTF-8") from error
+    first = re.search(r"(?m)^[ \t]*([^#\s]\w*)", text)
+    kind = next((kind for kind in _KINDS if first and first[1] in kind.DESCRIPTOR.fields_by_name), None)
+    if kind is None:
+        raise ValueError(f"{path} is text that holds no graph; {FORMATS}")
+    try:
+        parsed = text_format.Merge(text, kind())
+    except (text_format.ParseError, RecursionError) as error:
+        raise ValueError(f"{path} is truncated or is not a {kind.__name__} in text form: {error}") from error
+    if not _holds_graph(parsed):
+        raise ValueError(f"{path} holds no graph; {FORMATS}")
+    return parsed
+
+
+def _holds_graph(parsed: Any) -> bool:
+    """Protocol buffers do not say what they are, and one kind often parses as another, with nonsense in its fields."""
+    if isinstance(parsed, SavedModel):
+        return any(map(_holds_graph, parsed.meta_graphs))
+    nodes = parsed.graph_def.node if isinstance(parsed, MetaGraphDef) else parsed.node
+    return bool(nodes) and all(node.op and node.op.isprintable() for node in nodes)

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,15 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from tfops import structure
-from tfops.graph import files
-from tfops.graph.assemble import Source, assemble, bare_source
-from tfops.graph.effects import refuse_hazards
+from tfops._internals import eager_mode
+from tfops.graph import remarks
+from tfops.graph.assemble import assemble
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
-from tfops.graph.nodes import GraphDef, every_node, make_node, short_name
+from tfops.graph.nodes import GraphDef, Index, every_node, make_node, short_name
 from tfops.graph.program import Program
-from tfops.graph.signatures import StoredModel
-from tfops.savedmodel import nest_file
-from tfops.savedmodel.model import SIGNATURE, write
+from tfops.graph.source import Source, bare_source, select
+from tfops.savedmodel.model import write
 from tfops.savedmodel.publish import publishing
 from tfops.savedmodel.tracing import Traced, trace
 from tfops.structure import Nest
@@ -69,12 +68,13 @@ class Graph:
     """Why only TF2 can load this SavedModel, and the remedy."""
 
     @classmethod
+    @eager_mode()
     def from_function(cls, fn_or_model: Callable[..., Nest], *inputs: Nest) -> "Graph":
         """Trace a function or Keras model for nests of specs, example arrays and None, with its present weights."""
-        traced = trace(fn_or_model, inputs)
-        return cls(to_program(traced), traced.input_layout, traced.output_layout, traced=traced)
+        return from_trace(trace(fn_or_model, inputs))
 
     @classmethod
+    @eager_mode()
     def from_graph_def(cls, graph_def: GraphDef, outputs: Nest = None, *, allow_unsafe: bool = False) -> "Graph":
         """Wrap a GraphDef. `outputs` is a nest of tensor names; by default, every port of each unconsumed node.
 
@@ -83,29 +83,29 @@ class Graph:
         if outputs is None:
             source, layout = bare_source(graph_def), None
         else:
-            tensors, layout = _select(outputs, {})
+            tensors, layout = select(outputs, {}, Index(graph_def))
             source = Source(graph_def, tensors)
-        program = assemble(source, allow_unsafe)
-        return cls(program, output_layout=layout, has_initial_values=bool(program.state))
+        graph = from_source(source, layout, allow_unsafe)
+        return replace(graph, has_initial_values=bool(graph.program.state))
 
     @classmethod
+    @eager_mode()
     def load(
         cls,
         path: str | os.PathLike[str],
         *,
         signature: str | None = None,
         outputs: Nest = None,
+        tags: str | Iterable[str] | None = None,
         allow_unsafe: bool = False,
     ) -> "Graph":
-        """Read a .pb, .pbtxt or .keras file, or a SavedModel. `outputs` is a nest of output keys or tensor names."""
-        path = Path(path)
-        if model_file := files.saved_model_file(path):
-            return _load_saved_model(StoredModel(model_file), signature, outputs, allow_unsafe)
-        if signature is not None:
-            raise ValueError(f"{path} is not a SavedModel, so it has no signature {signature!r}")
-        if files.is_keras_file(path):
-            return _load_keras(path, outputs, allow_unsafe)
-        return cls.from_graph_def(files.read_graph_def(path), outputs, allow_unsafe=allow_unsafe)
+        """Read a .pb, .pbtxt, .meta or .keras file, or a SavedModel.
+
+        `outputs` is a nest of output keys or tensor names. `tags` chooses one of a SavedModel's graphs.
+        """
+        from tfops.graph.loading import load  # Here, because that module makes graphs.
+
+        return load(Path(path), signature, outputs, tags, allow_unsafe)
 
     @property
     def inputs(self) -> dict[str, tf.TensorSpec]:
@@ -123,10 +123,12 @@ class Graph:
         return frozenset(node.op for node in every_node(self.program.graph_def))
 
     @functools.cached_property
+    @eager_mode()
     def graph_def(self) -> GraphDef:
         """The nodes, with weights frozen in. Variables and tables that cannot be are filled by a node `init`."""
         return self.program.self_contained()
 
+    @eager_mode()
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write `graph_def` if `path` ends in .pb or .pbtxt, and a SavedModel otherwise."""
         path = Path(path)
@@ -137,9 +139,8 @@ class Graph:
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
         graph_def = _with_named_outputs(self.program.self_contained(), self.program.outputs)
-        content = (
-            text_format.MessageToString(graph_def).encode() if files.is_text(path) else graph_def.SerializeToString()
-        )
+        is_text = path.suffix.lower() == ".pbtxt"
+        content = text_format.MessageToString(graph_def).encode() if is_text else graph_def.SerializeToString()
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tfops-export-", dir=path.parent) as staging:
             Path(staging, "graph").write_bytes(content)
@@ -147,6 +148,18 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.program.graph_def.node)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
+
+
+def from_trace(traced: Traced) -> Graph:
+    program = to_program(traced)
+    notes = tuple(remarks.graph_notes(program))
+    return Graph(program, traced.input_layout, traced.output_layout, traced=traced, notes=notes)
+
+
+def from_source(source: Source, output_layout: Nest, allow_unsafe: bool) -> Graph:
+    program = assemble(source, allow_unsafe)
+    repairs, notes = tuple(remarks.graph_repairs(source.graph_def)), tuple(remarks.graph_notes(program))
+    return Graph(program, output_layout=output_layout, repairs=repairs, notes=notes)
 
 
 def layouts(graph: Graph) -> tuple[Nest, Nest]:
@@ -176,50 +189,6 @@ def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, n
     flatten, unflatten = map(tf.autograph.experimental.do_not_convert, (structure.flatten, structure.unflatten))
     specs = {key: tf.TensorSpec(spec.shape, spec.dtype, key if named else None) for key, spec in graph.inputs.items()}
     return trace(nested, structure.unflatten(input_layout, specs))
-
-
-def _select(outputs: Nest, known: Mapping[str, str]) -> tuple[dict[str, str], Nest]:
-    """The tensors by key, and their layout, for a nest of keys in `known` and tensor names."""
-    for name in structure.leaves(outputs).values():
-        if not isinstance(name, str):
-            raise TypeError(f"outputs must be names, got {type(name).__name__}")
-    layout = structure.map_leaves(lambda name: name if name in known else short_name(name), outputs)
-    return {key: known.get(key, key) for key in structure.leaves(layout).values()}, layout
-
-
-def _load_saved_model(model: StoredModel, signature: str | None, outputs: Nest, allow_unsafe: bool) -> Graph:
-    key = model.choose(signature, required=outputs is None and bool(model.signatures))
-    source = model.source(key)
-    input_layout = output_layout = None
-    if key == SIGNATURE and (model.folder / nest_file.LOCATION).exists():
-        input_layout, output_layout = nest_file.read(model.folder, source.inputs, source.outputs)
-        source = replace(
-            source,
-            inputs={key: source.inputs[key] for key in structure.leaves(input_layout).values()},
-            outputs={key: source.outputs[key] for key in structure.leaves(output_layout).values()},
-        )
-    signature_keys = {*source.inputs}, {*source.outputs}
-    if outputs is not None:
-        tensors, output_layout = _select(outputs, source.outputs)
-        source = replace(source, outputs=tensors, inputs=source.inputs if key else {})
-    program = assemble(source, allow_unsafe)
-    if key is None or program.inputs.keys() != signature_keys[0] or not program.outputs.keys() <= signature_keys[1]:
-        return Graph(program, output_layout=output_layout)
-    return Graph(
-        program, input_layout, output_layout, SavedSignature(model.folder, model.tags, key, model.folder.stat())
-    )
-
-
-def _load_keras(path: Path, outputs: Nest, allow_unsafe: bool) -> Graph:
-    model, inputs = files.read_keras(path)
-    graph = Graph.from_function(model, *inputs)
-    if not allow_unsafe:
-        refuse_hazards(graph.program.index, graph.program.index.nodes)
-    if outputs is None:
-        return graph
-    tensors, layout = _select(outputs, {key: spec.name for key, spec in graph.outputs.items()})
-    inputs_by_key = {key: spec.name for key, spec in graph.inputs.items()}
-    return Graph(assemble(Source(graph.graph_def, tensors, inputs_by_key), allow_unsafe), graph.input_layout, layout)
 
 
 def _with_named_outputs(graph_def: GraphDef, outputs: Mapping[str, Any]) -> GraphDef:

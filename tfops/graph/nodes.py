@@ -61,10 +61,11 @@ def make_constant(name: str, value: Any) -> NodeDef:
 
 
 def function_attributes(node: NodeDef) -> Iterator[Any]:
+    """The functions that a node names, and those that it hands on to them as their attributes."""
     for value in node.attr.values():
-        if value.HasField("func"):
-            yield value.func
-        yield from value.list.func
+        for function in [value.func] if value.HasField("func") else value.list.func:
+            yield function
+            yield from function_attributes(function)
 
 
 def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> list[str]:
@@ -83,9 +84,14 @@ def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) 
 
 
 @functools.cache
-def _registered_op(op: str) -> Any:
+def _op_def(op: str) -> Any:
+    return tf.Graph().op_def_for_type(op)
+
+
+def registered_op(op: str) -> Any:
+    """An op's definition, or None. None is not remembered, since a library with that op may yet be loaded."""
     try:
-        return tf.Graph().op_def_for_type(op)
+        return _op_def(op)
     except (RuntimeError, tf.errors.NotFoundError):  # Which one depends on the version.
         return None
 
@@ -124,6 +130,18 @@ class Index:
 
         return [self.nodes[name] for name in reachable(map(node_name, tensors), sources)]
 
+    def running(self, tensors: Iterable[str], fed: Iterable[str] = ()) -> list[NodeDef]:
+        """Like `ancestors` if the tensors in `fed` are given, for a graph that is not yet known to be whole."""
+        given = set(map(short_name, fed))
+
+        def computed(tensors: Iterable[str]) -> list[str]:
+            names = (node_name(tensor) for tensor in tensors if short_name(tensor) not in given)
+            return [name for name in names if name in self.nodes]
+
+        return [
+            self.nodes[name] for name in reachable(computed(tensors), lambda name: computed(self.nodes[name].input))
+        ]
+
     def called_functions(self, nodes: Iterable[NodeDef]) -> list[Any]:
         """The library functions that `nodes` call, directly or not."""
 
@@ -141,11 +159,11 @@ class Index:
         return nodes + [node for function in self.called_functions(nodes) for node in function.node_def]
 
     def op_def(self, node: NodeDef) -> Any:
-        op_def = self.functions[node.op].signature if node.op in self.functions else _registered_op(node.op)
+        op_def = self.functions[node.op].signature if node.op in self.functions else registered_op(node.op)
         if op_def is None:
             raise ValueError(
                 f"node {node.name!r} has the op {node.op!r}, which TensorFlow {tf.__version__} does not know: "
-                "it is a custom op, or comes from another version"
+                "it comes from another version, or is a custom op whose library must be loaded first (--import MODULE)"
             )
         return op_def
 
