@@ -1,4 +1,4 @@
-"""Keep TensorFlow's native logging out of the `tfops` command. In any other process, this module does nothing.
+"""Keep the `tfops` command quiet while TensorFlow loads. In any other process, this module does nothing.
 
 It acts on import, and is the package's first import, because TensorFlow starts logging as it loads, before the
 command's `main` can run. Some of those lines ignore TF_CPP_MIN_LOG_LEVEL, so the file descriptor itself has to move.
@@ -6,6 +6,7 @@ command's `main` can run. Some of those lines ignore TF_CPP_MIN_LOG_LEVEL, so th
 
 import faulthandler
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -16,6 +17,12 @@ def _is_the_command() -> bool:
         return sys.orig_argv[-len(sys.argv)] in ("tfops", "-mtfops")
     return Path(program).name in ("tfops", "tfops.exe")
 
+
+if _is_the_command():
+    # Until `main` takes over there is nothing to clean up, and no use for a traceback from inside an import.
+    for _number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(_number) != signal.SIG_IGN:
+            signal.signal(_number, lambda number, frame: os._exit(128 + number))
 
 if _is_the_command() and "--verbose" not in sys.argv and sys.stderr:
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, encoding=sys.stderr.encoding, errors="backslashreplace")

@@ -2,7 +2,6 @@ import argparse
 import json
 import os
 import pty
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfops
-from tfops.cli import main
 from tfops.cli.arguments import make_parser, parse_shape
 from tfops.graph import Graph, GraphBuilder
 
@@ -35,15 +33,6 @@ def folder(tmp_path, monkeypatch):
     np.savez("in.npz", x=X, other=np.int32(4))
     np.savez("right.npz", **{"rows": X[0] + 1, "rows:1": X[1] + 1})
     np.savez("wrong.npz", **{"rows:1": X[0] + 1})
-
-
-@pytest.fixture
-def command(capfd):
-    def run(line):
-        status = main(shlex.split(line))
-        return status, *capfd.readouterr()
-
-    return run
 
 
 def test_recorded_outputs_are_reproduced(command):

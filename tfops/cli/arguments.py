@@ -31,7 +31,24 @@ def _number(kind: Callable[[str], float], what: str, accepts: Callable[[float], 
 
 def make_parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("path", type=Path, metavar="PATH", help="a .pb, .pbtxt or .keras file, or a SavedModel")
+    shared.add_argument("path", type=Path, metavar="PATH", help="a .pb, .pbtxt, .meta or .keras file, or a SavedModel")
+    shared.add_argument(
+        "--tag",
+        dest="tags",
+        action="extend",
+        type=lambda text: text.split(","),
+        metavar="TAG",
+        help="a tag of the SavedModel's graph; may be repeated (default: serve)",
+    )
+    shared.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="first import this module or .py file, for its Keras layers or op libraries; may be repeated",
+    )
+    shared.add_argument("--allow-unsafe", action="store_true", help="go on even if it touches files or calls Python")
     shared.add_argument("--json", action="store_true", help="print only JSON")
     shared.add_argument("--verbose", action="store_true", help="show the logs of TensorFlow and the converters")
 
@@ -67,9 +84,9 @@ def make_parser() -> argparse.ArgumentParser:
     option("--rtol", type=tolerance, metavar="X", help="relative tolerance for floats")
     option("--atol", type=tolerance, metavar="X", help="absolute tolerance for floats")
     option("--seed", type=seed, default=0, metavar="N", help="seeds the generated inputs (default: 0)")
+    option("--extremes", action="store_true", help="also generate NaN, infinities, ties and integer limits")
     option("--timeout", type=seconds, default=DEFAULT_TIMEOUT, metavar="S", help="per run (default: %(default)g)")
     option("--plot", type=Path, metavar="F.png", help="draw expected, actual and their difference on a mismatch")
     option("--save-failure", type=Path, metavar="DIR", help="save a failure and print the command that replays it")
     option("--no-locate", action="store_true", help="do not bisect the graph for the node at fault")
-    option("--allow-unsafe", action="store_true", help="run the graph even if it touches files or calls Python")
     return parser

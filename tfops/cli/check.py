@@ -3,7 +3,9 @@
 import argparse
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,17 +15,10 @@ from tfops.graph.nodes import short_name
 from tfops.graph.state import Array
 from tfops.validation import Report, validate
 from tfops.validation.inputs import by_name, convert, find_key
-from tfops.validation.plot import require_plottable
 from tfops.validation.progress import showing
-from tfops.validation.replay import require_empty
 
 
 def check(options: argparse.Namespace) -> Report:
-    # What can be refused at once is, rather than after minutes of converting.
-    if options.plot:
-        require_plottable(options.plot)
-    if options.save_failure:
-        require_empty(options.save_failure)
     arrays = read_arrays(options.inputs) if options.inputs else {}
     recorded = read_arrays(options.expected) if options.expected else None
     if recorded == {}:
@@ -33,14 +28,21 @@ def check(options: argparse.Namespace) -> Report:
     with showing(f"reading {options.path}"):
         outputs = {name: name for name in names} if names else None
         graph = Graph.load(
-            options.path, signature=options.signature, outputs=outputs, allow_unsafe=options.allow_unsafe
+            options.path,
+            signature=options.signature,
+            outputs=outputs,
+            tags=options.tags,
+            allow_unsafe=options.allow_unsafe,
         )
     inputs = by_name(graph, [*arrays.items(), *(options.shape or [])])
     inputs |= {key: tf.TensorSpec(x, graph.inputs[key].dtype) for key, x in inputs.items() if isinstance(x, tuple)}
-    return validate(
+    given = {name: _recorded(name, recorded, graph) for name in outputs} if recorded and outputs else {}
+    expected, notes = _in_output_dtypes(given, graph)
+    extremes: dict[str, Any] = {"extremes": True} if options.extremes else {}
+    report = validate(
         graph,
         inputs,
-        expected=recorded and outputs and {name: _recorded(name, recorded, graph) for name in outputs},
+        expected=expected or None,
         runtimes=options.runtime,
         rtol=options.rtol,
         atol=options.atol,
@@ -48,17 +50,37 @@ def check(options: argparse.Namespace) -> Report:
         timeout=options.timeout,
         locate=not options.no_locate,
         allow_unsafe=options.allow_unsafe,
+        **extremes,
     )
+    return replace(report, notes=[*report.notes, *notes])
 
 
 def _recorded(name: str, recorded: dict[str, Array], graph: Graph) -> Array:
-    """An output's recorded value, in the output's dtype if that loses nothing."""
     spec = graph.outputs[find_key(name, graph.outputs, "output")]
     for key, array in recorded.items():
         if short_name(key) in (short_name(name), short_name(spec.name)):
-            converted = convert(array, spec.dtype)
-            return array if converted is None else converted
+            return array
     raise ValueError(f"--expected has no array for the output {name!r}; it has {list(recorded)}")
+
+
+def _in_output_dtypes(arrays: dict[str, Array], graph: Graph) -> tuple[dict[str, Array], list[str]]:
+    """Each array in its output's dtype, if that loses nothing or only rounds it, and notes on the rounding."""
+    converted = {}
+    rounded: dict[str, list[str]] = {}
+    for name, array in arrays.items():
+        dtype = graph.outputs[find_key(name, graph.outputs, "output")].dtype
+        if (array.dtype.kind == "f" and dtype.is_floating) or (array.dtype.kind in "fc" and dtype.is_complex):
+            with np.errstate(all="ignore"):
+                converted[name] = array.astype(dtype.as_numpy_dtype)
+            if not np.array_equal(converted[name].astype(complex), array.astype(complex), equal_nan=True):
+                rounded.setdefault(f"from {array.dtype} to {dtype.name}", []).append(name)
+        else:
+            exact = convert(array, dtype)
+            converted[name] = array if exact is None else exact
+    notes = [
+        f"the expected values of {', '.join(map(repr, names))} were rounded {how}" for how, names in rounded.items()
+    ]
+    return converted, notes
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

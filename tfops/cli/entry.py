@@ -8,16 +8,19 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from tfops.cli.arguments import make_parser
 from tfops.cli.check import check
+from tfops.cli.destinations import require_writable, write_plot
+from tfops.cli.imports import importing
 from tfops.cli.inspect import as_lines, inspect
+from tfops.cli.signals import ending_on_signals
 from tfops.graph.errors import explain
-from tfops.validation.report import FAILURES, printable
+from tfops.validation.report import FAILURES, Report, printable
 
 OK, NOT_OK, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -25,19 +28,23 @@ _COLOURS = {"green": ("match",), "yellow": ("unsupported", "unavailable"), "red"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line. Without `argv` this process is the command, and a signal ends it."""
     if sys.stderr.isatty():
         print("\x1b[K", end="", file=sys.stderr, flush=True)  # Erases "loading TensorFlow".
     options = make_parser().parse_args(argv)
     try:
-        with _diverting_noise(options.verbose):
-            text, status = _check(options) if options.command == "check" else _inspect(options)
+        with ending_on_signals() if argv is None else contextlib.nullcontext():
+            return _run(options)
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _run(options: argparse.Namespace) -> int:
+    try:
+        with _diverting_noise(options.verbose), importing(options.imports):
+            text, status = _check(options) if options.command == "check" else _inspect(options)
     except Exception as error:  # A damaged graph can fail in any way, deep inside TensorFlow.
-        if options.verbose:
-            traceback.print_exc()
-        message = _message(error)
-        print(f"tfops: error: {message}", file=sys.stderr)
+        message = _complain(error, options)
         if options.json:
             print(json.dumps({"ok": False, "results": {}, "error": message}, indent=2))
         return UNUSABLE_INPUT
@@ -46,22 +53,46 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(options: argparse.Namespace) -> tuple[str, int]:
+    # What can be refused at once is, rather than after minutes of converting.
+    require_writable(options.plot, options.save_failure, inputs=[options.path, options.inputs, options.expected])
     report = check(options)
-    extras = {}
-    if options.plot:
-        extras["plot"] = str(options.plot) if report.plot(options.plot) else None
-    if options.save_failure:
-        extras["replay"] = None if report.ok else report.save_failure(options.save_failure)
+    written, errors = _write_extras(report, options)
     status = OK if report.ok else NOT_OK
     if options.json:
-        return json.dumps(json.loads(report.to_json()) | extras, indent=2), status
-    lines = [printable(f"{name}: {value or 'there is no mismatch to show'}") for name, value in extras.items()]
-    return "\n".join([str(report), *lines]), status
+        document = json.loads(report.to_json()) | written | dict.fromkeys(errors)
+        return json.dumps(document | {"write_errors": errors} if errors else document, indent=2), status
+    lines = [f"{name}: not written: {message}" for name, message in errors.items()]
+    lines += [f"{name}: {written[name] or 'there is no mismatch to show'}" for name in sorted(written)]
+    return "\n".join([str(report), *map(printable, lines)]), status
+
+
+def _write_extras(report: Report, options: argparse.Namespace) -> tuple[dict[str, str | None], dict[str, str]]:
+    """What was written, and why the rest could not be. No failure here may cost the report."""
+    writers: dict[str, Callable[[], str | None]] = {}
+    if options.save_failure:  # First, because its folder must be empty, and the plot may go there too.
+        writers["replay"] = lambda: None if report.ok else report.save_failure(options.save_failure)
+    if options.plot:
+        writers["plot"] = lambda: write_plot(report, options.plot)
+    written, errors = {}, {}
+    for name, write in writers.items():
+        try:
+            written[name] = write()
+        except Exception as error:
+            errors[name] = _complain(error, options)
+    return written, errors
 
 
 def _inspect(options: argparse.Namespace) -> tuple[str, int]:
-    description = inspect(options.path)
+    description = inspect(options.path, options.tags, options.allow_unsafe)
     return json.dumps(description, indent=2) if options.json else "\n".join(map(printable, as_lines(description))), OK
+
+
+def _complain(error: Exception, options: argparse.Namespace) -> str:
+    if options.verbose:
+        traceback.print_exc()
+    message = _message(error)
+    print(f"tfops: error: {message}", file=sys.stderr)
+    return message
 
 
 def _message(error: Exception) -> str:

@@ -1,0 +1,59 @@
+"""The paths that `tfops check` writes to: `--plot` and `--save-failure`."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfops.validation import Report
+from tfops.validation.plot import require_plottable
+from tfops.validation.replay import require_empty
+
+
+def require_writable(plot: Path | None, failure: Path | None, inputs: Iterable[Path | None]) -> None:
+    """Raise unless both could be written, and without harm to `inputs`. Nothing is left behind."""
+    if failure:
+        require_empty(failure)
+        _require_room(failure, f"cannot save a failure in {failure}")
+    if not plot:
+        return
+    require_plottable(Path(plot.name))
+    problem = f"cannot plot to {plot}"
+    if failure and _real(failure).is_relative_to(_real(plot)):
+        raise ValueError(f"{problem}: --save-failure needs it to be a folder")
+    if plot.is_dir():
+        raise ValueError(f"{problem}: it is a folder")
+    if plot.exists():
+        if any(_is_part_of(plot, path) for path in inputs if path and path.exists()):
+            raise ValueError(f"{problem}: it is one of the inputs")
+        if not os.access(plot, os.W_OK):
+            raise ValueError(f"{problem}: it is read-only")
+        return
+    is_with_failure = failure and _real(plot).is_relative_to(_real(failure))
+    if not is_with_failure and not _real(plot).parent.is_dir():
+        raise ValueError(f"{problem}: there is no folder {plot.parent}")
+    _require_room(plot.parent, problem)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _is_part_of(file: Path, given: Path) -> bool:
+    return file.samefile(given) or _real(file).is_relative_to(_real(given / "assets"))
+
+
+def _require_room(folder: Path, problem: str) -> None:
+    """Try a file in `folder`, or where it would be made. Permissions alone say nothing of the file system."""
+    existing = next(place for place in (_real(folder), *_real(folder).parents) if os.path.lexists(place))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise ValueError(f"{problem}: nothing can be written in {existing} ({error.strerror})") from error
+
+
+def write_plot(report: Report, path: Path) -> str | None:
+    """The path, or None if there is no mismatch to draw."""
+    if not report.ok:
+        path.parent.mkdir(parents=True, exist_ok=True)  # It may lie inside the folder of `--save-failure`.
+    return str(path) if report.plot(path) else None
