@@ -1,6 +1,12 @@
-"""The pytest fixtures `runtime`, `graph_runtime` and `seed`, and the option `--tfops-runtime`."""
+"""The pytest fixtures `runtime`, `graph_runtime` and `seed`, and the option `--tfops-runtime`.
 
+The names are common ones, so a user's fixture of the same name always comes first. Which definition a test gets is
+known only to private attributes of pytest.
+"""
+
+import types
 import zlib
+from typing import Any
 
 import pytest
 
@@ -18,16 +24,77 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """Among plugins, the fixture that was registered last wins. Where that is ours, register the other one again."""
+    where: Any = session if pytest.version_tuple[:2] >= (8, 1) else session.nodeid
+    for name in ("runtime", "graph_runtime", "seed"):
+        definitions = session._fixturemanager.getfixturedefs(name, where) or ()
+        if len(definitions) > 1 and _is_ours(definitions[-1]):
+            theirs: Any = definitions[-2]
+            plugin = types.ModuleType(f"tfops_yields_{name}")
+            fixture = pytest.fixture(theirs.func, name=name, scope=theirs.scope, params=theirs.params, ids=theirs.ids)
+            setattr(plugin, name, fixture)
+            session.config.pluginmanager.register(plugin)
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # Before the `parametrize` marks, so that the runtime leads a test's id. But a user's hook must have its turn first.
+    modules = [hook.function.__module__ for hook in metafunc.config.hook.pytest_generate_tests.get_hookimpls()]
+    called_later = modules[: len(modules) - modules[::-1].index(__name__)]
+    if all(module == __name__ or module.startswith("_pytest.") for module in called_later):
+        _parametrize(metafunc)
+
+
+@pytest.hookimpl(trylast=True, specname="pytest_generate_tests")
+def pytest_generate_tests_last(metafunc: pytest.Metafunc) -> None:
+    _parametrize(metafunc)
+
+
+def _parametrize(metafunc: pytest.Metafunc) -> None:
     wanted = metafunc.config.getoption("--tfops-runtime") or catalogue.TENSORFLOW
     names = [name for name in catalogue.NAMES if name in wanted or ("all" in wanted and name in catalogue.installed())]
-    # A test that lists its own runtimes with `parametrize` keeps them.
-    marks = metafunc.definition.iter_markers("parametrize")
-    own = [mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in marks]
-    taken = {name.strip() for names in own for name in (names.split(",") if isinstance(names, str) else names)}
     for fixture, values in {"runtime": names, "graph_runtime": [name for name in names if name != "eager"]}.items():
-        if fixture in metafunc.fixturenames and fixture not in taken:
+        if _reaches_ours(metafunc, fixture) and not _has_values(metafunc, fixture):
             metafunc.parametrize(fixture, values, indirect=True)
+
+
+def _is_ours(definition: Any) -> bool:
+    return getattr(definition.func, "__module__", None) == __name__
+
+
+def _reaches_ours(metafunc: pytest.Metafunc, name: str) -> bool:
+    """Whether the test gets our fixture: directly, or through overrides that each request the one they override."""
+    if name not in metafunc.fixturenames:
+        return False
+    for definition in reversed(metafunc._arg2fixturedefs.get(name, ())):
+        if _is_ours(definition):
+            return True
+        if definition.params is not None or name not in _requested_by(metafunc, definition):
+            return False
+    return False
+
+
+def _requested_by(metafunc: pytest.Metafunc, definition: Any) -> set[str]:
+    """The fixtures that this one requests, directly or through others."""
+    found: set[str] = set()
+    pending = list(definition.argnames)
+    while pending:
+        name = pending.pop()
+        if name not in found:
+            found.add(name)
+            for requested in metafunc._arg2fixturedefs.get(name, ())[-1:]:
+                pending.extend(requested.argnames)
+    return found
+
+
+def _has_values(metafunc: pytest.Metafunc, name: str) -> bool:
+    """Whether a hook has given the fixture its values, or a `parametrize` mark will."""
+    for mark in metafunc.definition.iter_markers("parametrize"):
+        names = mark.args[0] if mark.args else mark.kwargs["argnames"]
+        if name in [each.strip() for each in (names.split(",") if isinstance(names, str) else names)]:
+            return True
+    return any(name in call.params for call in metafunc._calls)
 
 
 @pytest.fixture
