@@ -1,5 +1,8 @@
 """LiteRT, ONNX Runtime and OpenVINO, and the faults that they really have."""
 
+import importlib.metadata
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import tensorflow as tf
 
 import tfops
 from tfops.graph import Graph, GraphBuilder
+from tfops.runtimes import UnsupportedError, catalogue
 from tfops.testing import assert_valid
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -66,6 +70,50 @@ def test_a_v1_conditional_takes_both_branches(runtime):
 def test_strings(runtime):
     words = np.array(["é", "b"])
     assert_valid(lambda x: tf.gather(x, [1, 0]), words, expected=words[::-1], runtimes=[runtime])
+
+
+@pytest.mark.parametrize("runtime", ["litert", "onnx"])
+def test_scalar_strings(runtime):
+    run = catalogue.resolve(runtime, 120).load(Graph.from_function(lambda s: s[None], tf.TensorSpec([], tf.string)))
+    for text in ["héllo".encode(), b"", b"a"]:
+        assert run({"s": np.array(text, object)})["output"].tolist() == [text]
+
+
+def test_a_crash_on_freeing_a_model_is_not_blamed_on_the_next():
+    """OpenVINO frees a reshaped string twice."""
+    assert tfops.run(lambda s: s[None], np.array("a"), runtime="openvino").tolist() == [b"a"]
+    assert_valid(tf.negative, X, expected=-X, runtimes=["openvino"], locate=False)
+
+
+@pytest.mark.parametrize("value", [1.5, [[1.5, -300.0]]])
+def test_openvino_takes_and_gives_bfloat16(value):
+    x = np.array(value, tf.bfloat16.as_numpy_dtype)
+    assert_valid(tf.negative, x, expected=-x, runtimes=["openvino"])
+
+
+@pytest.mark.parametrize(
+    ("runtime", "value", "reason"),
+    [
+        ("onnx", np.array([b"\xff"], object), "valid UTF-8"),
+        ("onnx", np.array([1], tf.bfloat16.as_numpy_dtype), "bfloat16"),
+        ("openvino", np.array([b"a\0"], object), "zero byte"),
+    ],
+)
+def test_a_value_that_cannot_be_fed_is_a_refusal(runtime, value, reason):
+    with pytest.raises(UnsupportedError, match=reason):
+        tfops.run(lambda x: tf.gather(x, [0, 0]), value, runtime=runtime)
+
+
+@pytest.mark.parametrize("runtime", ["session", "litert", "onnx", "openvino"])
+def test_a_file_that_the_v1_loader_fails_on_is_refused(runtime):
+    graph = replace(Graph.from_function(tf.negative, X), v1_loader_failure="use model.export")
+    with pytest.raises(UnsupportedError, match=r"^use model\.export$"):
+        catalogue.resolve(runtime, 120).load(graph)
+
+
+@converters
+def test_the_packages_are_distributions(runtime):
+    assert all(map(importlib.metadata.version, catalogue.resolve(runtime, 1).packages or ["none given"]))
 
 
 @converters

@@ -1,14 +1,20 @@
+import functools
 import logging
 import os
 import signal
+import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfops
+from tfops.graph import Graph
+from tfops.runtimes import CrashError, UnavailableError, scratch, worker
 from tfops.runtimes.converter import Converter
 
 X = np.arange(3, dtype=np.float32)
@@ -89,3 +95,96 @@ def test_a_script_without_a_main_guard_and_ctrl_c(run_script):
         print(process.poll() is not None, list(pathlib.Path("scratch").glob("tfops*")))
     """)
     assert printed.splitlines() == ["[]", "True", "interrupted", "interrupted", "True []"]
+
+
+def is_killed(folder):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def counts_calls(folder):
+    calls = []
+
+    def run(inputs):
+        calls.append(inputs["input_0"])
+        if calls[-1] < 0:
+            raise ValueError("negative")
+        return {"output_0": np.float32(len(calls))}
+
+    return run
+
+
+def test_a_model_is_converted_once_and_a_kill_is_blamed_on_memory():
+    total = tf.Variable(0.0)
+    graph = Graph.from_function(lambda x: total.assign_add(x) + 0, 1.0)
+    run = Converter("counts", (), counts_calls, 60).load(graph)
+    with pytest.raises(RuntimeError, match="negative"):
+        run({"x": np.float32(-1)})
+    assert run({"x": np.float32(1)}) == {"output": 2}
+
+    with pytest.raises(CrashError, match="likely cause is that memory ran out"):
+        Converter("killed", (), is_killed, 60).load(graph)({"x": np.float32(1)})
+    with pytest.raises(CrashError, match="its state is lost"):
+        run({"x": np.float32(1)})
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import os; os.no_such_thing", "AttributeError: module 'os' has no attribute 'no_such_thing'"),
+        ("raise SystemExit('too old')", "SystemExit: too old"),
+        ("import os; os._exit(3)", "exit status 3"),
+    ],
+    ids=["raises", "exits", "dies"],
+)
+def test_a_converter_that_fails_on_import_is_unavailable(source, cause, tmp_path, monkeypatch):
+    (tmp_path / f"{tmp_path.name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    tfops.run(tf.identity, X, runtime=Converter("finder", (), functools.partial(look_in, str(tmp_path)), 60))
+    with pytest.raises(UnavailableError, match=f"cannot be imported: .*{cause}"):
+        tfops.run(tf.identity, X, runtime=Converter("broken", (tmp_path.name,), hang, 60))
+
+
+def look_in(path, folder):
+    sys.path.append(path)
+    return lambda inputs: {"output_0": X}
+
+
+def stays_busy(signal_file, folder):
+    """Holds the interpreter's lock, as a converter's native code may, so the worker cannot notice anything."""
+    Path(signal_file).write_text(str(os.getpid()))
+    sum(range(10**15))
+
+
+def wait_for(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail("it never happened")
+
+
+def test_stop_from_another_thread_ends_a_call(tmp_path):
+    busy = Converter("busy", (), functools.partial(stays_busy, tmp_path / "pid"), 120)
+    stopper = threading.Thread(target=lambda: (wait_for((tmp_path / "pid").exists), worker.stop()))
+    stopper.start()
+    with pytest.raises(CrashError, match="was stopped"):
+        tfops.run(tf.identity, X, runtime=busy)
+    stopper.join()
+
+
+def test_nothing_outlives_a_parent_that_is_terminated(tmp_path):
+    """With the plain module alone, so that no process needs to import TensorFlow."""
+    script = """if True:
+        import runpy, subprocess, sys, time
+        scratch = runpy.run_path(sys.argv[1])["Scratch"]()
+        child = subprocess.Popen([sys.executable, "-c", "sum(range(10**15))"], start_new_session=True)
+        scratch.kill_if_orphaned(child.pid)
+        print(scratch.path, flush=True)
+        time.sleep(120)
+    """
+    command, environment = [sys.executable, "-c", script, scratch.__file__], {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        assert Path(parent.stdout.readline().decode().strip()).is_dir()
+        parent.terminate()
+        parent.communicate(timeout=60)  # The pipes stay open for as long as the child or the janitor lives.
+    assert list(tmp_path.iterdir()) == []

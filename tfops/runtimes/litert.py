@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.graph.errors import UnsupportedError
-from tfops.graph.state import as_array
+from tfops.graph.state import Array, as_array
 from tfops.runtimes.protocol import Arrays, Runner
 
 
@@ -33,7 +33,7 @@ def convert(folder: Path) -> Runner:
 
     def run(inputs: Arrays) -> Arrays:
         try:
-            return signature(**inputs)
+            return signature(**{key: _as_feed(x) for key, x in inputs.items()})
         except ValueError as error:
             if not re.search("Tensor data is null|Invalid tensor size", str(error)):
                 raise
@@ -46,3 +46,11 @@ def convert(folder: Path) -> Runner:
         }
 
     return lambda inputs: {key: as_array(value) for key, value in run(inputs).items()}
+
+
+def _as_feed(array: Array) -> Array:
+    """LiteRT takes the raw memory of a scalar string as its text. In an array of objects, that is a pointer."""
+    if array.dtype != object or array.ndim > 0:
+        return array
+    text = array.item()
+    return np.ndarray((), f"S{len(text)}", text)

@@ -4,6 +4,8 @@ import re
 import sys
 from pathlib import Path
 
+import tensorflow as tf
+
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.state import as_array, as_text
 from tfops.runtimes.protocol import Arrays, Runner
@@ -28,6 +30,8 @@ def convert(folder: Path) -> Runner:
 
     def run(inputs: Arrays) -> Arrays:
         feeds = {needed.name: as_text(inputs[needed.name]) for needed in session.get_inputs()}
+        if any(x.dtype == tf.bfloat16.as_numpy_dtype for x in feeds.values()):
+            raise UnsupportedError("ONNX Runtime takes no bfloat16 arrays")
         return dict(zip(keys, map(as_array, session.run(keys, feeds)), strict=True))
 
     return run

@@ -54,9 +54,12 @@ def _import_failure(module: str) -> Exception | None:
     return None
 
 
+def free_unused() -> None:
+    for folder in [folder for folder in _converted if not folder.exists()]:
+        del _converted[folder]
+
+
 def run(convert: Callable[[Path], Runner], folder: Path, inputs: Arrays) -> Arrays | Exception:
-    for dropped in [other for other in _converted if not other.exists()]:
-        del _converted[dropped]
     if folder not in _converted:
         _converted[folder] = _convert(convert, folder)
     runner = _converted[folder]
@@ -64,6 +67,8 @@ def run(convert: Callable[[Path], Runner], folder: Path, inputs: Arrays) -> Arra
         return runner
     try:
         return dict(runner(inputs))
+    except UnsupportedError as error:
+        return error
     except Exception as error:
         _print(error)
         reason = explain(error)

@@ -139,6 +139,8 @@ class Model:
 
     def __call__(self, inputs: Arrays) -> Arrays:
         with _lock:
+            if self._last_worker is None:
+                _free_unused_models()
             worker = _running_worker()
             if worker is not self._last_worker:
                 if self._last_worker and self._is_stateful:
@@ -162,6 +164,17 @@ def _running_worker() -> _Worker:
         worker = _workers[os.getpid()] = _Worker()
         worker.ask(_IMPORT_TIMEOUT, serving.import_modules, ())  # Starting does not count against a check's time.
     return worker
+
+
+def _free_unused_models() -> None:
+    """A step of its own, because a runtime may crash as it frees a model, and that is no fault of the next one."""
+    worker = _running_worker()
+    try:
+        worker.ask(_IMPORT_TIMEOUT, serving.free_unused)
+    except _KilledError:
+        raise
+    except (CrashError, TimeoutError) as error:
+        _log.debug("while freeing a model: %s", error)
 
 
 def _import(worker: _Worker, modules: Sequence[str]) -> None:
