@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfops._internals import import_with_gradients
+from tfops._internals import eager_mode, import_with_gradients
 from tfops.graph import captures, custom_gradients, tables
 from tfops.graph.nodes import (
     GraphDef,
@@ -35,6 +35,7 @@ from tfops.graph.state import (
 from tfops.savedmodel.tracing import Traced, captured_resources
 
 
+@eager_mode()
 def to_program(traced: Traced) -> Program:
     """The nodes of a traced function, with the present values of all that it captured."""
     concrete = traced.concrete
@@ -83,6 +84,7 @@ def _library(concrete: Any) -> Any:
     return concrete.graph.as_graph_def().library
 
 
+@eager_mode()
 def to_function(program: Program, *, differentiable: bool = False) -> Callable[..., dict[str, tf.Tensor]]:
     """A TF2 function of the program's inputs, in order, with its own copy of the state.
 

@@ -12,8 +12,9 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfops.graph.errors import explain
+from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, make_node, node_name
+from tfops.savedmodel.graph_mode import evaluate, is_symbolic
 
 Array: TypeAlias = npt.NDArray[Any]
 State: TypeAlias = Mapping[str, tuple[Array, ...]]
@@ -31,6 +32,8 @@ _FILLS = re.compile(r"Assign(VariableOp)?|InitializeTable.*|LookupTableImportV2"
 
 def as_array(value: Any) -> Array:
     """A tensor, array or scalar as an array. Strings become objects that hold bytes, as in TensorFlow."""
+    if is_symbolic(value):
+        value = evaluate(value)
     array = np.asarray(value, dtype=object if isinstance(value, bytes | str) else None)
     if array.dtype.kind not in "OSU":
         return array
@@ -42,7 +45,10 @@ def as_text(array: Array) -> Array:
     """Strings as `str` objects, for runtimes that take no bytes. Other arrays stay as they are."""
     if array.dtype != object:
         return array
-    return np.array([item.decode() for item in array.flat], dtype=object).reshape(array.shape)
+    try:
+        return np.array([item.decode() for item in array.flat], dtype=object).reshape(array.shape)
+    except UnicodeDecodeError:
+        raise UnsupportedError("it takes only strings that are valid UTF-8") from None
 
 
 def value_dtypes(holder: NodeDef) -> list[tf.DType]:

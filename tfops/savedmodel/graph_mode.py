@@ -7,8 +7,14 @@ import tensorflow as tf
 from tfops._internals import replace_captures
 
 
-def evaluate(tensor: Any, what: str) -> Any:
-    """The present value of a variable or a symbolic tensor of a v1 graph. `what` is what an error calls it."""
+def is_symbolic(value: Any) -> bool:
+    """Whether this is a tensor or a variable of a v1 graph."""
+    return isinstance(value, tf.Tensor | tf.Variable) and hasattr(value, "graph")
+
+
+def evaluate(tensor: Any) -> Any:
+    """The present value of a variable or a symbolic tensor of a v1 graph."""
+    what = "the variable" if isinstance(tensor, tf.Variable) else "the tensor"
     session = tf.compat.v1.get_default_session()
     has_session = session is not None and session.graph is tensor.graph
     try:
@@ -26,7 +32,7 @@ def evaluate(tensor: Any, what: str) -> Any:
     except tf.errors.InvalidArgumentError as error:
         raise ValueError(
             f"{what} {tensor.name!r} belongs to a v1 graph, and has no value until a placeholder is fed: "
-            "make it an argument of the function, and give an array or a tf.TensorSpec for it"
+            "give an array or a tf.TensorSpec in its place, as one of the inputs"
         ) from error
 
 
@@ -39,7 +45,7 @@ def detach(concrete: Any) -> list[Any]:
         if not tf.is_symbolic_tensor(tensor):
             values.append(tensor if variable is None else variable)
         elif variable is not None:
-            value = evaluate(variable, "the variable")
+            value = evaluate(variable)
             values.append(tf.Variable(value, variable.trainable, dtype=variable.dtype, shape=variable.shape))
         elif tensor.dtype in (tf.resource, tf.variant):
             raise ValueError(
@@ -47,6 +53,6 @@ def detach(concrete: Any) -> list[Any]:
                 "create it inside a tfops.graph.GraphBuilder, or give the GraphDef or the SavedModel that holds it"
             )
         else:
-            values.append(tf.constant(evaluate(tensor, "the tensor"), tensor.dtype.base_dtype))
+            values.append(tf.constant(evaluate(tensor), tensor.dtype.base_dtype))
     replace_captures(concrete, values)
     return values

@@ -33,6 +33,7 @@ def export(
         write(trace(fn_or_model, inputs), draft)
 
 
+@eager_mode()
 def write(traced: Traced, folder: Path) -> None:
     root = tf.Module()
     root.resources = [resource for resource in captured_resources(traced.concrete) if resource is not None]
@@ -56,7 +57,10 @@ def without_info_logs() -> Iterator[None]:
 
 
 def load(path: str | os.PathLike[str]) -> "LoadedModel":
-    """Load what `export` saved, as a callable that takes and returns the same nests."""
+    """Load what `export` saved, as a callable that takes and returns the same nests.
+
+    In a v1 graph, the model's variables and tables join that graph, and their initializers restore them from `path`.
+    """
     folder = Path(path)
     if not any((folder / name).is_file() for name in MODEL_FILES):
         raise FileNotFoundError(f"there is no SavedModel in {folder}")
@@ -83,6 +87,7 @@ class LoadedModel:
 
     def __init__(self, folder: Path) -> None:
         self._root = tf.saved_model.load(str(folder))
+        self._is_eager = tf.compat.v1.executing_eagerly_outside_functions()
         self._signature = self._root.signatures[SIGNATURE]
         self._specs = self._signature.structured_input_signature[1]
         self._input_layout, self._output_layout = nest_file.read(
@@ -102,6 +107,12 @@ class LoadedModel:
     def __call__(self, *inputs: Nest) -> Nest:
         if len(inputs) != len(self._input_layout):
             raise TypeError(f"the model takes {len(self._input_layout)} arguments, got {len(inputs)}")
+        if (
+            self._is_eager
+            and self._signature.captured_inputs
+            and not tf.compat.v1.executing_eagerly_outside_functions()
+        ):
+            raise RuntimeError("the model was loaded eagerly, so a v1 graph cannot use it: load it inside that graph")
         values = structure.flatten(self._input_layout, inputs, "inputs")
         tensors = {key: _as_input(value, self._specs[key]) for key, value in values.items()}
         return structure.unflatten(self._output_layout, self._signature(**tensors))

@@ -43,7 +43,7 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         key: tf.TensorSpec(spec.shape, spec.dtype, key)
         for key, spec in structure.flatten(input_layout, inputs, "inputs").items()
     }
-    options = _inference_options(function, len(inputs))
+    options = _inference_options(function)
     output_layouts: list[Nest] = []
 
     @tf.autograph.experimental.do_not_convert
@@ -68,9 +68,9 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     return Traced(flat, concrete, specs, input_layout, output_layouts[0])
 
 
-def _inference_options(function: Callable[..., Nest], count: int) -> dict[str, bool]:
+def _inference_options(function: Callable[..., Nest]) -> dict[str, bool]:
     """Keras takes `training` even if `call` does not, and hands it down to layers that may default to True."""
-    if not isinstance(function, keras.layers.Layer) or "training" in _argument_names(function, count)[:count]:
+    if not isinstance(function, keras.layers.Layer):
         return {}
     # A subclass may have replaced `__call__` with one that takes no such argument.
     parameters = inspect.signature(function.__call__).parameters
