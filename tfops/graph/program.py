@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import GraphDef, Index, NodeDef, every_node, make_constant, make_node, node_name
-from tfops.graph.state import State, fill_node, is_only_read, value_dtypes
+from tfops.graph.state import DENSE_TABLE, Array, State, fill_node, is_only_read, value_dtypes
 
 PROTOBUF_LIMIT = 2**31
 
@@ -106,14 +106,23 @@ class Program:
                     if read.op == "ReadVariableOp" and node_name(read.input[0]) == name:
                         nodes[read.name] = make_node(read.name, "Identity", read.input, T=value_dtypes(holder)[0])
             else:
-                constants = {f"{name}/stored_{n}": value for n, value in enumerate(values)}
-                nodes |= {key: make_constant(key, value) for key, value in constants.items()}
-                nodes[f"{name}/fill"] = fill_node(holder, f"{name}/fill", list(constants))
+                nodes |= {node.name: node for node in _stored_content(holder, values)}
                 fills.append(f"^{name}/fill")
         if fills:
             init = "init_state" if "init" in nodes else "init"
             nodes[init] = make_node(init, "NoOp", fills)
         return index.rebuilt(nodes.values())
+
+
+def _stored_content(holder: NodeDef, values: tuple[Array, ...]) -> list[NodeDef]:
+    """Constants with the content of `holder`, and a node `fill` that gives it to it."""
+    nodes = [make_constant(f"{holder.name}/stored_{n}", value) for n, value in enumerate(values)]
+    names = [node.name for node in nodes]
+    if holder.op == DENSE_TABLE:  # Its keys are a matrix, which shape inference refuses unless the shape is hidden.
+        keys, dtype = f"{holder.name}/keys", value_dtypes(holder)[0]
+        nodes.append(make_node(keys, "PlaceholderWithDefault", names[:1], dtype=dtype, shape=tf.TensorShape(None)))
+        names[0] = keys
+    return [*nodes, fill_node(holder, f"{holder.name}/fill", names)]
 
 
 def tensor_spec(graph: tf.Graph, name: str) -> tf.TensorSpec:
