@@ -29,10 +29,9 @@ def can_be_found_by_name(node: NodeDef) -> bool:
     return name is not None and not name.startswith("CustomGradient") and is_registered_gradient(name)
 
 
-def nodes_with_custom_gradients(program: Program) -> list[NodeDef]:
-    """Those that lie behind a differentiable input. No gradient of an input passes through the others."""
+def nodes_behind_inputs(program: Program) -> list[NodeDef]:
+    """The nodes that depend on a differentiable input, and their bodies. No gradient passes through the others."""
     index = program.flat_index
     sources = [node_name(spec.name) for spec in program.inputs.values() if is_differentiable(spec.dtype)]
     behind = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
-    nodes = index.with_bodies(node for name, node in index.nodes.items() if name in behind)
-    return [node for node in nodes if custom_gradient(node)]
+    return index.with_bodies(node for name, node in index.nodes.items() if name in behind)

@@ -11,7 +11,7 @@ from tfops.graph.custom_gradients import (
     can_be_found_by_name,
     custom_gradient,
     is_differentiable,
-    nodes_with_custom_gradients,
+    nodes_behind_inputs,
 )
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
@@ -78,7 +78,7 @@ def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
     if isinstance(graph.origin, Traced):
         return graph.origin.python, private_state(graph)
     program = graph.program
-    custom = nodes_with_custom_gradients(program)
+    custom = [node for node in nodes_behind_inputs(program) if custom_gradient(node)]
     if custom and graph.traced:
         # The user's weights may have changed since the graph was frozen, so all of them are replaced.
         return _from_trace(graph, graph.traced, custom[0]), PrivateState(
@@ -92,7 +92,10 @@ def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
 
 def refuse_lost_gradients(graph: Graph) -> None:
     """For a graph without a trace: raise rather than let another gradient stand in for a custom one."""
-    lost = [node for node in nodes_with_custom_gradients(graph.program) if not can_be_found_by_name(node)]
+    nodes = nodes_behind_inputs(graph.program)
+    if loop := next((node for node in nodes if node.op == "Enter"), None):
+        raise UnsupportedError(f"node {describe(loop)} starts a v1 loop, which has no gradient once it is imported")
+    lost = [node for node in nodes if custom_gradient(node) and not can_be_found_by_name(node)]
     if lost and not _are_stored(graph, lost):
         raise UnsupportedError(
             f"node {describe(lost[0])} has a custom gradient that this graph does not hold; "
