@@ -18,20 +18,22 @@ from tfops.graph.errors import explain
 @contextlib.contextmanager
 def importing(names: Sequence[str]) -> Iterator[None]:
     """Import each module or file, and let Keras find its classes and functions even if they are not registered."""
-    with contextlib.ExitStack() as undo:
+    search_path = list(sys.path)
+    try:
         objects: dict[str, Any] = {}
         for name in names:
             # As `python -m module` and `python file.py` do. It stays, for imports that the module makes later.
             folder = str(Path(name).absolute().parent if name.endswith(".py") else Path.cwd())
             sys.path.insert(0, folder)
-            undo.callback(sys.path.remove, folder)
             try:
                 module = _import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
             except (Exception, SystemExit) as error:
                 raise ValueError(f"cannot import {name}: {type(error).__name__}: {explain(error)}") from error
             objects |= _own_objects(module)
-        undo.enter_context(keras.saving.custom_object_scope(objects))
-        yield
+        with keras.saving.custom_object_scope(objects):
+            yield
+    finally:
+        sys.path[:] = search_path
 
 
 def _import_file(path: Path) -> ModuleType:

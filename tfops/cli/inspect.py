@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops._internals import eager_mode
 from tfops.graph import guard, loading, tf2_loader
 from tfops.graph.assemble import outline
 from tfops.graph.effects import is_random, state_writer
@@ -19,6 +20,7 @@ from tfops.graph.source import bare_source
 from tfops.validation.inputs import describe as describe_spec
 
 
+@eager_mode()
 def inspect(path: Path, tags: Sequence[str] | None = None, allow_unsafe: bool = False) -> dict[str, Any]:
     """The top level describes the graph, or a SavedModel's default signature or else its first."""
     content = loading.read(path, None, tags, allow_unsafe)
