@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import h5py
 import keras
 import tensorflow as tf
 
@@ -23,6 +24,9 @@ from tfops.structure import Nest
 
 # Only later versions of Keras refuse these in safe mode.
 _UNSAFE_LAYERS = {"TFSMLayer": "loads a SavedModel from elsewhere", "TorchModuleWrapper": "unpickles Python objects"}
+_UNKNOWN_OBJECT = re.compile(
+    r"Could not (?:locate|deserialize|interpret \w+) (class|function) (?:'|identifier: (?:\{.*?'config': ')?)([\w>]+)"
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class _Archive:
             for guess in self._guesses(tf.nest.flatten(recorded)[0]):
                 try:  # With a new model each time, since a wrong guess leaves layers built at the wrong size.
                     found = self._trace(self._load(), (*recorded, *[guess] * len(missing)))
-                except (TypeError, ValueError):
+                except Exception:  # The user's own code, which may refuse a shape in any way.
                     continue
                 note = f"the file does not record the inputs {missing}, so tfops took them to be {guess.dtype.name}"
                 return KerasFile(found.traced, found.repairs, (note,))
@@ -116,8 +120,6 @@ class _Archive:
 
     def _weight_sizes(self) -> set[int]:
         """How many input features each stored kernel takes."""
-        import h5py  # Keras needs it too.
-
         sizes: set[int] = set()
         with zipfile.ZipFile(self.path) as archive, h5py.File(archive.open("model.weights.h5")) as weights:
             weights.visititems(lambda name, item: sizes.update(getattr(item, "shape", ())[-2:-1]))
@@ -156,9 +158,7 @@ def _required_arguments(model: keras.Model) -> list[str]:
 def _cause(error: Exception) -> str:
     """Keras repeats the whole config at each level of nesting, and gives the cause last."""
     text = str(error)
-    if unknown := re.search(
-        r"Could not (?:locate|deserialize|interpret activation) (class|function)[^']*?:? '?(\w+)", text
-    ):
+    if unknown := _UNKNOWN_OBJECT.search(text):
         return (
             f"it uses the {unknown[1]} {unknown[2]!r}, which is not part of Keras. Name the module that defines it "
             "with --import MODULE; in Python, import and register it, or use keras.saving.custom_object_scope"
