@@ -84,7 +84,7 @@ static void define(const char *name, _Bool is_stateful, const char *input, const
   void *op = TF_NewOpDefinitionBuilder(name);
   TF_OpDefinitionBuilderAddInput(op, "x: float");
   TF_OpDefinitionBuilderAddOutput(op, "y: float");
-  TF_OpDefinitionBuilderSetIsStateful(op, is_stateful);
+  if (is_stateful) TF_OpDefinitionBuilderSetIsStateful(op, 1);
   if (input) TF_OpDefinitionBuilderAddInput(op, input);
   if (attribute) TF_OpDefinitionBuilderAddAttr(op, attribute);
   TF_RegisterOpDefinition(op, TF_NewStatus());
@@ -381,6 +381,28 @@ def test_an_asset_may_be_read_wherever_its_name_is_passed_but_no_other_file(tmp_
     for key in ("joined", "chosen", "written"):
         with pytest.raises(ValueError, match=REFUSED):
             Graph.load(tmp_path / "model", signature=key)
+
+
+def test_many_strings_through_many_calls_are_searched_in_time():
+    step = tf.function(lambda texts: [text + "a" for text in texts])
+    with GraphBuilder() as b:
+        texts = [tf.constant("")] * 30
+        for _ in range(12):
+            texts = step(texts)
+        assert tfops.run(b.build(texts[0])) == b"a" * 12
+
+
+def test_a_tf1_signature_reads_the_models_copy_of_an_asset_in_every_runtime(tmp_path, target):
+    with v1.Session(graph=tf.Graph()) as session:
+        name = tf.constant(str(target), name="asset")
+        v1.add_to_collection(v1.GraphKeys.ASSET_FILEPATHS, name)
+        x = v1.placeholder(tf.string, [])
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": tf.io.read_file(name) + x})
+    target.write_text("not the model's")
+    graph = Graph.load(tmp_path / "model")
+    assert "tfops read the copy in assets/" in graph.repairs[0]
+    for runtime in ("session", "savedmodel"):
+        assert tfops.run(graph, b"!", runtime=runtime) == {"y": b"untouched!"}
 
 
 def total(dataset):

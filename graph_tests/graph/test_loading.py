@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfops
 from tfops.graph import Graph, GraphBuilder
@@ -131,7 +132,16 @@ class TestFilesUnderOtherNames:
 
     def test_a_renamed_saved_model(self, folder):
         graph = Graph.load((folder / "saved_model.pb").rename(folder / "best.pb"))
-        assert graph.repairs == ("stock loaders read only a folder's saved_model.pb; tfops read best.pb in its place",)
+        assert graph.repairs == (
+            "stock loaders look for a binary saved_model.pb and fail; tfops read best.pb as it is",
+        )
+        assert tfops.run(graph, 2.0, runtime="savedmodel") == {"y": 6}
+
+    def test_a_saved_model_in_text_form_named_pb(self, folder):
+        file = folder / "saved_model.pb"
+        file.write_text(text_format.MessageToString(SavedModel.FromString(file.read_bytes())))
+        graph = Graph.load(folder)
+        assert "look for a binary saved_model.pb" in graph.repairs[0]
         assert tfops.run(graph, 2.0, runtime="savedmodel") == {"y": 6}
 
     def test_a_saved_model_without_its_variables(self, folder):

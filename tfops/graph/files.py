@@ -32,22 +32,25 @@ def main_file(path: Path) -> Path:
     return path
 
 
+def is_text(path: Path) -> bool:
+    """A binary graph has a control character right after its first name."""
+    with path.open("rb") as file:
+        return not re.search(rb"[\x00-\x08\x0e-\x1f]", file.read(4096))
+
+
 def read_message(path: Path) -> Any:
     """The GraphDef, SavedModel or MetaGraphDef that a binary or text file holds."""
-    with path.open("rb") as file:
-        head = file.read(4096)
     try:
         if path.stat().st_size >= PROTOBUF_LIMIT:
             raise ValueError(f"{path} is past protobuf's limit of 2 GiB; keep the weights in a SavedModel's variables")
-        is_binary = re.search(rb"[\x00-\x08\x0e-\x1f]", head)
-        return _read_binary(path, head) if is_binary else _read_text(path)
+        return _read_text(path) if is_text(path) else _read_binary(path)
     except ValueError:
         if description := describe_file(path):
             raise ValueError(f"{path} is {description}") from None
         raise
 
 
-def _read_binary(path: Path, head: bytes) -> Any:
+def _read_binary(path: Path) -> Any:
     content = path.read_bytes()
     is_whole = False
     for kind in _KINDS:
@@ -60,7 +63,7 @@ def _read_binary(path: Path, head: bytes) -> Any:
         is_whole = True
     if is_whole:
         raise ValueError(f"{path} holds no graph; {FORMATS}")
-    if head.startswith((b"\x0a", b"\x08\x01\x12")):  # A first node, or a SavedModel's version and first graph.
+    if content.startswith((b"\x0a", b"\x08\x01\x12")):  # A first node, or a SavedModel's version and first graph.
         raise ValueError(f"{path} starts like a graph, but is truncated or damaged")
     raise ValueError(f"{path} is a binary file of an unknown kind; {FORMATS}")
 

@@ -7,7 +7,7 @@ import collections
 import enum
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -118,6 +118,8 @@ class _Body:
     known: Mapping[str, FileName | None]
     depth: int = 0
     """How many calls a file name has been followed through."""
+    callees: dict[str, "_Body | None"] = field(default_factory=dict)
+    """By the calling node. Without it, many strings that pass through many calls would take exponential time."""
 
     @classmethod
     def of(cls, index: Index, function: Any, arguments: Sequence[FileName | None]) -> "_Body":
@@ -207,9 +209,13 @@ class _Body:
         function = self.index.functions.get(name)
         if function is None or position >= len(function.signature.output_arg) or self.depth > _DEEPEST:
             return None
-        arguments = replace(self, depth=self.depth + 1)._arguments(name, _values_in(call))
-        body = replace(_Body.of(self.index, function, arguments), depth=self.depth + 1)
-        return body._file_name(function.ret.get(function.signature.output_arg[position].name, ""))
+        if call.name not in self.callees:
+            self.callees[call.name] = None  # Until it is known, in case the call feeds itself.
+            arguments = replace(self, depth=self.depth + 1)._arguments(name, _values_in(call))
+            self.callees[call.name] = replace(_Body.of(self.index, function, arguments), depth=self.depth + 1)
+        body = self.callees[call.name]
+        result = function.ret.get(function.signature.output_arg[position].name, "")
+        return body._file_name(result) if body else None
 
 
 def _values_in(node: NodeDef) -> list[str]:

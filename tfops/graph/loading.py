@@ -78,15 +78,17 @@ def _from_stored_model(
         program,
         output_layout=output_layout,
         has_initial_values=source.setup is None and bool(program.state),
-        repairs=tuple(remarks.model_repairs(model, program, tags_were_given=tags_were_given)),
+        repairs=tuple(remarks.model_repairs(model, source, program, tags_were_given=tags_were_given)),
         notes=tuple(remarks.model_notes(model, program)),
         other_signatures=tuple(other for other in model.signatures if other != key),
         v1_loader_failure=tf2_loader.V1_LOADER_FAILURE if weights else None,
     )
     if key is None or not is_signature or program.inputs.keys() != whole.inputs.keys():
         return graph
-    origin = SavedSignature(model.folder, model.tags, key, model.folder.stat())
-    return replace(graph, input_layout=input_layout, origin=origin if model.is_found_by_stock_loaders else None)
+    graph = replace(graph, input_layout=input_layout)
+    if not model.is_found_by_stock_loaders or model.misses_its_asset(whole):
+        return graph
+    return replace(graph, origin=SavedSignature(model.folder, model.tags, key, model.folder.stat()))
 
 
 def _signature_in_nests(model: StoredModel, key: str | None) -> tuple[Source, Nest, Nest]:

@@ -8,6 +8,7 @@ from tfops.graph.guard import library_ops
 from tfops.graph.nodes import GraphDef, every_node
 from tfops.graph.program import Program
 from tfops.graph.signatures import StoredModel
+from tfops.graph.source import Source
 from tfops.graph.state import TABLES
 
 
@@ -44,12 +45,14 @@ def _is_here(device: str) -> bool:
     )
 
 
-def model_repairs(model: StoredModel, program: Program, *, tags_were_given: bool) -> Iterator[str]:
+def model_repairs(model: StoredModel, source: Source, program: Program, *, tags_were_given: bool) -> Iterator[str]:
     yield from graph_repairs(model.meta.graph_def)
     if model.is_meta_file:
         return
     if not model.is_found_by_stock_loaders:
-        yield f"stock loaders read only a folder's saved_model.pb; tfops read {model.file.name} in its place"
+        yield f"stock loaders look for a binary saved_model.pb and fail; tfops read {model.file.name} as it is"
+    if model.misses_its_asset(source):
+        yield "with stock loaders this signature reads an asset at its old path; tfops read the copy in assets/"
     if not tags_were_given and set(model.tags) != {"serve"}:
         yield (
             "no graph is tagged just 'serve', so TensorFlow Serving and the converters find none by default; "

@@ -10,6 +10,7 @@ import tensorflow as tf
 # The message classes of a SavedModel have no names under `tf`; tools that read one all import them from here.
 from tensorflow.core.protobuf import meta_graph_pb2
 
+from tfops.graph.files import is_text
 from tfops.graph.nodes import Index, node_name
 from tfops.graph.source import Source, bare_source
 from tfops.savedmodel.model import SIGNATURE
@@ -46,11 +47,13 @@ class StoredModel:
     def index(self) -> Index:
         return Index(self.meta.graph_def)
 
-    @property
+    @functools.cached_property
     def is_found_by_stock_loaders(self) -> bool:
-        """They take a folder, and read the first file in it that has one of the usual names."""
+        """They take a folder, and read the first file in it that has a usual name, in the form that this name says."""
         usual = [self.folder / name for name in MODEL_FILES if (self.folder / name).exists()]
-        return not self.is_meta_file and bool(usual) and usual[0].samefile(self.file)
+        if self.is_meta_file or not usual or not usual[0].samefile(self.file):
+            return False
+        return is_text(self.file) == (usual[0].suffix == ".pbtxt")
 
     @property
     def has_objects(self) -> bool:
@@ -84,6 +87,11 @@ class StoredModel:
         definition = self.meta.signature_def[signature]
         shapes = {key: tf.TensorShape(info.tensor_shape) for key, info in definition.inputs.items()}
         return source(_tensor_names(definition.outputs), _tensor_names(definition.inputs), shapes)
+
+    def misses_its_asset(self, source: Source) -> bool:
+        """Whether a call would read an asset at its old path: TF1 loaders give the new one only to the main op."""
+        called = self.index.running(source.outputs.values(), source.inputs.values())
+        return not self.has_objects and any(node.name in source.own_files for node in called)
 
     def own_files(self) -> dict[str, Path]:
         """The nodes that a loader feeds with file names, and those names."""

@@ -37,7 +37,7 @@ def hazards(model: StoredModel, signature: str | None) -> list[str]:
         called += guard.hazards_of_calls(index, _calls(objects, signatures))
         unasked = guard.hazards_of_calls(index, _calls(objects, _hooks(objects)))
     else:
-        unasked = guard.hazards(index, _tf1_setup(model), own_files)
+        unasked = _tf1_setup_hazards(model)
     for node in every_node(index.graph_def):
         if node.op in RUN_ON_IMPORT:
             unasked.append(f"node {describe(node)} {effect(node.op)}")
@@ -45,12 +45,16 @@ def hazards(model: StoredModel, signature: str | None) -> list[str]:
     return called + [f"{hazard} when the model is loaded or dropped" for hazard in unasked if hazard not in called]
 
 
-def _tf1_setup(model: StoredModel) -> list[str]:
-    restore = model.meta.saver_def.restore_op_name
-    if main_ops := model.main_ops():
-        return [restore, *main_ops]
+def _tf1_setup_hazards(model: StoredModel) -> list[str]:
+    """The restore op is fed the checkpoint's name, and the main op, or else the usual initializers, the assets'."""
+    saver = model.meta.saver_def
+    checkpoint = {node_name(saver.filename_tensor_name)}
     local_variables = map(VariableDef.FromString, model.collection("local_variables").bytes_list.value)
-    return [restore, *model.table_initializers(), *(variable.initializer_name for variable in local_variables)]
+    initializers = [*model.table_initializers(), *(variable.initializer_name for variable in local_variables)]
+    restoring = guard.hazards(model.index, [saver.restore_op_name], checkpoint)
+    return restoring + guard.hazards(
+        model.index, model.main_ops() or initializers, model.own_files().keys() - checkpoint
+    )
 
 
 def _children(objects: Any, parents: Iterable[int], name: str | None) -> list[int]:
