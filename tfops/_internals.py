@@ -1,4 +1,4 @@
-"""Calls into TensorFlow that have no public form, each with its reason."""
+"""Calls into TensorFlow and Keras that have no public form, each with its reason."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +24,19 @@ def eager_mode() -> Iterator[None]:
     # Even in eager mode, a trace shares the default graph's collections. A spare graph keeps the caller's untouched.
     with tf.Graph().as_default(), context.eager_mode():
         yield
+
+
+@contextlib.contextmanager
+def keras_inference(layer: Any) -> Iterator[None]:
+    """The next call of `layer` is one with `training=False`, for itself and for the layers inside it.
+
+    Passing that argument is not enough: Keras 3.8 drops it if the layer's own `call` does not take it.
+    """
+    layer._get_call_context().training = False
+    try:
+        yield
+    finally:
+        layer._maybe_reset_call_context()
 
 
 def replace_captures(concrete: Any, values: Sequence[Any]) -> None:

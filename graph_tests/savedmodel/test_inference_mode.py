@@ -15,9 +15,10 @@ class WithoutTheArgument(keras.Model):
     def __init__(self):
         super().__init__()
         self.flip = keras.layers.RandomFlip()
+        self.unbuilt = keras.layers.Dense(1, kernel_initializer="ones")
 
     def call(self, x):
-        return self.flip(x)
+        return self.flip(self.unbuilt(x))
 
 
 class TrainsByDefault(keras.Model):
@@ -25,7 +26,7 @@ class TrainsByDefault(keras.Model):
         return -x if training else x
 
 
-class OwnCall(keras.layers.Identity):
+class OwnCall(keras.layers.RandomFlip):
     def __call__(self, x):
         return super().__call__(x)
 
@@ -41,3 +42,9 @@ def test_nothing_is_flipped(make, tmp_path):
     np.testing.assert_array_equal(tfops.load(tmp_path)(X), X)
     np.testing.assert_array_equal(tfops.run(Graph.from_function(model, X), X), X)
     assert_valid(model, X, expected=X, runtimes=["eager", "function"])
+
+
+def test_a_trace_that_fails_leaves_keras_as_it_was():
+    with pytest.raises(ValueError, match=r"incompatible|Invalid input shape"):
+        Graph.from_function(sequential(), X[0, 0])
+    np.testing.assert_array_equal(TrainsByDefault()(X), -X)

@@ -1,5 +1,6 @@
 """Trace a function of nests into a function of flat, named tensors."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops import structure
-from tfops._internals import eager_mode, resource_of
+from tfops._internals import eager_mode, keras_inference, resource_of
 from tfops.savedmodel.graph_mode import detach
 from tfops.structure import Nest, Position
 
@@ -43,7 +44,6 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         key: tf.TensorSpec(spec.shape, spec.dtype, key)
         for key, spec in structure.flatten(input_layout, inputs, "inputs").items()
     }
-    options = _inference_options(function)
     output_layouts: list[Nest] = []
 
     @tf.autograph.experimental.do_not_convert
@@ -58,7 +58,8 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         return structure.flatten(output_layouts[0], tensors, "output")
 
     def flat(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return flatten_outputs(function(*nest_inputs(tensors), **options))
+        with _as_in_predict(function):
+            return flatten_outputs(function(*nest_inputs(tensors)))
 
     concrete = tf.function(flat).get_concrete_function(*specs.values())
     if not concrete.outputs:
@@ -68,15 +69,10 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     return Traced(flat, concrete, specs, input_layout, output_layouts[0])
 
 
-def _inference_options(function: Callable[..., Nest]) -> dict[str, bool]:
-    """Keras takes `training` even if `call` does not, and hands it down to layers that may default to True."""
-    if not isinstance(function, keras.layers.Layer):
-        return {}
-    # A subclass may have replaced `__call__` with one that takes no such argument.
-    parameters = inspect.signature(function.__call__).parameters
-    if "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        return {"training": False}
-    return {}
+@tf.autograph.experimental.do_not_convert
+def _as_in_predict(function: Callable[..., Nest]) -> contextlib.AbstractContextManager[None]:
+    """Some layers, such as RandomFlip, are in training mode unless they are told otherwise."""
+    return keras_inference(function) if isinstance(function, keras.layers.Layer) else contextlib.nullcontext()
 
 
 def _detached(concrete: Any) -> Callable[..., dict[str, tf.Tensor]]:
