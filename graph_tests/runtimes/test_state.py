@@ -53,6 +53,23 @@ def test_keeps_state_tells_the_truth_about_a_stateful_gru(runtime):
     np.testing.assert_allclose([run(x)[0][0], run(x)[0][0]], np.tanh(1) * np.array([0.5, second]), rtol=1e-5)
 
 
+def test_a_fused_lstm_starts_each_call_afresh_in_litert():
+    # Keras 2 marks its LSTM in this way, and the converter then puts its own op in place of the body.
+    @tf.function(experimental_attributes={"api_implements": "lstm_1", "time_major": False, "go_backwards": False})
+    def lstm(x, h, c, kernel, recurrent, bias):
+        i, f, g, o = tf.split(x[:, 0] @ kernel + h @ recurrent + bias, 4, 1)
+        c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
+        h = tf.sigmoid(o) * tf.tanh(c)
+        return h, h[:, None], h, c, tf.constant(0.0)
+
+    def model(x):
+        return lstm(x, tf.zeros([1, 1]), tf.zeros([1, 1]), tf.ones([1, 4]), tf.ones([1, 4]), tf.zeros([4]))[1]
+
+    x = np.ones([1, 1, 1], np.float32)
+    run, gate = load("litert", Graph.from_function(model, x)), 1 / (1 + np.exp(-1))
+    np.testing.assert_allclose([run(x), run(x)], gate * np.tanh(gate * np.tanh(1)), rtol=1e-5)
+
+
 def dense_table(**options):
     return tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, 0.0, -1, -2, initial_num_buckets=8, **options)
 

@@ -31,7 +31,7 @@ def convert(folder: Path) -> Runner:
     interpreter = Interpreter(model_content=model)
     signature = interpreter.get_signature_runner()  # Positions are shuffled; only the signature keeps the names.
 
-    def run(inputs: Arrays) -> Arrays:
+    def invoke(inputs: Arrays) -> Arrays:
         try:
             return signature(**{key: _as_feed(x) for key, x in inputs.items()})
         except ValueError as error:
@@ -45,7 +45,13 @@ def convert(folder: Path) -> Runner:
             for key, tensor in signature.get_output_details().items()
         }
 
-    return lambda inputs: {key: as_array(value) for key, value in run(inputs).items()}
+    def run(inputs: Arrays) -> Arrays:
+        outputs = {key: as_array(value) for key, value in invoke(inputs).items()}
+        # A fused LSTM would start from where the last call ended. The graph's own variables are not reset by this.
+        interpreter.reset_all_variables()
+        return outputs
+
+    return run
 
 
 def _as_feed(array: Array) -> Array:
