@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import torch
 
 import tfops
+from graph_tests.validation.twins import Torch
 from tfops.testing import assert_valid
 
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -28,12 +28,6 @@ def only_mismatch(function, *inputs, **options):
     (mismatch,) = next(iter(report.results.values())).mismatches
     assert str(mismatch) in str(report)
     return mismatch
-
-
-class Torch(torch.nn.Module):
-    def __init__(self, forward):
-        super().__init__()
-        self.forward = forward
 
 
 def test_one_ulp_in_moved_data(runtime):
@@ -125,6 +119,7 @@ SQUARE = np.arange(16, dtype=np.float32).reshape(4, 4) + 1
         (np.array([0.0, 1.0]), np.array([-0.0, 1.0]), "only the sign of zeros differs"),
         (changed(SQUARE, (0, 1), 0), SQUARE, None),
         (SQUARE + 1, SQUARE, None),
+        (SQUARE.reshape(2, 8) * (np.arange(8) == 3), SQUARE.reshape(2, 8), None),
     ],
 )
 def test_hint(actual, expected, hint):

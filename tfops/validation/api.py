@@ -13,17 +13,17 @@ from tfops.graph.graph import layouts
 from tfops.graph.state import as_array
 from tfops.runtimes import catalogue
 from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
-from tfops.runtimes.protocol import Runtime, can_be_stopped
+from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
 from tfops.structure import Nest
-from tfops.validation.repeatability import rewinding
-from tfops.validation.replay import Replay
-from tfops.validation.report import Report, Result
-from tfops.validation.subject import Subject, as_graph, make_feeds, spell_shapes, unusable
-from tfops.validation.tolerance import Tolerances
-from tfops.validation.trial import Trial
-
-_NOT_STARTED = Result("timeout", "not started: the session timed out, and this runtime could not be stopped")
+from tfops.validation.cases import Case, given_cases, unusable
+from tfops.validation.reference import Reference
+from tfops.validation.repeatability import is_stateful, rewinding
+from tfops.validation.report import Report
+from tfops.validation.result import Result
+from tfops.validation.subject import Subject, as_graph
+from tfops.validation.trial import Trial, check_gradients, check_outputs
+from tfops.validation.verdict import make_report
 
 
 @eager_mode()
@@ -41,6 +41,7 @@ def validate(
     seed: int = 0,
     timeout: float = DEFAULT_TIMEOUT,
     locate: bool = True,
+    tags: str | Iterable[str] | None = None,
     allow_unsafe: bool = False,
 ) -> Report:
     """Run `subject` in several runtimes, and report whether they all compute the same thing.
@@ -52,61 +53,59 @@ def validate(
         expected: The right answer itself. With neither, the v1 session is the reference.
         runtimes: Names, `"all"`, or objects that follow `tfops.runtimes.Runtime`. By default, TensorFlow's five.
         expect_ops: Node types that must be in the graph.
-        dynamic: True builds the graph with unknown sizes. A list of input tuples also feeds it each of those.
+        dynamic: True builds the graph with unknown sizes. A list of input tuples frees the sizes that differ among
+            them, and feeds it each.
         gradients: Also compare the gradients for the floating inputs, in the runtimes that have them.
-        rtol: Relative tolerance for floats. By default exact where data is only moved, else set by the dtype.
-        atol: Absolute tolerance for floats, likewise.
+        rtol: A fixed relative tolerance for floats. By default, the graph's own rounding noise is allowed.
+        atol: A fixed absolute tolerance for floats.
         seed: Seeds the generated inputs.
         timeout: Seconds allowed for a run in the session, or a conversion and run in a converter.
-        locate: After a mismatch or a refusal, bisect the graph for the node at fault.
+        locate: After a mismatch or a refusal, look for the node and the submodule at fault.
+        tags: The tags of the meta graph to check, in a SavedModel that has several.
         allow_unsafe: Run a stored graph even if it touches files or calls Python.
     """
     _check_options(reference, expected, rtol, atol, timeout)
     chosen, required = catalogue.choose(runtimes, timeout, is_callable=callable(subject))
-    further = (
-        [] if isinstance(dynamic, bool) else [call if isinstance(call, tuple | list) else (call,) for call in dynamic]
-    )
+    calls: list[Sequence[Nest]] = [inputs]
+    if not isinstance(dynamic, bool):
+        calls += [call if isinstance(call, tuple | list) else (call,) for call in dynamic]
     is_dynamic = dynamic is not False
     try:
-        graph = as_graph(subject, inputs, dynamic=is_dynamic, allow_unsafe=allow_unsafe, expected=expected)
+        graph = as_graph(subject, calls, dynamic=is_dynamic, allow_unsafe=allow_unsafe, tags=tags, expected=expected)
     except Exception as error:
-        if not (callable(subject) and _runs_eagerly(subject, inputs)):
+        if not (callable(subject) and tags is None and _runs_eagerly(subject, inputs)):
             raise
-        failure = Result("error", f"it cannot be traced{' with unknown sizes' * is_dynamic}: {explain(error)}")
-        return Report(dict.fromkeys([name for name in chosen if name != "eager"] or chosen, failure), "nothing")
+        return _untraceable(chosen, error, is_dynamic)
 
     random, session = np.random.default_rng(seed), Session(timeout)
-    graph, feeds, generated = make_feeds(graph, [inputs, *further], dynamic=is_dynamic, random=random, timeout=timeout)
-    tolerances = Tolerances(graph.program.flat_index, rtol, atol, recorded=expected is not None)
-    trial = Trial(graph, feeds, session, tolerances, random)
-    trial.expect(expected, reference, gradients=gradients)
+    given = given_cases(graph, calls, session, random, reference, dynamic=is_dynamic, may_round=True)
+    graph = given.graph
+    right = None if reference is None else Reference(reference, graph)
+    cases = list(given.cases)
+    if is_stateful(graph.program):
+        cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
+    trial = Trial(graph, cases, session, list(chosen.values()), right, expected, rtol, atol)
 
-    results: dict[str, Result] = {}
-    if trial.lacks_answers or "session" in chosen:
-        results["session"] = first = trial.judge(session, find_node=locate)
-        if first.status == "error" and not trial.has_run and (generated or not (graph.inputs or callable(subject))):
-            raise unusable(generated, first.reason or "")
-        if first.is_reference and "session" not in chosen:
-            del results["session"]
-    session_hangs = any(result.status == "timeout" for result in results.values())
-    for name, runtime in chosen.items():
-        if name != "session":
-            cannot_be_stopped = session_hangs and not can_be_stopped(runtime)
-            results[name] = _NOT_STARTED if cannot_be_stopped else trial.judge(runtime, find_node=locate)
+    forward = check_outputs(trial)
+    of_session = forward.runs.get(session.name)
+    needs_no_input = not (graph.inputs or callable(subject))
+    if of_session and of_session.failure == "error" and not of_session.outputs and (given.generated or needs_no_input):
+        raise unusable(given.generated_shapes, of_session.reason)
+    backward = check_gradients(trial, forward, random) if gradients else None
 
-    notes = [f"generated from seed {seed}: {spell_shapes(generated)}"] if generated else []
-    answer, first_answer = trial.failed_case.outputs, trial.cases[0].outputs
-    options = [f"--{name}={value}" for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None]
-    options += [f"--timeout={timeout}"] * (timeout != DEFAULT_TIMEOUT) + ["--allow-unsafe"] * allow_unsafe
-    recorded = answer.values if answer and not answer.runtime else None
     op_types = graph.op_types
-    return Report(
-        results,
-        "the expected outputs" if expected is not None else (first_answer and first_answer.runtime) or "the reference",
-        [*notes, *trial.notes()],
+    return make_report(
+        trial,
+        forward,
+        backward,
+        notes=list(given.notes(seed)),
+        generated=list(given.generated),
         missing_ops=[op for op in ([expect_ops] if isinstance(expect_ops, str) else expect_ops) if op not in op_types],
         required=frozenset(required),
-        _replay=Replay(graph, trial.failed_case.inputs, recorded, options),
+        not_asked_for=[name for name in catalogue.NAMES if runtimes is None and name not in catalogue.TENSORFLOW],
+        replay_options=_replay_options(rtol, atol, timeout, allow_unsafe),
+        wants_gradients=gradients,
+        locate=locate,
     )
 
 
@@ -117,18 +116,37 @@ def run(
     runtime: str | Runtime = "session",
     seed: int = 0,
     timeout: float = DEFAULT_TIMEOUT,
+    tags: str | Iterable[str] | None = None,
     allow_unsafe: bool = False,
 ) -> Nest:
     """One runtime's outputs, as a nest of NumPy arrays. The arguments are those of `validate`."""
     _check_options(None, None, None, None, timeout)
     chosen = catalogue.resolve(runtime, timeout)
-    graph = as_graph(subject, inputs, dynamic=False, allow_unsafe=allow_unsafe)
-    graph, (feeds,), _ = make_feeds(graph, [inputs], dynamic=False, random=np.random.default_rng(seed), timeout=timeout)
+    graph = as_graph(subject, [inputs], dynamic=False, allow_unsafe=allow_unsafe, tags=tags)
+    # There is no report in which to say that an input was rounded.
+    random = np.random.default_rng(seed)
+    given = given_cases(graph, [inputs], Session(timeout), random, None, dynamic=False, may_round=False)
+    graph = given.graph
     with rewinding(graph):
-        outputs = chosen.load(graph)(feeds)
+        outputs = chosen.load(graph)(given.cases[0].inputs)
     if missing := [key for key in graph.outputs if key not in outputs]:
         raise RuntimeError(f"{chosen.name} did not return the outputs {missing}")
     return structure.map_leaves(lambda key: as_array(outputs[key]), layouts(graph)[1])
+
+
+def _untraceable(runtimes: Iterable[str], error: Exception, is_dynamic: bool) -> Report:
+    how = " with unknown sizes" if is_dynamic else ""
+    failure = Result("error", f"it cannot be traced{how}: {explain(error)}")
+    return Report(dict.fromkeys([name for name in runtimes if name != "eager"] or runtimes, failure), "nothing")
+
+
+def _replay_options(rtol: float | None, atol: float | None, timeout: float, allow_unsafe: bool) -> list[str]:
+    options = [f"--{name}={value}" for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None]
+    if timeout != DEFAULT_TIMEOUT:
+        options.append(f"--timeout={timeout}")
+    if allow_unsafe:
+        options.append("--allow-unsafe")
+    return options
 
 
 def _check_options(reference: object, expected: Nest, rtol: float | None, atol: float | None, timeout: float) -> None:

@@ -1,15 +1,21 @@
-"""Compare two arrays, and describe how they differ."""
+"""Step three: compare arrays with the right ones. Nothing here knows of graphs or runtimes, or changes anything."""
 
-import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tfops.graph.state import Array
-from tfops.validation.tolerance import Tolerance
+from tfops.validation.tolerance import Tolerance, widened
+
+# Rounding seldom comes near what is allowed. If most of this many values use more than this share of it, they are off
+# for another reason, and are held to that share.
+_MANY_VALUES = 32
+_USUAL_SHARE = 0.25
+# A longer measurement of noise does not raise what is allowed by more than this, unless it sees a value jump.
+_WITHIN_REACH = 4
 
 
 @dataclass(frozen=True)
@@ -31,31 +37,140 @@ class Mismatch:
         return f"{self.path}: {self.message}"
 
 
-def compare(
-    path: str, expected: Array, actual: Array, tolerance: Tolerance, others: Mapping[str, Array]
-) -> Mismatch | None:
-    """None if they agree. `others` are all the expected outputs by path, for a hint that two were swapped."""
-    count = index = None
-    if expected.dtype != actual.dtype:
-        message = f"dtype is {actual.dtype}, expected {expected.dtype}"
-    elif expected.shape != actual.shape:
-        message = f"shape is {list(actual.shape)}, expected {list(expected.shape)}"
-    elif (wrong := differing(expected, actual, tolerance)).any():
-        count = int(wrong.sum())
-        worst = np.flatnonzero(wrong)[np.argmax(distance(expected[wrong], actual[wrong]))]
-        index = tuple(map(int, np.unravel_index(worst, wrong.shape)))
-        message = (
-            f"{count} of {wrong.size} values differ ({tolerance}); "
-            f"worst at {list(index)}: expected {spell(expected[index])}, got {spell(actual[index])}"
-        )
+@dataclass(frozen=True)
+class Deviation:
+    """The largest error in a tensor, beside what was allowed for that value."""
+
+    path: str
+    error: float
+    allowed: float
+
+
+def largest(deviations: Iterable[Deviation | None]) -> Deviation | None:
+    """The one that comes nearest to what it was allowed, or furthest past it."""
+
+    def severity(deviation: Deviation) -> tuple[float, float]:
+        if not deviation.allowed:
+            return math.inf if deviation.error else 0.0, 0.0
+        return deviation.error / deviation.allowed, deviation.allowed
+
+    return max(filter(None, deviations), key=severity, default=None)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How one array compares with the right one."""
+
+    mismatch: Mismatch | None = None
+    deviation: Deviation | None = None
+    flips: int = 0
+    """How many values that should be exact differ, but only as rounding can flip them."""
+    is_loose: bool = False
+    """Whether the noise is so large that zeros would have passed for most values."""
+    excess: float = 0.0
+    """The largest ratio of an error to what was allowed."""
+    wrong: Array | None = None
+    allowed: Array | None = None
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How far each value moved when the graph's roundings were changed, by key."""
+
+    spreads: Mapping[str, Array]
+    can_jump: bool = False
+    """Whether the graph has steps, such as `round` or `argmax`, so that a longer measurement may see far more."""
+    is_preliminary: bool = False
+    """Whether it rests on so few runs that it can clear a value but not condemn one."""
+
+
+def compare_all(
+    expected: Mapping[str, Array],
+    actual: Mapping[str, Array],
+    tolerances: Mapping[str, Tolerance],
+    paths: Mapping[str, str] | None = None,
+    noises: Iterable[Noise] = (),
+) -> dict[str, Comparison]:
+    """Compare the arrays under each key of `expected`. `paths` are their names for a message.
+
+    `noises` are ever longer measurements. The next is taken only while it could clear an array, so it may be lazy.
+    """
+    paths = paths or {key: key for key in expected}
+    found = {key: compare(paths[key], expected[key], actual[key], tolerances[key]) for key in expected}
+    in_doubt = [key for key in found if found[key].wrong is not None and tolerances[key].follows_graph]
+    remaining = iter(noises)
+    while in_doubt and (noise := next(remaining, None)):
+        for key in in_doubt:
+            found[key] = compare(paths[key], expected[key], actual[key], tolerances[key], noise.spreads.get(key))
+        in_doubt = [key for key in in_doubt if found[key].mismatch and _may_yet_pass(found[key], noise)]
+    return found
+
+
+def _may_yet_pass(comparison: Comparison, noise: Noise) -> bool:
+    return noise.is_preliminary or noise.can_jump or comparison.excess < _WITHIN_REACH
+
+
+def compare(path: str, expected: Array, actual: Array, tolerance: Tolerance, noise: Array | None = None) -> Comparison:
+    """NaN equals NaN. Where the tolerance is exact, -0.0 differs from 0.0."""
+    if problem := type_difference(expected, actual):
+        return Comparison(Mismatch(path, problem, expected=expected, actual=actual))
+    if not expected.size:
+        return Comparison()
+    if noise is not None and noise.shape != expected.shape:
+        noise = None
+    errors, allowed = distance(expected, actual), tolerance.allowed(expected, noise)
+    if tolerance.is_exact:
+        differs = _differs_in_bits(expected, actual)
+        wrong = differs & ((errors > allowed) | (allowed == 0))
+        flips, is_loose = int(np.count_nonzero(differs & ~wrong)), False
     else:
-        return None
-    return Mismatch(path, message, count, index, _hint(expected, actual, tolerance, others), expected, actual)
+        if tolerance.follows_graph and _is_off_everywhere(expected, errors, allowed):
+            allowed = allowed * _USUAL_SHARE
+        wrong = np.asarray(errors > allowed)
+        flips, is_loose = 0, noise is not None and _is_loose(expected, allowed)
+
+    count = int(np.count_nonzero(wrong))
+    worst = np.flatnonzero(wrong)[np.argmax(errors[wrong])] if count else np.argmax(errors)
+    index = tuple(map(int, np.unravel_index(worst, expected.shape)))
+    deviation = Deviation(path, float(errors[index]), float(allowed[index]))
+    if not count:
+        return Comparison(None, deviation, flips, is_loose)
+    message = (
+        f"{count} of {expected.size} values differ ({_spell_tolerance(tolerance, deviation)}); "
+        f"worst at {list(index)}: expected {spell(expected[index])}, got {spell(actual[index])}"
+    )
+    with np.errstate(all="ignore"):
+        excess = float(np.max(errors[wrong] / allowed[wrong]))
+    mismatch = Mismatch(path, message, count, index, expected=expected, actual=actual)
+    return Comparison(mismatch, deviation, excess=excess, wrong=wrong, allowed=allowed)
 
 
-def are_equal(expected: Array, actual: Array, tolerance: Tolerance) -> bool:
-    alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
-    return alike and not differing(expected, actual, tolerance).any()
+def type_difference(expected: Array, actual: Array, *, any_shape: bool = False) -> str | None:
+    if expected.dtype != actual.dtype:
+        return f"dtype is {actual.dtype}, expected {expected.dtype}"
+    if expected.shape != actual.shape and not any_shape:
+        return f"shape is {list(actual.shape)}, expected {list(expected.shape)}"
+    return None
+
+
+def are_identical(first: Array, second: Array) -> bool:
+    return not type_difference(first, second) and not _differs_in_bits(first, second).any()
+
+
+def distance(expected: Array, actual: Array) -> Array:
+    """How far apart the elements are. Integers never pass through floats, which would hide a difference above 2**53."""
+    if expected.dtype.kind in "iu":
+        high, low = np.maximum(expected, actual), np.minimum(expected, actual)
+        return np.asarray(np.subtract(high.astype(np.uint64), low.astype(np.uint64)))
+    if not is_inexact(expected):
+        return np.asarray(expected != actual).astype(np.uint8)
+    expected, actual = widened(expected), widened(actual)
+    with np.errstate(all="ignore"):
+        apart = np.asarray(np.abs(expected - actual))
+    if (is_odd := np.isnan(apart)).any():
+        are_same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+        apart[is_odd] = np.where(are_same, 0, math.inf)[is_odd]
+    return apart
 
 
 def spell(value: Any) -> str:
@@ -67,94 +182,28 @@ def is_inexact(array: Array) -> bool:
     return array.dtype.kind not in "biuO" and "int" not in array.dtype.name
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
-
-
-def differing(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
-    """Where two arrays of one dtype and shape disagree. NaN equals NaN; when exact, -0.0 differs from 0.0."""
+def _differs_in_bits(expected: Array, actual: Array) -> Array:
     if not is_inexact(expected):
         return np.asarray(expected != actual)
+    if expected.dtype.kind == "c":
+        return np.asarray(_differs_in_bits(expected.real, actual.real) | _differs_in_bits(expected.imag, actual.imag))
+    bits = f"u{expected.dtype.itemsize}"
     with np.errstate(all="ignore"):
-        if not tolerance.is_exact:
-            expected, actual = _widened(expected), _widened(actual)
-            return np.asarray(
-                ~np.isclose(actual, expected, tolerance.rtol, tolerance.absolute(expected), equal_nan=True)
-            )
-        if expected.dtype.kind == "c":
-            return np.asarray(
-                differing(expected.real, actual.real, tolerance) | differing(expected.imag, actual.imag, tolerance)
-            )
-        bits = f"u{expected.dtype.itemsize}"
         return np.asarray((expected.view(bits) != actual.view(bits)) & ~(np.isnan(expected) & np.isnan(actual)))
 
 
-def distance(expected: Array, actual: Array) -> Array:
-    """How far apart the elements are. Integers never pass through floats, which would hide a difference above 2**53."""
-    if expected.dtype.kind in "iu":
-        return np.maximum(expected, actual).astype(np.uint64) - np.minimum(expected, actual).astype(np.uint64)
-    if not is_inexact(expected):
-        return np.asarray(expected != actual).astype(np.uint8)
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(np.abs(_widened(expected) - _widened(actual)), nan=math.inf, posinf=math.inf)
+def _is_off_everywhere(expected: Array, errors: Array, allowed: Array) -> bool:
+    unusual = np.count_nonzero(errors > allowed * _USUAL_SHARE)
+    return bool(unusual >= _MANY_VALUES and unusual > np.count_nonzero(expected) / 2)
 
 
-def _hint(expected: Array, actual: Array, tolerance: Tolerance, others: Mapping[str, Array]) -> str | None:
-    if not actual.size:
-        return None
-    for path, other in others.items():
-        if are_equal(other, actual, tolerance):
-            return f"equal to the expected {path}"
-    if expected.dtype == actual.dtype and np.array_equal(expected, actual):
-        return "only the sign of zeros differs"
-    if expected.shape == actual.shape and _is_narrowed(expected, actual):
-        return "narrowed to 32 bits"
-    for axes in itertools.islice(itertools.permutations(range(actual.ndim)), 1, 120):
-        if are_equal(expected, actual.transpose(axes), tolerance):
-            return f"equal after a transpose with axes {list(axes)}"
-    if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
-        return None
-    if tolerance.is_exact and is_inexact(expected) and are_equal(expected, actual, Tolerance(1e-6, 1e-7)):
-        return "only the last digits differ; if the expected values were rounded, set rtol and atol"
-    if axes := _wrong_borders(differing(expected, actual, tolerance)):
-        return f"wrong only on the border of {'axis' if len(axes) == 1 else 'axes'} {' and '.join(map(str, axes))}"
-    return None
+def _is_loose(expected: Array, allowed: Array) -> bool:
+    return bool(np.count_nonzero(np.abs(widened(expected)) > allowed) < np.count_nonzero(expected) / 2)
 
 
-def _is_narrowed(expected: Array, actual: Array) -> bool:
-    narrow = {"int64": np.int32, "uint64": np.uint32, "float64": np.float32, "complex128": np.complex64}.get(
-        expected.dtype.name
-    )
-    if narrow is None or actual.dtype not in (narrow, expected.dtype):
-        return False
-    with np.errstate(all="ignore"):
-        if is_inexact(expected):
-            fits = [np.array_equal(array.astype(narrow), array, equal_nan=True) for array in (expected, actual)]
-            return fits == [False, True] and np.allclose(actual, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
-        limits = np.iinfo(np.dtype(narrow).name)
-        return any(
-            np.array_equal(form, actual) for form in (expected.astype(narrow), expected.clip(limits.min, limits.max))
-        )
-
-
-def _wrong_borders(wrong: Array) -> tuple[int, ...]:
-    """The axes whose ends are wrong, if a box in the middle is all right and most of what surrounds it is wrong."""
-    if wrong.all():
-        return ()
-    axes = range(wrong.ndim)
-    centre = []
-    for axis in axes:
-        right = (~wrong).sum(axis=tuple(other for other in axes if other != axis))
-        centre.append(round(np.average(np.arange(len(right)), weights=right)))
-    box = []
-    for axis in axes:
-        line = np.flatnonzero(wrong[(*centre[:axis], slice(None), *centre[axis + 1 :])])
-        start, stop = (
-            line[line <= centre[axis]].max(initial=-1) + 1,
-            line[line >= centre[axis]].min(initial=wrong.shape[axis]),
-        )
-        box.append(slice(start, stop))
-    inside = wrong[tuple(box)]
-    if inside.size < 2 or inside.any() or wrong.sum() < 0.8 * (wrong.size - inside.size):
-        return ()
-    return tuple(axis for axis in axes if inside.shape[axis] < wrong.shape[axis])
+def _spell_tolerance(tolerance: Tolerance, deviation: Deviation) -> str:
+    if tolerance.is_exact:
+        return "exact"
+    if tolerance.follows_graph:
+        return f"error {deviation.error:.2g}, allowed {deviation.allowed:.2g}"
+    return f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}"

@@ -1,25 +1,26 @@
-"""Make up inputs: distinct values, so that a misplaced element shows, within the range that the graph allows."""
+"""The first set of generated inputs: distinct values, so that a misplaced element shows, in a range that is safe."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph.nodes import NodeDef, data_inputs, holds_values, node_name, reachable
+from tfops.graph.nodes import NodeDef, data_inputs, node_name
 from tfops.graph.program import Program
 from tfops.graph.state import Array, as_array
 from tfops.validation.inputs import describe
-from tfops.validation.tolerance import moves_data
+from tfops.validation.usage import Usage
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 MAX_BYTES = 2**30
 
 # For unknown shapes, in the order tried: the rank, the size of the first axis, and that of the others.
 _GUESSES = ((2, 3, 3), (0, 2, 32), (1, 1, 1), (4, 1, 224))
 _NEEDS_POSITIVE = re.compile(r"Log|Log1p|Sqrt|Rsqrt|Pow")
-_READS_ONLY_SHAPE = re.compile(r"Shape|ShapeN|Size|Rank|ZerosLike|OnesLike")
 
 
 def shape_guesses(specs: Mapping[str, tf.TensorSpec]) -> Iterator[dict[str, tuple[int, ...]]]:
@@ -30,7 +31,7 @@ def shape_guesses(specs: Mapping[str, tf.TensorSpec]) -> Iterator[dict[str, tupl
         for key, spec in specs.items():
             sizes = [None] * rank if spec.shape.rank is None else spec.shape.as_list()
             shapes[key] = tuple((other if axis else first) if size is None else size for axis, size in enumerate(sizes))
-        sizes_in_bytes = {key: math.prod(shape) * _item_size(specs[key].dtype) for key, shape in shapes.items()}
+        sizes_in_bytes = {key: math.prod(shape) * item_size(specs[key].dtype) for key, shape in shapes.items()}
         if (total := sum(sizes_in_bytes.values())) > MAX_BYTES and not seen:
             key = max(sizes_in_bytes, key=sizes_in_bytes.__getitem__)
             raise ValueError(
@@ -42,20 +43,20 @@ def shape_guesses(specs: Mapping[str, tf.TensorSpec]) -> Iterator[dict[str, tupl
             yield shapes
 
 
-def _item_size(dtype: tf.DType) -> int:
+def item_size(dtype: tf.DType) -> int:
     return 48 if dtype == tf.string else dtype.size  # A short bytes object and the pointer to it.
 
 
-def generate(program: Program, shapes: Mapping[str, tuple[int, ...]], random: np.random.Generator) -> dict[str, Array]:
+def generate(usages: Mapping[str, Usage], shapes: Shapes, random: np.random.Generator) -> dict[str, Array]:
+    """What a seed gives here is promised to stay the same from one release to the next."""
     arrays, start = {}, 1
     for key, shape in shapes.items():
-        spec, count = program.inputs[key], math.prod(shape)
-        uses = _uses(program, spec.name)
-        limits = [limit for node, position in uses if (limit := _index_limit(program, node, position))]
+        usage, count = usages[key], math.prod(shape)
+        spec, uses = usage.spec, usage.uses
         if spec.dtype == tf.string:
-            values = _strings(program, uses, count, random)
-        elif limits:
-            values = np.resize(random.choice(min(limits), min(count, *limits), replace=False), count)
+            values = _strings(usage.program, uses, count, random)
+        elif limit := usage.index_limit:
+            values = np.resize(random.choice(limit, min(count, limit), replace=False), count)
         elif spec.dtype.is_integer:
             values = (random.permutation(count) + start - 1) % min(spec.dtype.max, 2**62) + 1
             start += count
@@ -76,67 +77,6 @@ def distinct_floats(count: int, dtype: tf.DType, random: np.random.Generator) ->
     values *= 2 / max(count, 1)
     values -= 1
     return values + 1j * distinct_floats(count, dtype.real_dtype, random) if dtype.is_complex else values
-
-
-def _uses(program: Program, source: str) -> list[tuple[NodeDef, int]]:
-    """The nodes, with the input position, that an input's values reach when only moved or used as integers."""
-    index = program.flat_index
-
-    def direct(tensor: str) -> Iterator[tuple[NodeDef, int]]:
-        for node in index.consumers(tensor):
-            yield from ((node, position) for position, name in enumerate(data_inputs(node)) if name == tensor)
-
-    def onward(tensor: str) -> Iterator[str]:
-        for node, position in direct(tensor):
-            if _READS_ONLY_SHAPE.fullmatch(node.op) or _index_limit(program, node, position):
-                continue
-            for number, dtype in enumerate(index.output_dtypes(node)):
-                stays_integer = dtype.is_integer and index.dtype(tensor).is_integer
-                carries = (moves_data(node) or stays_integer) and holds_values(dtype) and not dtype.is_bool
-                if carries and (node.op != "IdentityN" or number == position):
-                    yield f"{node.name}:{number}"
-
-    return [use for tensor in reachable([source], onward) for use in direct(tensor)]
-
-
-def _index_limit(program: Program, node: NodeDef, position: int) -> int | None:
-    """How many values are in range, if this input of `node` is an index and the graph shows what it indexes."""
-    inputs = data_inputs(node)
-
-    def constant(number: int) -> Any:
-        return tf.get_static_value(program.imported.get_tensor_by_name(inputs[number]))
-
-    def sizes(number: int) -> list[int | None]:
-        stored = program.state.get(node_name(inputs[number]))
-        shape = tf.TensorShape(stored[0].shape) if stored else program.imported.get_tensor_by_name(inputs[number]).shape
-        return shape.as_list() if shape.rank else [None]
-
-    limits: list[Any]
-    match node.op, position:
-        case "GatherV2", 1:
-            axis, params = constant(2), sizes(0)
-            limits = params if axis is None or len(params) == 1 else [params[int(axis)]]
-        case (
-            "Gather"
-            | "ResourceGather"
-            | "ResourceScatterAdd"
-            | "ResourceScatterUpdate"
-            | "ScatterAdd"
-            | "ScatterUpdate",
-            1,
-        ):
-            limits = sizes(0)[:1]
-        case "GatherNd" | "ResourceGatherNd" | "TensorScatterUpdate" | "TensorScatterAdd", 1:
-            limits = sizes(0)[: sizes(1)[-1]]
-        case "SparseSoftmaxCrossEntropyWithLogits", 1:
-            limits = sizes(0)[-1:]
-        case "OneHot", 0:
-            limits = [constant(1)]
-        case "UnsortedSegmentSum" | "UnsortedSegmentMax" | "UnsortedSegmentMin" | "UnsortedSegmentProd", 1:
-            limits = [constant(2)]
-        case _:
-            return None
-    return min(int(limit or 2) for limit in limits)  # An axis of unknown size is seldom shorter than two.
 
 
 def _strings(program: Program, uses: list[tuple[NodeDef, int]], count: int, random: np.random.Generator) -> Array:

@@ -15,11 +15,28 @@ from tfops.savedmodel.tracing import Traced
 from tfops.structure import Nest
 
 
-def bind(graph: Graph, arguments: Sequence[Nest]) -> dict[str, Array | tf.TensorSpec]:
-    """The given inputs by key: arrays in the graph's dtypes, and specs for what is to be generated at that shape."""
-    given = _by_key(graph, tuple(arguments))
-    specs = graph.inputs
-    return {key: _checked(key, value, specs[key]) for key, value in given.items() if value is not None}
+def given_by_key(graph: Graph, arguments: Sequence[Nest]) -> dict[str, Any]:
+    return {key: value for key, value in _by_key(graph, tuple(arguments)).items() if value is not None}
+
+
+def checked(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dict[str, Array | tf.TensorSpec]:
+    """Arrays in the graph's dtypes, and specs for what is to be generated at that shape."""
+    return {key: _checked(key, value, specs[key]) for key, value in given.items()}
+
+
+def rounded(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dict[str, Array]:
+    """Those of the given arrays that fit the graph only once they are rounded to its coarser floats."""
+    arrays = {}
+    for key, value in given.items():
+        dtype = specs[key].dtype
+        if isinstance(value, tf.TensorSpec) or not dtype.is_floating or convert(value, dtype) is not None:
+            continue
+        if (array := as_array(value)).dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                coarser = array.astype(dtype.as_numpy_dtype)
+            if np.array_equal(np.isfinite(coarser), np.isfinite(array)):
+                arrays[key] = coarser
+    return arrays
 
 
 def _by_key(graph: Graph, arguments: tuple[Nest, ...]) -> dict[str, Any]:

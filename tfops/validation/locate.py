@@ -6,12 +6,14 @@ from collections.abc import Callable
 
 from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError
-from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name
+from tfops.graph.nodes import NodeDef, data_inputs, holds_values, node_name
 from tfops.graph.program import Program
 from tfops.graph.state import HOLDERS, as_array
 from tfops.runtimes.protocol import Arrays, Runtime
-from tfops.validation.compare import are_equal
-from tfops.validation.tolerance import Tolerances
+from tfops.validation.compare import compare_all
+from tfops.validation.noise import NoiseMeter
+from tfops.validation.probes import inside_v1_control_flow
+from tfops.validation.rounding import Tolerances
 
 _SOURCES = HOLDERS | {"Const", "Placeholder", "ReadVariableOp"}
 _PLUMBING = _SOURCES | {"Identity", "IdentityN", "NoOp", "PartitionedCall", "StatefulPartitionedCall"}
@@ -25,7 +27,10 @@ def first_wrong_node(
     def disagrees(part: Graph) -> bool:
         expected, actual = _run(session, part, inputs), _run(runtime, part, inputs)
         # OpenVINO leaves out the outputs that are constants.
-        return not all(are_equal(expected[name], as_array(actual[name]), tolerances.of(name)) for name in actual)
+        expected = {name: expected[name] for name in actual}
+        noise = NoiseMeter(lambda: part.program, [inputs], session).of_call(0)
+        found = compare_all(expected, actual, {name: tolerances.of(name) for name in actual}, noises=noise)
+        return any(comparison.mismatch for comparison in found.values())
 
     return _bisect(program, [output], disagrees)
 
@@ -53,14 +58,15 @@ def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Run
 
 
 def _run(runtime: Runtime, part: Graph, inputs: Arrays) -> Arrays:
-    return runtime.load(part)({key: inputs[key].copy() for key in part.inputs})
+    outputs = runtime.load(part)({key: inputs[key].copy() for key in part.inputs})
+    return {name: as_array(value) for name, value in outputs.items()}
 
 
 def _bisect(program: Program, outputs: list[str], fails: Callable[[Graph], bool]) -> NodeDef | None:
     """The first node such that the graph, cut just after it, fails. Each cut returns all that later nodes need."""
     index = program.flat_index
     order = index.ancestors(outputs)
-    hidden = _inside_v1_control_flow(index, order)
+    hidden = inside_v1_control_flow(index)
     position = {node.name: number for number, node in enumerate(order)}
     last_use = {tensor: number for number, node in enumerate(order) for tensor in data_inputs(node)}
     last_use |= dict.fromkeys(outputs, len(order))
@@ -97,23 +103,3 @@ def _bisect(program: Program, outputs: list[str], fails: Callable[[Graph], bool]
     except TimeoutError:
         return None
     return order[cuts[0]] if len(cuts) == 1 else None
-
-
-def _inside_v1_control_flow(index: Index, order: list[NodeDef]) -> set[str]:
-    """The nodes of v1 loops and branches, which cannot be fetched. A fault among them shows at their Exit or Merge."""
-
-    def step(node: NodeDef) -> int:
-        if node.op in ("Switch", "Merge"):
-            is_loop = any(index.producer(name).op in ("LoopCond", "NextIteration") for name in node.input)
-            return 0 if is_loop else {"Switch": 1, "Merge": -1}[node.op]
-        return {"Enter": 1, "Exit": -1}.get(node.op, 0)
-
-    pending = [(node, 1) for node in order if step(node) == 1]
-    deepest = len(pending)
-    depths: dict[str, int] = {}
-    while pending:
-        node, depth = pending.pop()
-        if depths.get(node.name, 0) < depth <= deepest:
-            depths[node.name] = depth
-            pending += [(consumer, depth + step(consumer)) for consumer in index.consumers(node.name)]
-    return set(depths)

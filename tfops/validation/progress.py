@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from tfops.validation.report import printable
+from tfops.validation.table import printable
 
 
 @contextlib.contextmanager

@@ -1,56 +1,81 @@
-"""Get the right answer from a NumPy function or a `torch.nn.Module`. Neither imports PyTorch unless the user has."""
+"""Get the right outputs, under the graph's own keys, from a NumPy function, a Keras model or a `torch.nn.Module`."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 
 from tfops import structure
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
-from tfops.graph.state import Array, as_array
+from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays
 from tfops.structure import Nest
+from tfops.validation import torch_reference
 from tfops.validation.inputs import convert, find_key
+from tfops.validation.repeatability import rewinding
+from tfops.validation.torch_reference import is_torch_module, to_numpy, to_torch
 
 
 class NestMismatchError(Exception):
     """The graph's result and the right answer are nested differently."""
 
 
-def is_torch_module(reference: object) -> bool:
-    return "torch" in sys.modules and isinstance(reference, sys.modules["torch"].nn.Module)
+@dataclass(frozen=True)
+class Reference:
+    function: Callable[..., Nest]
+    graph: Graph
 
+    @property
+    def is_torch(self) -> bool:
+        return is_torch_module(self.function)
 
-def call(reference: Callable[..., Nest], graph: Graph, inputs: Arrays) -> Nest:
-    # Copies, so that a reference that works in place cannot change what the runtimes are fed.
-    if not is_torch_module(reference):
-        return reference(*structure.unflatten(layouts(graph)[0], {key: x.copy() for key, x in inputs.items()}))
-    with sys.modules["torch"].no_grad():
-        return reference(*structure.unflatten(layouts(graph)[0], {key: _to_torch(x) for key, x in inputs.items()}))
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Calls within this block follow on from each other, and leave no trace after it."""
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(rewinding(self.graph))
+            if self.is_torch:
+                undo.enter_context(torch_reference.preserving(self.function))
+            elif isinstance(self.function, keras.layers.Layer) and self.function.built:
+                undo.enter_context(keras.StatelessScope())  # An RNN's state is not among its layer's variables.
+            yield
 
+    def arguments(self, inputs: Mapping[str, Any]) -> Nest:
+        return structure.unflatten(layouts(self.graph)[0], inputs)
 
-def gradients(module: Callable[..., Nest], graph: Graph, inputs: Arrays, weights: Arrays) -> dict[str, Array]:
-    torch = sys.modules["torch"]
-    tensors = {key: _to_torch(x) for key, x in inputs.items()}
-    sources = {key: x.requires_grad_() for key, x in tensors.items() if x.is_floating_point() or x.is_complex()}
-    with torch.enable_grad():
-        copies = {key: x.clone() for key, x in tensors.items()}  # A leaf cannot be changed in place.
-        outputs = _by_key(graph, module(*structure.unflatten(layouts(graph)[0], copies)))
-    targets = [key for key in weights if getattr(outputs[key], "requires_grad", False)]
-    found = [None] * len(sources)
-    if targets:
-        found = torch.autograd.grad(
-            [outputs[key] for key in targets],
-            list(sources.values()),
-            [_to_torch(weights[key]) for key in targets],
-            allow_unused=True,
-        )
-    return {
-        key: np.zeros_like(inputs[key]) if x is None else _to_numpy(x) for key, x in zip(sources, found, strict=True)
-    }
+    def outputs(self, inputs: Arrays) -> dict[str, Array]:
+        if self.is_torch:
+            return arrays_by_key(self.graph, torch_reference.call(self.function, self.arguments(inputs)))
+        # Copies, so that a reference that works in place cannot change what the runtimes are fed.
+        arguments = self.arguments({key: x.copy() for key, x in inputs.items()})
+        with np.errstate(all="ignore"):
+            return arrays_by_key(self.graph, self.function(*arguments))
+
+    def gradients(self, inputs: Arrays, weights: Arrays) -> dict[str, Array]:
+        torch = sys.modules["torch"]
+        tensors = {key: to_torch(x) for key, x in inputs.items()}
+        sources = {key: x.requires_grad_() for key, x in tensors.items() if x.is_floating_point() or x.is_complex()}
+        with torch.enable_grad():
+            copies = {key: x.clone() for key, x in tensors.items()}  # A leaf cannot be changed in place.
+            outputs = _by_key(self.graph, self.function(*self.arguments(copies)))
+        targets = [key for key in weights if getattr(outputs[key], "requires_grad", False)]
+        found = [None] * len(sources)
+        if targets:
+            found = torch.autograd.grad(
+                [outputs[key] for key in targets],
+                list(sources.values()),
+                [to_torch(weights[key]) for key in targets],
+                allow_unused=True,
+                retain_graph=True,  # A module with state may have kept a tensor of this call for the next.
+            )
+        return {
+            key: np.zeros_like(inputs[key]) if x is None else to_numpy(x) for key, x in zip(sources, found, strict=True)
+        }
 
 
 def arrays_by_key(graph: Graph, answer: Nest) -> dict[str, Array]:
@@ -58,7 +83,7 @@ def arrays_by_key(graph: Graph, answer: Nest) -> dict[str, Array]:
     specs, arrays = graph.outputs, {}
     for key, value in _by_key(graph, answer).items():
         typed = None if hasattr(value, "dtype") else convert(value, specs[key].dtype)
-        arrays[key] = _to_numpy(value) if typed is None else typed
+        arrays[key] = to_numpy(value) if typed is None else typed
     return arrays
 
 
@@ -84,19 +109,3 @@ def _key_or_name(name: str, graph: Graph) -> str:
         return find_key(name, graph.outputs, "output")
     except ValueError:
         return name
-
-
-def _to_torch(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if array.dtype == tf.bfloat16.as_numpy_dtype:
-        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
-    return torch.from_numpy(array.copy())
-
-
-def _to_numpy(value: Any) -> Array:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
-        return as_array(value)
-    if value.dtype == torch.bfloat16:
-        return value.detach().view(torch.int16).numpy(force=True).view(tf.bfloat16.as_numpy_dtype)
-    return value.numpy(force=True)

@@ -1,20 +1,38 @@
-"""Keep randomness and state from passing for a runtime's fault."""
+"""Keep randomness, state and meaningless outputs from passing for a runtime's fault."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 from tfops.graph import Graph
 from tfops.graph.effects import is_random, state_writer
 from tfops.graph.functions import rewind
-from tfops.graph.nodes import NodeDef, node_name, reachable
+from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, node_name, port, reachable
+from tfops.graph.program import Program
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.savedmodel.tracing import Traced
-from tfops.validation.compare import are_equal
-from tfops.validation.tolerance import Tolerance
+from tfops.validation.compare import are_identical
 
 # Many values show randomness at the second run, but a single coin needs more.
-_RUNS = 24
+_FEWEST_RUNS, _MOST_RUNS = 4, 24
 _MANY_VALUES = 10_000
+
+# Ops whose later ports hold nothing when this attribute is false.
+_OPTIONAL_PORTS = {"Svd": "compute_uv", "SelfAdjointEigV2": "compute_v", "Eig": "compute_v"}
+
+
+@dataclass(frozen=True)
+class Randomness:
+    """Why an output changes from run to run."""
+
+    node: NodeDef
+    changes_shape: bool
+
+
+def is_stateful(program: Program) -> bool:
+    return state_writer(program.index, program.index.nodes) is not None
 
 
 @contextlib.contextmanager
@@ -23,34 +41,72 @@ def rewinding(graph: Graph) -> Iterator[None]:
     try:
         yield
     finally:
-        index = graph.program.index
-        if isinstance(graph.origin, Traced) and graph.program.state and state_writer(index, index.nodes):
+        if isinstance(graph.origin, Traced) and graph.program.state and is_stateful(graph.program):
             rewind(graph.origin, graph.program)
 
 
-def random_outputs(graph: Graph, feeds: Sequence[Arrays], session: Runtime) -> dict[str, NodeDef]:
-    """The outputs that depend on a random node and do change from run to run, each with such a node.
+def random_outputs(program: Program, calls: Sequence[Arrays], session: Runtime) -> list[dict[str, Randomness]]:
+    """For each call, the outputs that depend on a random node and do change from run to run.
 
     Dependence alone is not enough: frozen models often hold a dropout that is switched off.
     """
-    index = graph.program.flat_index
+    found: list[dict[str, Randomness]] = [{} for _ in calls]
+    index = program.flat_index
     if not any(map(is_random, index.with_bodies(index.nodes.values()))):
-        return {}
+        return found
     sources = [name for name, node in index.nodes.items() if any(map(is_random, index.with_bodies([node])))]
     tainted = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
-    suspects = {key: spec.name for key, spec in graph.outputs.items() if node_name(spec.name) in tainted}
-    varying: set[str] = set()
+    suspects = {key: spec.name for key, spec in program.outputs.items() if node_name(spec.name) in tainted}
+
+    @functools.cache
+    def cause(key: str) -> NodeDef:
+        return next(filter(is_random, index.with_bodies(index.ancestors([suspects[key]]))))
+
     with contextlib.suppress(Exception):  # The session's own row in the report says why it cannot run.
-        run = session.load(graph)
-        for inputs in feeds:
-            first = run(inputs)
-            for _ in range(_RUNS):
-                again = run(inputs)
-                varying |= {key for key in suspects if not are_equal(first[key], again[key], Tolerance())}
-                if all(key in varying or first[key].size > _MANY_VALUES for key in suspects):
-                    break
-    return {
-        key: next(filter(is_random, index.with_bodies(index.ancestors([tensor]))))
-        for key, tensor in suspects.items()
-        if key in varying
-    }
+        run = session.load(Graph(program))
+        for of_call, inputs in zip(found, calls, strict=True):
+            for key, changes_shape in varying(functools.partial(run, inputs), suspects).items():
+                of_call[key] = Randomness(cause(key), changes_shape)
+    return found
+
+
+def varying(call: Callable[[], Arrays], keys: Collection[str]) -> dict[str, bool]:
+    """Those of `keys` whose arrays change when `call` is repeated, each with whether its shape does."""
+    first = call()
+    found: dict[str, bool] = {}
+    for count in range(1, _MOST_RUNS + 1):
+        again = call()
+        for key in keys:
+            if not are_identical(first[key], again[key]):
+                found[key] = found.get(key, False) or first[key].shape != again[key].shape
+        if count >= _FEWEST_RUNS and all(key in found or first[key].size > _MANY_VALUES for key in keys):
+            break
+    return found
+
+
+def meaningless_outputs(program: Program) -> dict[str, str]:
+    """The outputs for which a node promises no value, each with the reason."""
+    found = {}
+    for key, spec in program.outputs.items():
+        tensor = _without_identities(program.flat_index, spec.name)
+        node = program.flat_index.producer(tensor)
+        if port(tensor) >= _meaningful_ports(node):
+            found[key] = f"node {describe(node)} leaves it undefined"
+    return found
+
+
+def _without_identities(index: Index, tensor: str) -> str:
+    while (node := index.producer(tensor)).op in ("Identity", "IdentityN"):
+        tensor = data_inputs(node)[port(tensor)]
+    return tensor
+
+
+def _meaningful_ports(node: NodeDef) -> float:
+    def is_off(attribute: str) -> bool:
+        return attribute in node.attr and not node.attr[attribute].b
+
+    if node.op in _OPTIONAL_PORTS and is_off(_OPTIONAL_PORTS[node.op]):
+        return 1
+    if re.fullmatch(r"FusedBatchNorm(V\d)?", node.op):  # The batch's statistics, then scratch space for the gradient.
+        return 1 if is_off("is_training") else 3
+    return float("inf")

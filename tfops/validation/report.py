@@ -1,63 +1,29 @@
 """What a validation found, for a person and for a program."""
 
+import dataclasses
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from tfops.validation import table
 from tfops.validation.compare import Mismatch, is_inexact, spell
 from tfops.validation.plot import draw
 from tfops.validation.replay import Replay
+from tfops.validation.result import FAILURES, Result
+from tfops.validation.table import printable
 
-Status: TypeAlias = Literal["match", "mismatch", "unsupported", "unavailable", "error", "crash", "timeout"]
-FAILURES = ("mismatch", "error", "crash", "timeout")
-
-_MISMATCHES_SHOWN = 4
-_REASON_LENGTH = 400
-
-
-def printable(text: str) -> str:
-    """Names come from other people's files, so control characters must not reach a terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
-@dataclass(frozen=True)
-class Result:
-    """How one runtime did."""
-
-    status: Status
-    reason: str | None = None
-    """Why it did not run to the end."""
-    mismatches: Sequence[Mismatch] = ()
-    node: str | None = None
-    """The first node that goes wrong, or that the runtime does not support."""
-    op: str | None = None
-    is_reference: bool = False
-    """Whether its outputs were only the standard for the others, and so prove nothing by themselves."""
-
-    def _details(self) -> Iterator[str]:
-        if self.is_reference:
-            yield "the reference"
-        if self.reason:
-            yield self.reason if len(self.reason) <= _REASON_LENGTH else f"{self.reason[:_REASON_LENGTH]}..."
-        for mismatch in self.mismatches[:_MISMATCHES_SHOWN]:
-            yield str(mismatch)
-            if mismatch.hint:
-                yield f"  hint: {mismatch.hint}"
-        if len(self.mismatches) > _MISMATCHES_SHOWN:
-            yield f"and {len(self.mismatches) - _MISMATCHES_SHOWN} more"
-        if self.node:
-            yield f"{'first wrong node' if self.mismatches else 'at node'}: {self.node!r} ({self.op})"
+__all__ = ["FAILURES", "Report", "Result", "printable"]
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`str(report)` is a table of the `results`, one row for each runtime."""
+    """`str(report)` is a table of the `results`, one row for each runtime, and then the evidence."""
 
     results: Mapping[str, Result]
     reference: str
@@ -66,6 +32,21 @@ class Report:
     missing_ops: Sequence[str] = ()
     required: frozenset[str] = frozenset()
     """The runtimes that were asked for by name, and so must match."""
+    inputs: Sequence[Mapping[str, Any]] = ()
+    """Each set that was tried: its `name`, and the `shape`, `min` and `max` of each of its `arrays`."""
+    not_compared: Mapping[str, str] = field(default_factory=dict)
+    """Why, by the output's name."""
+    not_run: Mapping[str, str] = field(default_factory=dict)
+    """Why, by the runtime's name."""
+    unchecked_signatures: Sequence[str] = ()
+    repairs: Sequence[str] = ()
+    """What tfops changed so that the file would run."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    first_wrong_submodule: str | None = None
+    """Of a PyTorch reference: the first whose output is found nowhere in the graph."""
+    last_right_submodule: str | None = None
+    _doubts: Sequence[str] = ()
+    """Why a match would prove nothing."""
     _replay: Replay | None = field(default=None, compare=False)
 
     @property
@@ -84,36 +65,46 @@ class Report:
             if result.status in FAILURES or (name in self.required and result.status != "match"):
                 failed.setdefault(result.status, []).append(name)
         problems = [f"{status} in {', '.join(names)}" for status, names in failed.items()]
+        if not problems:
+            problems += self._doubts
         if not problems and not self._matches():
             problems.append("nothing was compared; give a reference, expected outputs or another runtime")
         if self.missing_ops:
             problems.append(f"the graph has no {', '.join(self.missing_ops)} node")
         return problems
 
-    def __str__(self) -> str:
-        rows = [("runtime", "status", "")]
-        first_to_say: dict[tuple[str, ...], str] = {}
-        for name, result in self.results.items():
-            details = tuple(result._details())
-            earlier = first_to_say.setdefault(details, name)
-            first, *rest = (f"as in {earlier}",) if details and earlier != name else details or ("",)
-            rows += [(name, result.status, first), *(("", "", detail) for detail in rest)]
-        name_width, status_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-        lines = [f"{name:{name_width}}  {status:{status_width}}  {detail}".rstrip() for name, status, detail in rows]
+    def _last_line(self) -> str:
         count = len(self._matches())
         success = f"OK: {count} {'runtime matches' if count == 1 else 'runtimes match'} {self.reference}"
-        verdict = success if self.ok else f"FAILED: {'; '.join(self._problems())}"
-        return "\n".join(map(printable, [*lines, "", *(f"note: {note}" for note in self.notes), verdict]))
+        parts = [success if self.ok else f"FAILED: {'; '.join(self._problems())}"]
+        if self.not_run:
+            parts.append(f"not run: {', '.join(self.not_run)}")
+        if self.unchecked_signatures:
+            parts.append(f"signatures not checked: {', '.join(self.unchecked_signatures)}")
+        return "; ".join(parts)
+
+    def __str__(self) -> str:
+        lines = [
+            *table.result_lines(self.results),
+            "",
+            *table.submodule_lines(self.first_wrong_submodule, self.last_right_submodule),
+            *table.input_lines(self.inputs),
+            *table.not_compared_lines(self.not_compared),
+            *(f"repaired: {repair}" for repair in self.repairs),
+            *(f"note: {note}" for note in self.notes),
+        ]
+        if self.versions:
+            lines.append(f"versions: {', '.join(f'{name} {version}' for name, version in self.versions.items())}")
+        return "\n".join(map(printable, [*lines, self._last_line()]))
 
     __repr__ = __str__
 
     def to_json(self) -> str:
-        results = {
-            name: {**vars(result), "mismatches": list(map(_mismatch_as_json, result.mismatches))}
-            for name, result in self.results.items()
-        }
-        document = {"ok": self.ok, "results": results, "reference": self.reference, "problems": self._problems()}
-        return json.dumps({**document, "missing_ops": list(self.missing_ops), "notes": list(self.notes)}, indent=2)
+        public = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
+        document = {"ok": self.ok, "problems": self._problems(), **{name: getattr(self, name) for name in public}}
+        document["results"] = {name: _result_as_json(result) for name, result in self.results.items()}
+        document["required"] = sorted(self.required)
+        return json.dumps(document, indent=2)
 
     def plot(self, path: str | os.PathLike[str]) -> bool:
         """Draw expected, actual and their difference for each runtime's first mismatch. False if there is none."""
@@ -130,6 +121,13 @@ class Report:
         return self._replay.save(Path(folder), failed)
 
 
+def _result_as_json(result: Result) -> dict[str, Any]:
+    largest = None
+    if deviation := result.largest_error:
+        largest = {"path": deviation.path, "error": _number(deviation.error), "allowed": _number(deviation.allowed)}
+    return {**vars(result), "mismatches": list(map(_mismatch_as_json, result.mismatches)), "largest_error": largest}
+
+
 def _mismatch_as_json(mismatch: Mismatch) -> dict[str, Any]:
     def worst(array: Any) -> Any:
         if mismatch.index is None:
@@ -137,7 +135,10 @@ def _mismatch_as_json(mismatch: Mismatch) -> dict[str, Any]:
         value = array[mismatch.index]
         if array.dtype.kind in "biu":
             return value.item()
-        is_number = is_inexact(array) and not np.iscomplexobj(array) and math.isfinite(value)
-        return float(value) if is_number else spell(value)  # JSON has no NaN, complex numbers or bytes.
+        return _number(value) if is_inexact(array) and not np.iscomplexobj(array) else spell(value)
 
     return {**vars(mismatch), "expected": worst(mismatch.expected), "actual": worst(mismatch.actual)}
+
+
+def _number(value: Any) -> float | str:
+    return float(value) if math.isfinite(value) else spell(value)  # JSON has no NaN or infinity.

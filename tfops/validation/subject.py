@@ -1,7 +1,7 @@
-"""Turn whatever is to be validated into one graph, and the inputs to feed it."""
+"""Turn whatever is to be validated into one graph, with the sizes unknown that are to vary."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,25 +11,30 @@ import tensorflow as tf
 
 from tfops import structure
 from tfops.graph import Graph
-from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import to_program
 from tfops.graph.nodes import GraphDef
-from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays
-from tfops.runtimes.session import Session
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
 from tfops.structure import Nest, Position
-from tfops.validation.generate import generate, shape_guesses
-from tfops.validation.inputs import bind
+from tfops.validation.inputs import describe
 
 Subject: TypeAlias = Callable[..., Nest] | Graph | GraphDef | str | os.PathLike[str]
 
 
 def as_graph(
-    subject: Subject, inputs: Sequence[Nest], *, dynamic: bool, allow_unsafe: bool, expected: Nest = None
+    subject: Subject,
+    calls: Sequence[Sequence[Nest]],
+    *,
+    dynamic: bool,
+    allow_unsafe: bool,
+    tags: str | Iterable[str] | None,
+    expected: Nest = None,
 ) -> Graph:
+    is_path = isinstance(subject, str | os.PathLike)
+    if tags is not None and not is_path:
+        raise ValueError("tags choose a meta graph of a SavedModel, so the subject must be its path")
     if callable(subject):
-        traced = trace(subject, _unknown_sizes(subject, inputs) if dynamic else inputs)
+        traced = trace(subject, _with_unknown_sizes(subject, calls) if dynamic else calls[0])
         return Graph(to_program(traced), traced.input_layout, traced.output_layout, traced, traced=traced)
     if isinstance(subject, Graph):
         return subject
@@ -40,97 +45,75 @@ def as_graph(
     if isinstance(subject, tf.compat.v1.GraphDef):
         return Graph.from_graph_def(subject, outputs, allow_unsafe=allow_unsafe)
     if isinstance(subject, str | os.PathLike):
-        return Graph.load(Path(subject), outputs=outputs, allow_unsafe=allow_unsafe)
+        return Graph.load(Path(subject), outputs=outputs, tags=tags, allow_unsafe=allow_unsafe)
     raise TypeError(f"expected a function, a Keras model, a Graph, a GraphDef or a path, got {type(subject).__name__}")
 
 
-def _unknown_sizes(function: Callable[..., Nest], inputs: Sequence[Nest]) -> tuple[Nest, ...]:
-    """Specs with every size unknown, except where a spec or the model itself says which sizes may vary."""
+def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[Nest]]) -> tuple[Nest, ...]:
+    """Specs for the first call, in which the sizes that vary are unknown, unless a spec or the model says which."""
     declared = structure.leaves(declared_inputs(function))
+    first, *others = (structure.leaves(tuple(call)) for call in calls)
+    specs = {position: as_spec(value) for position, value in first.items()}
+    shapes = _freed({position: spec.shape for position, spec in specs.items()}, others)
 
-    def relax(position: Position, value: Any) -> tf.TensorSpec:
-        spec = as_spec(value)
+    def relax(position: Position, _: Any) -> tf.TensorSpec:
+        spec = specs[position]
         if not spec.shape.is_fully_defined():
             return spec
-        shape = declared[position].shape if position in declared else [None] * spec.shape.rank
-        return tf.TensorSpec(shape, spec.dtype, spec.name)
+        return tf.TensorSpec(
+            declared[position].shape if position in declared else shapes[position], spec.dtype, spec.name
+        )
 
-    return structure.map_with_position(relax, tuple(inputs))
-
-
-def make_feeds(
-    graph: Graph, calls: Sequence[Sequence[Nest]], *, dynamic: bool, random: np.random.Generator, timeout: float
-) -> tuple[Graph, list[Arrays], dict[str, tuple[int, ...]]]:
-    """The graph as it will be fed, the arrays for each call, and the shapes of those generated for the first."""
-    given = [bind(_relaxed(graph) if dynamic and number else graph, call) for number, call in enumerate(calls)]
-    left_out = set(graph.program.optional_inputs) - set(given[0])
-    if graph.program.optional_inputs:
-        graph = _reshaped(graph, {key: spec.shape for key, spec in graph.inputs.items() if key not in left_out})
-    original = graph
-    if dynamic:
-        graph = _relaxed(graph)
-    feeds: list[Arrays] = []
-    generated = []
-    for values in given:
-        wanted = {key: values.get(key, spec) for key, spec in original.inputs.items()}
-        specs = {key: value for key, value in wanted.items() if isinstance(value, tf.TensorSpec)}
-        feeds.append(_complete(graph, wanted, specs, random, timeout))
-        generated.append({key: feeds[-1][key].shape for key in specs})
-    if not isinstance(graph.origin, Traced):  # Converters need every rank.
-        ranked = {key: [None] * x.ndim if dynamic else x.shape for key, x in feeds[0].items()}
-        shapes = {
-            key: tf.TensorShape(ranked[key]) if s.shape.rank is None else s.shape for key, s in graph.inputs.items()
-        }
-        graph = _reshaped(graph, shapes)
-    return graph, feeds, generated[0]
+    return structure.map_with_position(relax, tuple(calls[0]))
 
 
-def _relaxed(graph: Graph) -> Graph:
-    """A stored graph with every size unknown, unless it already says which sizes may vary."""
-    specs = graph.inputs
-    if isinstance(graph.origin, Traced) or not all(spec.shape.is_fully_defined() for spec in specs.values()):
+def _freed(shapes: Mapping[Any, tf.TensorShape], examples: Sequence[Mapping[Any, Any]]) -> dict[Any, tf.TensorShape]:
+    """`shapes` with the sizes unknown that differ in an example. All of them, if none does or the examples misfit."""
+    everything = {key: tf.TensorShape(None if s.rank is None else [None] * s.rank) for key, s in shapes.items()}
+    freed = dict(shapes)
+    for example in examples:
+        for key, value in example.items():
+            shape = tf.TensorShape(value.shape if hasattr(value, "shape") else np.shape(value))
+            if key not in shapes or shape.rank != shapes[key].rank:
+                return everything
+            freed[key] = freed[key].most_specific_compatible_shape(shape)
+    return everything if freed == shapes else freed
+
+
+def with_free_sizes(graph: Graph, examples: Sequence[Mapping[str, Any]]) -> Graph:
+    """A stored graph in which the sizes that vary are unknown, unless it already says which sizes may vary."""
+    shapes = {key: spec.shape for key, spec in graph.inputs.items()}
+    if isinstance(graph.origin, Traced) or not all(shape.is_fully_defined() for shape in shapes.values()):
         return graph
-    shapes = {key: tf.TensorShape([None] * spec.shape.rank) for key, spec in specs.items()}
-    return replace(_reshaped(graph, shapes), origin=None)
+    freed = _reshaped(graph, _freed(shapes, examples))
+    changes = [f"{key} to {describe(spec)}" for key, spec in freed.inputs.items() if spec.shape != shapes[key]]
+    if not changes:
+        return graph
+    repair = f"the graph's sizes are fixed; tfops checked a copy with {', '.join(changes)}"
+    return replace(freed, origin=None, repairs=(*graph.repairs, repair))
+
+
+def with_defaults(graph: Graph, given: Iterable[str]) -> Graph:
+    """The graph without the optional inputs that were not given."""
+    if not graph.program.optional_inputs:
+        return graph
+    left_out = set(graph.program.optional_inputs) - set(given)
+    return _reshaped(graph, {key: spec.shape for key, spec in graph.inputs.items() if key not in left_out})
+
+
+def with_known_ranks(graph: Graph, inputs: Arrays, *, dynamic: bool) -> Graph:
+    """Converters need every rank, so a stored graph takes those that it lacks from `inputs`."""
+    specs = graph.inputs
+    unknown = [key for key, spec in specs.items() if spec.shape.rank is None]
+    if isinstance(graph.origin, Traced) or not unknown:
+        return graph
+    shapes = {key: spec.shape for key, spec in specs.items()}
+    for key in unknown:
+        shapes[key] = tf.TensorShape([None] * inputs[key].ndim if dynamic else inputs[key].shape)
+    ranked = _reshaped(graph, shapes)
+    taken = ", ".join(f"{key} as {describe(ranked.program.inputs[key])}" for key in unknown)
+    return replace(ranked, repairs=(*graph.repairs, f"a rank is unknown, which converters refuse; tfops took {taken}"))
 
 
 def _reshaped(graph: Graph, shapes: Mapping[str, tf.TensorShape]) -> Graph:
     return replace(graph, program=graph.program.with_inputs(shapes))
-
-
-def _complete(
-    graph: Graph,
-    given: Mapping[str, Any],
-    specs: Mapping[str, tf.TensorSpec],
-    random: np.random.Generator,
-    timeout: float,
-) -> dict[str, Array]:
-    """`given` with arrays in place of `specs`. Where sizes are unknown, the first guess that the graph accepts."""
-    guesses = list(shape_guesses(specs))
-    if len(guesses) == 1:
-        return {**given, **generate(graph.program, guesses[0], random)}
-    failures = []
-    for shapes in guesses:
-        feeds = {**given, **generate(graph.program, shapes, random)}
-        try:
-            Session(timeout).load(graph)(feeds)
-        except tf.errors.OpError as error:
-            failures.append(explain(error))
-            continue
-        except (UnsupportedError, TimeoutError, ValueError):
-            pass  # No fault of these inputs; the report will show it.
-        return feeds
-    raise unusable(guesses[0], failures[0])
-
-
-def spell_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
-    return ", ".join(f"{key} {list(shape)}" for key, shape in shapes.items())
-
-
-def unusable(generated: Mapping[str, tuple[int, ...]], reason: str) -> ValueError:
-    if not generated:
-        return ValueError(f"the graph cannot run: {reason}")
-    return ValueError(
-        f"the graph fails on generated inputs ({spell_shapes(generated)}): {reason.rstrip('.')}. "
-        "Give real inputs (--inputs) or their shapes (--shape)"
-    )

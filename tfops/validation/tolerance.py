@@ -1,116 +1,111 @@
-"""How closely a tensor must agree: exactly if its values were only moved, else as its coarsest arithmetic allows."""
+"""How far a value may be off: not at all if it was only moved, else by rounding at the scale of its own channel."""
 
-import re
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
-from tfops.graph.effects import state_writer
-from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, port, reachable
 from tfops.graph.state import Array
 
-# Relative and absolute.
-DEFAULTS = {tf.float64: (1e-9, 1e-10), tf.float32: (1e-4, 1e-5), tf.float16: (1e-2, 2e-3), tf.bfloat16: (4e-2, 2e-2)}
-# Recorded values have often been through text, or come from another machine.
-_FINEST_FOR_RECORDED = (1e-7, 1e-7)
+# A value may be off by this many times the most that it moved while the noise was measured.
+NOISE_MARGIN = 1.5
+# A slice along the last axis, or along axis 1, needs this many values to have a scale of its own.
+_SHORTEST_CHANNEL = 8
+# A median of this many values is as good as that of a million.
+_SAMPLE = 256
 # Magnitudes from here on may be a mask's fill, which must not loosen the check of the other values.
 _MASK_FILL = 9e3
-
-_MOVERS = re.compile(
-    r"""(Const|Placeholder(WithDefault)?|Identity|IdentityN|Snapshot|StopGradient|PreventGradient|EnsureShape
-    |CheckNumerics|Variable|VarHandleOp|ReadVariableOp|HashTable|LookupTableFind|Cast|Bitcast|Complex|Real|Imag
-    |Reshape|Squeeze|ExpandDims|Transpose|Reverse(Sequence)?|Roll|BroadcastTo|Tile|Fill|ZerosLike|OnesLike|OneHot
-    |Pack|Unpack|Concat|ParallelConcat|Split|SplitV|Slice|StridedSlice|Pad|MirrorPad|Select
-    |(Resource)?Gather(Nd)?|TensorScatterUpdate|TensorStridedSliceUpdate|DynamicPartition|DynamicStitch
-    |SpaceTo(Depth|Batch(ND)?)|DepthToSpace|BatchToSpace(ND)?|Diag(Part)?|Matrix(Diag(Part)?|SetDiag|BandPart)
-    |Switch|Merge|Enter|Exit|NextIteration|(Stateless)?(If|While|Case)|(Stateful)?PartitionedCall
-    |(Empty)?TensorList.*|Optional.*|FakeParam)(V\d)?""",
-    re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
 class Tolerance:
+    """With no arguments, values must be equal bit for bit."""
+
     rtol: float = 0.0
     atol: float = 0.0
-    scales: bool = False
-    """Whether `atol` grows with the typical expected value: a sum of large terms is no more exact for being near 0."""
+    atol_scales: bool = False
+    """Whether `atol` is multiplied by the median magnitude of the expected values, where that is above 1."""
+    follows_graph: bool = False
+    """Whether `rtol` applies at the scale of each channel, and the graph's measured noise is allowed too."""
+    at_least: "Tolerance | None" = None
+    """Another tolerance, within which a value passes too."""
 
     @property
     def is_exact(self) -> bool:
         return self.rtol == self.atol == 0
 
-    def absolute(self, expected: Array) -> float:
-        if not self.scales:
-            return self.atol
-        magnitudes = np.abs(expected)
-        magnitudes = magnitudes[magnitudes < _MASK_FILL]
-        return self.atol * max(1.0, float(np.median(magnitudes)) if magnitudes.size else 0.0)
+    def allowed(self, expected: Array, noise: Array | None = None) -> Array:
+        """The error allowed for each value. `noise` is how far each was seen to move when roundings were changed."""
+        if self.is_exact:
+            if noise is None:
+                return np.broadcast_to(0.0, expected.shape)
+            # Only a value that was seen to flip may differ. A tie among many may fall in a way that was not seen.
+            return np.where(noise > 0, 2.0 * noise.max(), 0.0)
+        magnitudes = magnitudes_of(expected)
+        is_ordinary = magnitudes < _MASK_FILL
+        if not self.follows_graph:
+            median = np.median(magnitudes[is_ordinary]) if self.atol_scales and is_ordinary.any() else 0.0
+            return np.asarray(self.atol * max(1.0, float(median)) + self.rtol * magnitudes.astype(np.float64))
+        allowed = self.rtol * _at_least_typical(magnitudes, is_ordinary)
+        if noise is not None:
+            allowed = np.maximum(allowed, NOISE_MARGIN * _at_least_typical(noise, is_ordinary))
+        if self.at_least:
+            allowed = np.maximum(allowed, self.at_least.allowed(expected))
+        return np.asarray(allowed + _underflow(expected.dtype))
 
-    def __str__(self) -> str:
-        return "exact" if self.is_exact else f"rtol {self.rtol:g}, atol {self.atol:g}"
+
+def widened(array: Array) -> Array:
+    """Half-precision floats as float32, in which NumPy is fast and their differences are exact."""
+    return array if array.dtype.itemsize >= 4 else array.astype(np.float32)
 
 
-def moves_data(node: NodeDef) -> bool:
-    return bool(_MOVERS.fullmatch(node.op))
+def magnitudes_of(array: Array) -> Array:
+    """Absolute values, with 0 for NaN and the infinities."""
+    magnitudes = np.abs(widened(array))
+    return np.where(np.isfinite(magnitudes), magnitudes, 0)
 
 
-def _is_float(dtype: tf.DType) -> bool:
-    return dtype.is_floating or dtype.is_complex
+def _underflow(dtype: np.dtype) -> float:
+    """Some runtimes flush subnormal numbers to zero, and some keep them. Those of float16 are always kept."""
+    if dtype == np.float16:
+        return float(np.finfo(np.float16).smallest_subnormal)
+    return 4 * float(np.finfo(np.float64 if dtype.name in ("float64", "complex128") else np.float32).tiny)
 
 
-class Tolerances:
-    """The tolerance of each tensor in an inlined graph. `rtol` and `atol` override the defaults for floats."""
+def _at_least_typical(sizes: Array, counts: Array) -> Array:
+    """`sizes`, each raised to the median of its channel: a sum of large terms is no more exact for being near 0.
 
-    def __init__(self, index: Index, rtol: float | None, atol: float | None, *, recorded: bool = False) -> None:
-        self._index, self._rtol, self._atol = index, rtol, atol
-        self._finest = _FINEST_FOR_RECORDED if recorded else (0.0, 0.0)
-        self._has_writes = state_writer(index, index.nodes) is not None
-        self._known: dict[str, frozenset[tf.DType]] = {}
+    Zeros, and the places where `counts` is false, are left out of the medians.
+    """
+    candidates = np.where(counts & (sizes > 0), sizes, np.nan)
+    of_tensor = np.nan_to_num(_medians(candidates.reshape(1, -1, 1))[0])
+    typical = None
+    for axis in {1, sizes.ndim - 1} if sizes.ndim > 1 else ():
+        channels = sizes.shape[axis]
+        if channels and sizes.size >= _SHORTEST_CHANNEL * channels:
+            before = math.prod(sizes.shape[:axis])
+            medians = _medians(candidates.reshape(before, channels, -1).transpose(1, 0, 2))
+            medians = np.where(np.isnan(medians), of_tensor, medians).reshape(-1, *[1] * (sizes.ndim - 1 - axis))
+            # Either axis may be the one that holds the channels, so the stricter one decides.
+            typical = medians if typical is None else np.minimum(typical, medians)
+    return np.maximum(sizes, of_tensor if typical is None else typical)
 
-    def of(self, tensor: str) -> Tolerance:
-        return self._for(self._rounded_in(tensor)) if _is_float(self._index.dtype(tensor)) else Tolerance()
 
-    def of_gradient(self, source: str, outputs: list[str]) -> Tolerance:
-        """A backward pass adds floats even where the forward pass only moves them."""
-        dtypes = [self._index.dtype(tensor) for tensor in (source, *outputs)]
-        return self._for(frozenset(d.real_dtype for d in dtypes if _is_float(d)).union(*map(self._rounded_in, outputs)))
+def _medians(groups: Array) -> Array:
+    """The lower median of each `groups[n]`, leaving out NaN. Large groups are sampled."""
+    count, rows, columns = groups.shape
+    if not rows * columns:
+        return np.full(count, np.nan, groups.dtype)
+    if rows * columns > _SAMPLE:
+        row, column = np.divmod(sample_positions(rows * columns, _SAMPLE), columns)
+        groups = groups[:, row, column]
+    ordered = np.sort(groups.reshape(count, -1))  # NaN goes last.
+    middle = np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0) // 2
+    return ordered[np.arange(count), middle]
 
-    def _for(self, rounded_in: frozenset[tf.DType]) -> Tolerance:
-        defaults = [max(DEFAULTS.get(dtype, DEFAULTS[tf.bfloat16]), self._finest) for dtype in rounded_in]
-        rtol, atol = max(defaults, default=(0.0, 0.0))
-        if self._atol is not None:
-            return Tolerance(rtol if self._rtol is None else self._rtol, self._atol)
-        if self._rtol == 0:
-            return Tolerance()
-        return Tolerance(rtol if self._rtol is None else self._rtol, atol, scales=atol > 0)
 
-    def _rounded_in(self, tensor: str) -> frozenset[tf.DType]:
-        """The dtypes of the floating-point arithmetic that a tensor's values have been through."""
-        for name in reachable([tensor], lambda name: () if name in self._known else self._float_sources(name)):
-            if name not in self._known:
-                inherited = (self._known.get(source, frozenset()) for source in self._float_sources(name))
-                self._known[name] = frozenset(self._own_rounding(self._index.producer(name))).union(*inherited)
-        return self._known[tensor]
-
-    def _float_sources(self, tensor: str) -> list[str]:
-        """Integers end the search: however they were computed, they are exact, and so is data moved by them."""
-        node = self._index.producer(tensor)
-        sources = data_inputs(node)
-        if node.op == "IdentityN":
-            sources = [sources[port(tensor)]]
-        return [name for name in sources if _is_float(dtype := self._index.dtype(name)) or not holds_values(dtype)]
-
-    def _own_rounding(self, caller: NodeDef) -> Iterator[tf.DType]:
-        for node in self._index.with_bodies([caller]):
-            results = [dtype.real_dtype for dtype in self._index.output_dtypes(node) if _is_float(dtype)]
-            if node.op == "Cast":
-                source = tf.as_dtype(node.attr["SrcT"].type).real_dtype
-                # XLA may skip a cast that narrows, so only one that widens counts as moving.
-                yield from (
-                    dtype for dtype in results if source.is_floating and dtype != source and dtype.size <= source.size
-                )
-            elif not moves_data(node) or (self._has_writes and "Variable" in node.op):
-                yield from results
+def sample_positions(size: int, count: int) -> Array:
+    """Up to `count` positions below `size`. Steps of the golden ratio never fall in with the length of a row."""
+    if size <= count:
+        return np.arange(size)
+    return (np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.int64)

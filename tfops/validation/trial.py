@@ -1,224 +1,208 @@
-"""One graph with its inputs and right answers, against which each runtime is judged in turn."""
+"""Join the first three steps, for the outputs and then for the gradients: get the right answers, run, compare."""
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tfops import structure
 from tfops.graph import Graph
-from tfops.graph.effects import state_writer
-from tfops.graph.errors import CrashError, UnavailableError, UnsupportedError, explain
+from tfops.graph.custom_gradients import is_differentiable
 from tfops.graph.graph import layouts
-from tfops.graph.nodes import NodeDef, describe
-from tfops.graph.state import as_array
-from tfops.runtimes.protocol import Arrays, DifferentiatingRuntime, GradientRunner, Runtime, can_be_bisected
-from tfops.runtimes.tf2 import is_differentiable
+from tfops.graph.nodes import short_name
+from tfops.graph.program import Program
+from tfops.runtimes.gradients import gradient_graph
+from tfops.runtimes.protocol import (
+    Arrays,
+    DifferentiatingRuntime,
+    Runtime,
+    can_be_stopped,
+)
 from tfops.structure import Nest
-from tfops.validation import locate, reference
-from tfops.validation.compare import Mismatch, compare
+from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
+from tfops.validation.cases import Case
+from tfops.validation.domain import is_spoiled
 from tfops.validation.generate import distinct_floats
+from tfops.validation.judging import Finding, Standard, judge
+from tfops.validation.noise import NoiseMeter
 from tfops.validation.progress import showing
-from tfops.validation.repeatability import random_outputs, rewinding
-from tfops.validation.report import Result, Status
-from tfops.validation.tolerance import Tolerances
+from tfops.validation.reference import Reference
+from tfops.validation.repeatability import Randomness, meaningless_outputs, random_outputs
+from tfops.validation.rounding import Tolerances
+from tfops.validation.running import Run, run_backward, run_forward
+from tfops.validation.tolerance import Tolerance
 
-_STATUSES: dict[type[Exception], Status] = {
-    UnsupportedError: "unsupported",
-    UnavailableError: "unavailable",
-    CrashError: "crash",
-    TimeoutError: "timeout",
-}
+_NOT_STARTED = Run([], "timeout", "not started: the session timed out, and this runtime could not be stopped")
 
 
-@dataclass
-class Answer:
-    values: Arrays
-    runtime: str | None = None
-    """The runtime that gave them, for want of a reference."""
-
-
-@dataclass(eq=False)
-class Case:
-    inputs: Arrays
-    label: str
-    outputs: Answer | None = None
-    nest_problem: str | None = None
-    weights: Arrays | None = None
-    gradients: Answer | None = None
-
-
+@dataclass(frozen=True)
 class Trial:
-    def __init__(
-        self, graph: Graph, feeds: list[Arrays], session: Runtime, tolerances: Tolerances, random: np.random.Generator
-    ) -> None:
-        self.graph, self._session, self._tolerances, self._random = graph, session, tolerances, random
-        self.cases = [Case(inputs, f" with dynamic[{n - 1}]" if n else "") for n, inputs in enumerate(feeds)]
-        self.failed_case = self.cases[0]
-        self.random_outputs = random_outputs(graph, feeds, session)
-        self._paths = {key: structure.spell("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()}
-        self.has_run = False
-        """Whether any runtime has got through the first case."""
-        self._gradient_module: Callable[..., Nest] | None = None
-        self._wants_gradients = False
+    """What is to be checked, and against what."""
 
-    def expect(self, recorded: Nest, function: Callable[..., Nest] | None, *, gradients: bool) -> None:
-        """Take the right answers from recorded outputs, for the first case, or from a reference function."""
-        answers = [] if recorded is None else [recorded]
-        if function is not None:
-            with rewinding(self.graph):
-                answers = [reference.call(function, self.graph, case.inputs) for case in self.cases]
-        for case, answer in zip(self.cases, answers, strict=False):
-            try:
-                case.outputs = Answer(reference.arrays_by_key(self.graph, answer))
-            except reference.NestMismatchError as error:
-                case.nest_problem = str(error)
-        self._wants_gradients = gradients
-        self._gradient_module = function if reference.is_torch_module(function) else None
+    graph: Graph
+    cases: Sequence[Case]
+    session: Runtime
+    runtimes: Sequence[Runtime]
+    reference: Reference | None
+    expected: Nest
+    rtol: float | None
+    atol: float | None
 
-    @property
-    def lacks_answers(self) -> bool:
-        lacks_outputs = any(not (case.outputs or case.nest_problem) for case in self.cases)
-        return lacks_outputs or (self._checks_gradients and self._gradient_module is None)
-
-    @property
-    def _checks_gradients(self) -> bool:
-        outputs = [spec for key, spec in self.graph.outputs.items() if key not in self.random_outputs]
-        sides = (self.graph.inputs.values(), outputs)
-        return self._wants_gradients and all(any(is_differentiable(spec.dtype) for spec in side) for side in sides)
-
-    def judge(self, runtime: Runtime, *, find_node: bool) -> Result:
-        case = self.cases[0]
-        try:
-            with showing(f"running {runtime.name}"), rewinding(self.graph):
-                run = runtime.load(self.graph)
-                for case in self.cases:
-                    if wrong := self._check_outputs(case, run(_copies(case.inputs)), runtime.name):
-                        break
-            if not wrong and self._checks_gradients and isinstance(runtime, DifferentiatingRuntime):
-                with showing(f"running gradients in {runtime.name}"), rewinding(self.graph):
-                    run_backward = runtime.load_gradients(self.graph)
-                    for case in self.cases:
-                        if mismatches := self._check_gradients(case, run_backward, runtime.name):
-                            return Result("mismatch", mismatches=mismatches)
-        except Exception as error:
-            return self._failure(runtime, error, case, find_node)
-        return self._mismatch(runtime, wrong, case, find_node) if wrong else self._success(runtime.name)
-
-    def _mismatch(self, runtime: Runtime, wrong: dict[str, Mismatch], case: Case, find_node: bool) -> Result:
-        self.failed_case = case
-        result, program = Result("mismatch", mismatches=list(wrong.values())), self.graph.program
-        if runtime == self._session or any(mismatch.actual is None for mismatch in wrong.values()):
-            return result
-        tensors = [program.outputs[key].name for key in wrong]
-        if all(state_writer(program.flat_index, [tensor]) for tensor in tensors) and self._session_agrees(case, wrong):
-            reason = f"the graph is stateful, and {runtime.name} does not keep its state as a session does"
-            return _at(Result("unsupported", reason), state_writer(program.flat_index, tensors))
-        if not find_node or not can_be_bisected(runtime):
-            return result
-        with showing(f"looking for the first node that goes wrong in {runtime.name}"):
-            node = locate.first_wrong_node(program, tensors[0], case.inputs, runtime, self._session, self._tolerances)
-        return _at(result, node)
-
-    def _session_agrees(self, case: Case, keys: Iterable[str]) -> bool:
-        run = self._session.load(self.graph)
-        outputs = [run(earlier.inputs) for earlier in self.cases[: self.cases.index(case) + 1]][-1]
-        return self._check_outputs(case, outputs, "session").keys().isdisjoint(keys)
-
-    def _success(self, name: str) -> Result:
-        if len(self.random_outputs) == len(self.graph.outputs):
-            return Result("unsupported", "it ran, but the graph is random, so its values cannot be compared")
-        answers = [answer for case in self.cases for answer in (case.outputs, case.gradients) if answer]
-        return Result("match", is_reference=all(answer.runtime == name for answer in answers))
-
-    def _failure(self, runtime: Runtime, error: Exception, case: Case, find_node: bool) -> Result:
-        self.failed_case = case
-        try:
-            self.graph.program.require_protobuf_size()
-        except UnsupportedError as too_large:
-            if not isinstance(error, UnavailableError | TimeoutError):
-                return Result("unsupported", str(too_large))
-        status: Status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
-        reason = explain(error)
-        result = Result(status, f"{case.label.strip()}: {reason}" if case.label else reason)
-        if status != "unsupported" or not find_node or not can_be_bisected(runtime):
-            return result
-        with showing(f"looking for the node that {runtime.name} does not support"):
-            return _at(result, locate.unsupported_node(self.graph.program, reason, case.inputs, runtime))
-
-    def _check_outputs(self, case: Case, outputs: Arrays, runtime: str) -> dict[str, Mismatch]:
-        self.has_run = True
-        if case.nest_problem:
-            return {"": Mismatch(f"the nest{case.label}", case.nest_problem)}
-        actual = {key: as_array(value) for key, value in outputs.items() if value is not None}
-        if case.outputs is None and actual.keys() == self.graph.outputs.keys():
-            case.outputs = Answer(actual, runtime)
-            return {}
-        expected = case.outputs.values if case.outputs else {}
-        by_path = {self._paths[key]: value for key, value in expected.items()}
-        found = {
-            key: Mismatch(repr(key), "is not an output of the graph") for key in actual.keys() - self._paths.keys()
-        }
-        for key, spec in self.graph.outputs.items():
-            path = self._paths[key] + case.label
-            if key not in actual:
-                found[key] = Mismatch(path, "is missing")
-            elif key not in expected or key in self.random_outputs:
-                continue
-            elif mismatch := compare(path, expected[key], actual[key], self._tolerances.of(spec.name), by_path):
-                found[key] = mismatch
-        return found
-
-    def _check_gradients(self, case: Case, run: GradientRunner, runtime: str) -> list[Mismatch]:
-        if case.weights is None:
-            case.weights = self._make_weights(case)
-        if case.gradients is None and self._gradient_module:
-            case.gradients = Answer(reference.gradients(self._gradient_module, self.graph, case.inputs, case.weights))
-        actual = run(case.inputs, case.weights)
-        case.gradients = case.gradients or Answer(actual, runtime)
-        inputs, outputs = self.graph.inputs, [spec.name for spec in self.graph.outputs.values()]
-        found = []
-        for key, expected in case.gradients.values.items():
-            tolerance = self._tolerances.of_gradient(inputs[key].name, outputs)
-            found.append(compare(f"gradient of {key}{case.label}", expected, actual[key], tolerance, {}))
-        return list(filter(None, found))
-
-    def _make_weights(self, case: Case) -> Arrays:
-        """A distinct weight for each output element, since equal ones would hide a gradient sent to the wrong place."""
-        assert case.outputs
-        weights = {}
-        for key, spec in self.graph.outputs.items():
-            if is_differentiable(spec.dtype):
-                output = case.outputs.values[key]
-                values = distinct_floats(output.size, spec.dtype, self._random) * (key not in self.random_outputs)
-                weights[key] = values.astype(output.dtype).reshape(output.shape)
-        return weights
-
-    def notes(self) -> Iterator[str]:
-        index = self.graph.program.flat_index
-        for key, node in self.random_outputs.items():
-            yield f"{self._paths[key]} is random because of node {describe(node)}, so it was not compared"
-        if writer := state_writer(index, index.nodes):
-            yield f"the graph is stateful because of node {describe(writer)}; each runtime started from the same state"
-        if self.graph.has_initial_values:
-            yield "the graph has no checkpoint, so its variables and tables hold their initial values"
-        first = self.cases[0]
-        for key, value in first.outputs.values.items() if first.outputs else ():
-            if value.size and value.dtype != object and np.all(value != value):
-                yield f"{self._paths[key]} is all NaN for these inputs, so its match says little"
-        if self._wants_gradients and not self._checks_gradients:
-            yield "there are no gradients to compare: that takes a floating input and a floating output"
-        if first.gradients and first.gradients.runtime:
-            yield f"gradients were compared with {first.gradients.runtime}'s; only a PyTorch reference has its own"
-            for key, value in first.gradients.values.items():
-                if value.size and not value.any():
-                    yield f"no gradient reaches input {key!r}"
+    @functools.cached_property
+    def tolerances(self) -> Tolerances:
+        return Tolerances(self.graph.program.flat_index, self.rtol, self.atol, recorded=self.expected is not None)
 
 
-def _copies(inputs: Arrays) -> Arrays:
-    """So that a runtime that writes to its inputs cannot spoil the next one's."""
-    return {key: array.copy() for key, array in inputs.items()}
+@dataclass(frozen=True)
+class Outcome:
+    """Of the forward or the backward pass. The mappings go by the runtime's name."""
+
+    standard: Standard
+    runs: Mapping[str, Run]
+    findings: Mapping[str, Finding]
 
 
-def _at(result: Result, node: NodeDef | None) -> Result:
-    return result if node is None else replace(result, node=node.name, op=node.op)
+def check_outputs(trial: Trial) -> Outcome:
+    graph, cases = trial.graph, trial.cases
+    calls = [case.inputs for case in cases]
+    random = random_outputs(graph.program, calls, trial.session)
+    answers: list[Answer | None] = [None] * len(cases)
+    ignored = meaningless_outputs(graph.program)
+    if trial.reference:
+        with showing("running the reference"):
+            answers = reference_answers(trial.reference, cases, random)
+    elif trial.expected is not None:
+        answers[0] = recorded_answer(graph, trial.expected)
+        ignored |= _inputs_among_outputs(graph)
+
+    runs = _run_each(trial.session, trial.runtimes, answers, lambda runtime: run_forward(runtime, graph, calls))
+    tensors = {key: spec.name for key, spec in graph.outputs.items()}
+    standard = Standard(
+        cases,
+        _completed(answers, runs, random),
+        _by_case(trial, cases, lambda tolerances: {key: tolerances.of(tensor) for key, tensor in tensors.items()}),
+        random,
+        {key: structure.spell("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()},
+        ignored,
+        NoiseMeter(lambda: graph.program, calls, trial.session),
+    )
+    return Outcome(standard, runs, {name: judge(name, run, standard) for name, run in runs.items()})
+
+
+def check_gradients(trial: Trial, forward: Outcome, random: np.random.Generator) -> Outcome | None:
+    """For the runtimes whose outputs match. None if the graph has no gradients to compare."""
+    graph, before = trial.graph, forward.standard
+    sources = {key: spec.name for key, spec in graph.inputs.items() if is_differentiable(spec.dtype)}
+    targets = {key: spec.name for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}
+    if not sources or not targets.keys() - before.ignored.keys() - before.random[0].keys():
+        return None
+    runtimes = [
+        runtime
+        for runtime in trial.runtimes
+        if isinstance(runtime, DifferentiatingRuntime) and forward.findings[runtime.name].result.status == "match"
+    ]
+    numbers = _calls_with_gradients(before) if runtimes else []
+    cases = [trial.cases[number] for number in numbers]
+    calls = [(trial.cases[number].inputs, _weights(graph, before, number, random)) for number in numbers]
+    answers: list[Answer | None] = [None] * len(cases)
+    if trial.reference and trial.reference.is_torch:
+        with showing("running the reference's gradients"), trial.reference.preserved():
+            found = [trial.reference.gradients(*call) for call in calls]
+        answers = [Answer(values) if case.asks_reference else None for case, values in zip(cases, found, strict=True)]
+
+    def tolerances_by_key(tolerances: Tolerances) -> dict[str, Tolerance]:
+        return dict(zip(sources, tolerances.of_gradients(list(sources.values()), list(targets.values())), strict=True))
+
+    runs = _run_each(trial.session, runtimes, answers, lambda runtime: run_backward(runtime, graph, calls))
+    none_random: list[dict[str, Randomness]] = [{} for _ in cases]
+    standard = Standard(
+        cases,
+        _completed(answers, runs, none_random),
+        _by_case(trial, cases, tolerances_by_key),
+        none_random,
+        {key: f"gradient of {key}" for key in sources},
+        {},
+        _gradient_noise(graph, calls, trial.session),
+    )
+    return Outcome(standard, runs, {name: judge(name, run, standard) for name, run in runs.items()})
+
+
+def _calls_with_gradients(forward: Standard) -> list[int]:
+    """A further set is left out if an output is NaN, since the slope there means nothing."""
+    return [
+        number
+        for number, (case, answer) in enumerate(zip(forward.cases, forward.answers, strict=True))
+        if case.checks_gradients and not (case.is_further and any(map(is_spoiled, answer.values.values())))
+    ]
+
+
+def _run_each(
+    session: Runtime, runtimes: Sequence[Runtime], answers: Sequence[Answer | None], run: Callable[[Runtime], Run]
+) -> dict[str, Run]:
+    """The session goes first. It also runs unasked if an answer is missing."""
+    runs = {}
+    if session in runtimes or None in answers:
+        runs[session.name] = run(session)
+    hangs = any(first.failure == "timeout" for first in runs.values())
+    for runtime in runtimes:
+        if runtime.name not in runs:
+            runs[runtime.name] = _NOT_STARTED if hangs and not can_be_stopped(runtime) else run(runtime)
+    return runs
+
+
+def _completed(
+    answers: Sequence[Answer | None], runs: Mapping[str, Run], random: Sequence[Mapping[str, Randomness]]
+) -> list[Answer]:
+    """The session gives the missing answers. Only if it declines the graph itself does the next runtime."""
+    name = next((name for name, run in runs.items() if not run.was_declined), next(iter(runs), ""))
+    return [answer or runtime_answer(name, runs[name], number, random[number]) for number, answer in enumerate(answers)]
+
+
+def _by_case(
+    trial: Trial, cases: Sequence[Case], by_key: Callable[[Tolerances], dict[str, Tolerance]]
+) -> list[Mapping[str, Tolerance]]:
+    """A user's own tolerance was not chosen for wider inputs, so on further sets the graph's noise is allowed too."""
+    usual = further = by_key(trial.tolerances)
+    if (trial.rtol, trial.atol) != (None, None) and any(case.is_further for case in cases):
+        defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None))
+        further = {key: t if defaults[key].is_exact else replace(defaults[key], at_least=t) for key, t in usual.items()}
+    return [further if case.is_further else usual for case in cases]
+
+
+def _inputs_among_outputs(graph: Graph) -> dict[str, str]:
+    """Recorded arrays select outputs by name, so a file of inputs selects the placeholders themselves."""
+    placeholders = {spec.name for spec in graph.inputs.values()}
+    return {
+        key: "it is an input, and would be compared with itself"
+        for key, spec in graph.outputs.items()
+        if spec.name in placeholders and short_name(key) == short_name(spec.name)
+    }
+
+
+def _weights(graph: Graph, forward: Standard, number: int, random: np.random.Generator) -> Arrays:
+    """A distinct weight for each output element, since equal ones would hide a gradient sent to the wrong place."""
+    weights = {}
+    for key, spec in graph.outputs.items():
+        if is_differentiable(spec.dtype):
+            output = forward.answers[number].values[key]
+            values = distinct_floats(output.size, spec.dtype, random)
+            if key in forward.random[number] or key in forward.ignored:
+                values[:] = 0
+            weights[key] = values.astype(output.dtype).reshape(output.shape)
+    return weights
+
+
+def _gradient_noise(graph: Graph, calls: Sequence[tuple[Arrays, Arrays]], session: Runtime) -> NoiseMeter:
+    """The backward graph takes the inputs and then the weights, so both go by their position."""
+
+    def by_position(items: Iterable[Any]) -> dict[str, Any]:
+        return {str(position): item for position, item in enumerate(items)}
+
+    def make_program() -> Program:
+        program = gradient_graph(graph).program
+        return replace(program, inputs=by_position(program.inputs.values()))
+
+    feeds = [by_position([*(inputs[key] for key in graph.inputs), *weights.values()]) for inputs, weights in calls]
+    return NoiseMeter(make_program, feeds, session)

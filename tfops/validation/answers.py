@@ -1,0 +1,65 @@
+"""Step one: the right answer for each call."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tfops.graph import Graph
+from tfops.runtimes.protocol import Arrays
+from tfops.structure import Nest
+from tfops.validation.cases import Case
+from tfops.validation.reference import NestMismatchError, Reference, arrays_by_key
+from tfops.validation.repeatability import Randomness, varying
+from tfops.validation.running import Run
+
+
+@dataclass(frozen=True)
+class Answer:
+    values: Arrays = field(default_factory=dict)
+    runtime: str | None = None
+    """The runtime that gave them, for want of a reference."""
+    nest_problem: str | None = None
+    """How the right answer is nested otherwise than the graph's result."""
+    failure: str | None = None
+    """The status of `runtime`, if it gave no values for this call."""
+    varies: frozenset[str] = frozenset()
+    """The keys whose values are only one draw of something random."""
+
+
+def recorded_answer(graph: Graph, expected: Nest) -> Answer:
+    try:
+        return Answer(arrays_by_key(graph, expected))
+    except NestMismatchError as error:
+        return Answer(nest_problem=str(error))
+
+
+def reference_answers(
+    reference: Reference, cases: Sequence[Case], random: Sequence[Mapping[str, Randomness]]
+) -> list[Answer | None]:
+    """None where a case is not for the reference, or is a further one that it raises on."""
+
+    def ask(case: Case) -> Answer | None:
+        try:
+            answer = Answer(reference.outputs(case.inputs))  # Even if it is not wanted: it may have state to keep up.
+        except NestMismatchError as error:
+            return Answer(nest_problem=str(error))
+        except Exception:
+            if case.is_further:
+                return None
+            raise
+        return answer if case.asks_reference else None
+
+    with reference.preserved():
+        answers = list(map(ask, cases))
+        for number, (case, answer, keys) in enumerate(zip(cases, answers, random, strict=True)):
+            if keys and answer and answer.values:
+                varies = varying(functools.partial(reference.outputs, case.inputs), keys)
+                answers[number] = replace(answer, varies=frozenset(varies))
+    return answers
+
+
+def runtime_answer(name: str, run: Run, number: int, random: Mapping[str, Randomness]) -> Answer:
+    """The answer to call `number`, where there is no better one than a runtime's."""
+    if number < len(run.outputs):
+        return Answer(run.outputs[number], name, varies=frozenset(random))
+    return Answer(runtime=name, failure=run.failure)

@@ -1,0 +1,51 @@
+"""Step four: say where it went wrong. A runtime's fault lies at a node, and a port's fault at a submodule."""
+
+from dataclasses import replace
+
+from tfops.graph.effects import state_writer
+from tfops.graph.nodes import NodeDef
+from tfops.runtimes.protocol import Runtime, can_be_bisected, keeps_state
+from tfops.validation import locate
+from tfops.validation.answers import Answer
+from tfops.validation.judging import Finding, compare_call
+from tfops.validation.progress import showing
+from tfops.validation.trial import Outcome, Trial
+
+
+def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
+    """The runtime's finding, with the node at fault where one can be named."""
+    finding, run, program = outcome.findings[runtime.name], outcome.runs[runtime.name], trial.graph.program
+    result, inputs = finding.result, trial.cases[finding.call].inputs
+    bisect = bisect and can_be_bisected(runtime)
+    if bisect and result.status == run.failure == "unsupported":
+        with showing(f"looking for the node that {runtime.name} does not support"):
+            return _at(finding, locate.unsupported_node(program, run.reason, inputs, runtime))
+    if not finding.wrong_keys or runtime == trial.session or _agrees_with_session(trial, outcome, runtime):
+        return finding
+    tensors = [program.outputs[key].name for key in finding.wrong_keys]
+    if finding.call and (writer := state_writer(program.flat_index, program.flat_index.nodes)):
+        # A part of the graph would start from the first state again, so bisection cannot repeat a later call.
+        if keeps_state(runtime):
+            return finding
+        reason = f"the graph is stateful, and {runtime.name} does not keep state from one call to the next"
+        return _at(replace(finding, result=replace(result, reason=reason)), writer)
+    if not bisect:
+        return finding
+    with showing(f"looking for the first node that goes wrong in {runtime.name}"):
+        return _at(
+            finding, locate.first_wrong_node(program, tensors[0], inputs, runtime, trial.session, trial.tolerances)
+        )
+
+
+def _agrees_with_session(trial: Trial, outcome: Outcome, runtime: Runtime) -> bool:
+    """If so, it is the graph that differs from the reference, and no node of the runtime's is to blame."""
+    finding, of_session = outcome.findings[runtime.name], outcome.runs.get(trial.session.name)
+    if of_session is None or finding.call >= len(of_session.outputs):
+        return False
+    actual = outcome.runs[runtime.name].outputs[finding.call]
+    found = compare_call(outcome.standard, finding.call, Answer(of_session.outputs[finding.call]), actual)
+    return not any(found[key].mismatch for key in finding.wrong_keys)
+
+
+def _at(finding: Finding, node: NodeDef | None) -> Finding:
+    return finding if node is None else replace(finding, result=replace(finding.result, node=node.name, op=node.op))

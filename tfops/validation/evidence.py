@@ -1,0 +1,161 @@
+"""What a report says beside the verdict: what was tried, what was not, and what to make of it."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfops.graph.effects import state_writer
+from tfops.graph.nodes import describe, node_name, reachable
+from tfops.graph.state import Array
+from tfops.validation import torch_reference
+from tfops.validation.cases import Case
+from tfops.validation.compare import is_inexact
+from tfops.validation.tolerance import widened
+from tfops.validation.training_mode import batch_statistics
+from tfops.validation.trial import Outcome, Trial
+
+_NAMES_SHOWN = 3
+
+
+def inputs_tried(cases: Iterable[Case]) -> list[dict[str, Any]]:
+    return [{"name": case.name, "arrays": {key: _summary(x) for key, x in case.inputs.items()}} for case in cases]
+
+
+def _summary(array: Array) -> dict[str, Any]:
+    """The shape, and the range of the finite values."""
+    summary: dict[str, Any] = {"shape": list(array.shape), "min": None, "max": None}
+    if array.dtype.kind in "Oc":
+        return summary
+    values = array.astype(np.uint8) if array.dtype == bool else array
+    if is_inexact(array):
+        values = widened(array)[np.isfinite(widened(array))]
+    if values.size:
+        summary |= {"min": values.min().item(), "max": values.max().item()}
+    return summary
+
+
+def versions(trial: Trial) -> dict[str, str]:
+    found = {"tensorflow": tf.__version__, "keras": keras.__version__}
+    packages = ["tfops-graph", *(name for runtime in trial.runtimes for name in getattr(runtime, "packages", ()))]
+    if trial.reference and trial.reference.is_torch:
+        packages.append("torch")
+    for package in packages:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
+
+
+def not_compared(forward: Outcome) -> dict[str, str]:
+    """Why the values of an output were not compared, by its name."""
+    standard = forward.standard
+    reasons = dict(standard.ignored)
+    for case, answer, random in zip(standard.cases, standard.answers, standard.random, strict=True):
+        for key in random:
+            if key in answer.varies:
+                reasons.setdefault(key, f"it is random{case.label}, so only its dtype and shape were")
+    return {standard.paths[key]: reason for key, reason in reasons.items()}
+
+
+def blank_outputs(forward: Outcome) -> dict[str, str]:
+    """The keys of the outputs that were only ever zeros, NaN or empty, and which of those."""
+    standard, found = forward.standard, {}
+    for key in standard.paths:
+        arrays = [answer.values[key] for answer in standard.answers if key in answer.values]
+        if arrays and key not in standard.ignored and all(map(_blankness, arrays)):
+            found[key] = " or ".join(dict.fromkeys(map(_blankness, arrays)))
+    return found
+
+
+def _blankness(array: Array) -> str:
+    if not array.size:
+        return "empty"
+    if array.dtype == object:
+        return ""
+    is_nan = array != array
+    if np.any((array != 0) & ~is_nan):
+        return ""
+    return "all NaN" if is_nan.all() else "zeros and NaN" if is_nan.any() else "all zeros"
+
+
+def proves_nothing(trial: Trial, forward: Outcome, generated: Iterable[str]) -> bool:
+    """Whether every compared output that depends on a generated input was blank."""
+    program, standard = trial.graph.program, forward.standard
+    index = program.flat_index
+    sources = [node_name(program.inputs[key].name) for key in generated]
+    reached = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
+    dependent = {key for key, spec in program.outputs.items() if node_name(spec.name) in reached}
+    dependent -= {*standard.ignored, *standard.answers[0].varies}
+    return bool(dependent) and dependent <= blank_outputs(forward).keys()
+
+
+def on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
+    graph, standard = trial.graph, forward.standard
+    index = graph.program.flat_index
+    yield from graph.notes
+    causes: dict[str, list[str]] = {}
+    for key, cause in {key: cause for random in standard.random for key, cause in random.items()}.items():
+        causes.setdefault(describe(cause.node), []).append(standard.paths[key])
+    for node, paths in causes.items():
+        yield f"{_subject(paths)} random because of node {node}; if that is a dropout, export with training=False"
+    if norm := batch_statistics(index):
+        yield (
+            f"node {describe(norm)} takes statistics over the batch, as batch norm does in training mode; "
+            "for inference, export with training=False"
+        )
+    if writer := state_writer(index, index.nodes):
+        yield (
+            f"the graph is stateful because of node {describe(writer)}; "
+            f"each runtime started from the same state and was called {len(trial.cases)} times"
+        )
+    if graph.has_initial_values:
+        yield "the graph has no checkpoint, so its variables and tables hold their initial values"
+    if trial.reference and trial.reference.is_torch and torch_reference.is_training(trial.reference.function):
+        yield "the reference is in training mode, and was run so; for inference, call its eval() first"
+
+
+def on_the_outputs(forward: Outcome) -> Iterator[str]:
+    blanks: dict[str, list[str]] = {}
+    for key, how in blank_outputs(forward).items():
+        blanks.setdefault(how, []).append(forward.standard.paths[key])
+    for how, paths in blanks.items():
+        yield f"{_subject(paths)} {how} for these inputs, so a match says little"
+
+
+def on_the_noise(outcome: Outcome) -> Iterator[str]:
+    loose: dict[str, None] = {}
+    for name, finding in outcome.findings.items():
+        flipped = [(path, comparison.flips) for path, comparison in finding.passed if comparison.flips]
+        if flipped:
+            paths = _some(list(dict(flipped)))
+            count = sum(flips for _, flips in flipped)
+            yield f"in {name}, {count} of the values of {paths} differ, but only at near-ties that rounding can flip"
+        loose |= {path: None for path, comparison in finding.passed if comparison.is_loose}
+    if loose:
+        yield f"{_subject(list(loose))} no larger than the graph's rounding noise, so a match says little"
+
+
+def on_the_gradients(backward: Outcome | None) -> Iterator[str]:
+    if backward is None:
+        yield "there are no gradients to compare: that takes a floating input and a floating output"
+        return
+    answers = backward.standard.answers
+    if answers and all(answer.runtime for answer in answers):
+        yield f"gradients were compared with {answers[0].runtime}'s; only a PyTorch reference has its own"
+    for key, how in blank_outputs(backward).items():
+        if how != "empty":
+            yield f"no gradient reaches input {key!r}" if how == "all zeros" else f"the gradient of {key!r} is {how}"
+    yield from on_the_noise(backward)
+
+
+def _some(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
+
+
+def _subject(paths: list[str]) -> str:
+    return f"{_some(paths)} {'is' if len(paths) == 1 else 'are'}"

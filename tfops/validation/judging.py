@@ -1,0 +1,110 @@
+"""Hold one runtime's run against the right answers, call by call."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tfops.graph.nodes import describe
+from tfops.runtimes.protocol import Arrays
+from tfops.validation.answers import Answer
+from tfops.validation.cases import Case
+from tfops.validation.compare import Comparison, Mismatch, compare_all, largest, type_difference
+from tfops.validation.hints import Hints
+from tfops.validation.noise import NoiseMeter
+from tfops.validation.repeatability import Randomness
+from tfops.validation.result import Result
+from tfops.validation.running import Run
+from tfops.validation.tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What every runtime is held to, for the outputs or for the gradients. The sequences go by call."""
+
+    cases: Sequence[Case]
+    answers: Sequence[Answer]
+    tolerances: Sequence[Mapping[str, Tolerance]]
+    random: Sequence[Mapping[str, Randomness]]
+    paths: Mapping[str, str]
+    """The name of each key in a message."""
+    ignored: Mapping[str, str]
+    """Why a key is never compared."""
+    noise: NoiseMeter
+
+
+@dataclass(frozen=True)
+class Finding:
+    result: Result
+    call: int = 0
+    """The call at which it went wrong."""
+    wrong_keys: Sequence[str] = ()
+    """Those whose arrays differ."""
+    passed: Sequence[tuple[str, Comparison]] = field(default_factory=list)
+    """Each comparison that passed, with the name of its output."""
+
+
+def judge(name: str, run: Run, standard: Standard) -> Finding:
+    passed: list[tuple[str, Comparison]] = []
+    for number, actual in enumerate(run.outputs):
+        case, answer = standard.cases[number], standard.answers[number]
+        if answer.runtime == name:
+            continue
+        if answer.failure or answer.nest_problem:
+            return Finding(_without_values(case, answer), number)
+        found = compare_call(standard, number, answer, actual)
+        if wrong := {key: comparison for key, comparison in found.items() if comparison.mismatch}:
+            hints = Hints({standard.paths[key]: value for key, value in answer.values.items() if key in standard.paths})
+            mismatches = list(map(hints.add_to, wrong.values()))
+            worst = largest(comparison.deviation for comparison in wrong.values())
+            keys = [key for key, mismatch in zip(wrong, mismatches, strict=True) if mismatch.actual is not None]
+            return Finding(Result("mismatch", mismatches=mismatches, largest_error=worst), number, keys)
+        passed += [(standard.paths[key], comparison) for key, comparison in found.items()]
+
+    if run.failure:
+        case = standard.cases[len(run.outputs)]
+        reason = f"{case.label.strip()}: {run.reason}" if case.label else run.reason
+        return Finding(Result(run.failure, reason), len(run.outputs))
+    comparable = standard.paths.keys() - standard.ignored.keys()
+    if not any(comparable - answer.varies for answer in standard.answers):
+        why = "the graph is random" if comparable else "no output is worth comparing"
+        return Finding(Result("unsupported", f"it ran, but {why}, so its values cannot be compared"))
+    is_reference = all(answer.runtime == name for answer in standard.answers)
+    worst = largest(comparison.deviation for _, comparison in passed)
+    return Finding(Result("match", is_reference=is_reference, largest_error=worst), passed=passed)
+
+
+def _without_values(case: Case, answer: Answer) -> Result:
+    if answer.nest_problem:
+        return Result("mismatch", mismatches=[Mismatch(f"the nest{case.label}", answer.nest_problem)])
+    if answer.failure == "error":
+        return Result(
+            "mismatch",
+            mismatches=[Mismatch(f"the call{case.label}", f"returned values where the {answer.runtime} raised")],
+        )
+    return Result("unsupported", f"it ran, but the {answer.runtime} gave no values to compare with")
+
+
+def compare_call(standard: Standard, number: int, answer: Answer, actual: Arrays) -> dict[str, Comparison]:
+    """By key, in the graph's order. An output whose values cannot be compared is there only if it is wrong."""
+    label, random = standard.cases[number].label, standard.random[number]
+    paths = {key: path + label for key, path in standard.paths.items() if key not in standard.ignored}
+    problems, expected = {}, {}
+    for key in paths:
+        if key not in actual:
+            problems[key] = "is missing"
+        elif key in random and key in answer.values:
+            cause = random[key]
+            problem = type_difference(answer.values[key], actual[key], any_shape=cause.changes_shape)
+            if problem or key not in answer.varies:
+                problems[key] = (
+                    problem or f"is random because of node {describe(cause.node)}, and the right answer is not"
+                )
+        elif key in answer.values:
+            expected[key] = answer.values[key]
+    found = compare_all(expected, actual, standard.tolerances[number], paths, standard.noise.of_call(number))
+    found |= {key: Comparison(Mismatch(paths[key], problem)) for key, problem in problems.items()}
+    strangers = {
+        key: Comparison(Mismatch(repr(key), "is not an output of the graph"))
+        for key in actual
+        if key not in standard.paths
+    }
+    return strangers | {key: found[key] for key in paths if key in found}

@@ -1,0 +1,92 @@
+"""Move a float by a few units in its last place, as another runtime's rounding might. These become graph functions.
+
+The amount is a hash of the value's last bits and a seed. So equal values stay equal, and a value whose last bits are
+all zero stays put: 2.0, 0.5 or a pixel's 117.0 was not rounded, and may be an exponent, a size or a true tie.
+"""
+
+import tensorflow as tf
+
+SEED_VARIABLE = "tfops_noise_seed"
+
+# The bits that are hashed, counted in a float32 for the half-precision types.
+_LAST_BITS = {tf.float64: 2**28 - 1, tf.float32: 2**12 - 1, tf.float16: (2**7 - 1) << 13, tf.bfloat16: (2**5 - 1) << 16}
+_EPSILON = {tf.float64: 2.0**-52, tf.float32: 2.0**-23, tf.float16: 2.0**-10, tf.bfloat16: 2.0**-7}
+# Far more than one rounding, so that a few runs see the worst that rounding does. Half precision needs less: its
+# functions and sums are worked out in float32, so runtimes differ only in where they round.
+_UNITS = {tf.float64: 16.0, tf.float32: 16.0, tf.float16: 2.0, tf.bfloat16: 2.0}
+# The error of a sum that is taken in order grows with the root of its length, and counts from about here.
+_SHORT_SUM = 1000.0
+
+
+def can_nudge(dtype: tf.DType) -> bool:
+    return dtype.real_dtype in _EPSILON
+
+
+def nudge(x: tf.Tensor) -> tf.Tensor:
+    return _moved(x, x)
+
+
+def nudge_saturating(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """For `y = f(x)` that levels off: it may be exactly 1.0 here and 0.99999994 elsewhere."""
+    return _moved(y, x)
+
+
+def nudge_beside_one(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """For `y = f(x)` that runtimes may get by adding 1 and taking it away again, so that a tiny `y` is not exact."""
+    return _moved(y, x, floor=1.0)
+
+
+def nudge_sum(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    """For the terms or the result of a sum of `length` terms."""
+    return _moved(x, x, gain=tf.sqrt(length / _SHORT_SUM))
+
+
+def reduced_length(x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
+    sizes = tf.concat([_sizes(x), [1.0]], 0)  # A scalar has none.
+    return tf.reduce_prod(tf.gather(sizes, tf.cast(axes, tf.int32) % tf.maximum(tf.rank(x), 1)))
+
+
+def last_length(x: tf.Tensor) -> tf.Tensor:
+    return _sizes(x)[-1]
+
+
+def second_last_length(x: tf.Tensor) -> tf.Tensor:
+    return _sizes(x)[-2]
+
+
+def longest_length(x: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(tf.reduce_max(_sizes(x)), 1.0)
+
+
+def channel_length(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_prod(_sizes(x)[:-1])
+
+
+def sampling_length(image: tf.Tensor) -> tf.Tensor:
+    """No sum, but as rough as one of this length: a coordinate near 1,000 has lost ten bits of its fraction."""
+    return _SHORT_SUM * (longest_length(image[0, :, :, 0]) / 8) ** 2
+
+
+def _sizes(x: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.shape(x, tf.int64), tf.float32)
+
+
+def _moved(y: tf.Tensor, hashed: tf.Tensor, gain: tf.Tensor | None = None, floor: float = 0.0) -> tf.Tensor:
+    dtype = y.dtype
+    if dtype.is_complex:
+        parts = [_moved(part(y), part(hashed), gain, floor) for part in (tf.math.real, tf.math.imag)]
+        return tf.complex(*parts)
+    wide, integer = (tf.float64, tf.int64) if dtype == tf.float64 else (tf.float32, tf.int32)
+    handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name=SEED_VARIABLE)
+    seed = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32)
+    bits = tf.bitwise.bitwise_and(tf.bitcast(tf.cast(hashed, wide), integer), _LAST_BITS[dtype])
+    draw = tf.cast(tf.cast(bits, tf.int32) * seed, wide)  # The product wraps around, to within 2**31 of zero.
+
+    wide_step = _UNITS[wide] * _EPSILON[wide] / 2**31
+    step = tf.constant(_UNITS[dtype] * _EPSILON[dtype] / 2**31, wide)
+    if gain is not None:
+        step = tf.maximum(step, wide_step * tf.cast(gain, wide))
+    moved = tf.cast(y, wide) * (1 + draw * step)
+    if floor:
+        moved += draw * (floor * wide_step / 4)
+    return tf.cast(moved, dtype)

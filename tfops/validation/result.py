@@ -1,0 +1,27 @@
+"""How one runtime did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from tfops.validation.compare import Deviation, Mismatch
+
+Status: TypeAlias = Literal["match", "mismatch", "unsupported", "unavailable", "error", "crash", "timeout"]
+FAILURES = ("mismatch", "error", "crash", "timeout")
+
+
+@dataclass(frozen=True)
+class Result:
+    """How one runtime did."""
+
+    status: Status
+    reason: str | None = None
+    """Why it did not run to the end, or what lies behind its mismatch."""
+    mismatches: Sequence[Mismatch] = ()
+    node: str | None = None
+    """The first node that goes wrong, or that the runtime does not support."""
+    op: str | None = None
+    is_reference: bool = False
+    """Whether its outputs were only the standard for the others, and so prove nothing by themselves."""
+    largest_error: Deviation | None = None
+    """Of the tensor that came nearest to what it was allowed, or furthest past it."""

@@ -1,0 +1,72 @@
+"""All that is done with a `torch.nn.Module` as the reference. PyTorch is never imported unless the user has."""
+
+import contextlib
+import copy
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfops import structure
+from tfops.graph.state import Array, as_array
+from tfops.structure import Nest
+
+
+def is_torch_module(reference: object) -> bool:
+    return "torch" in sys.modules and isinstance(reference, sys.modules["torch"].nn.Module)
+
+
+def is_training(module: Any) -> bool:
+    return any(submodule.training for submodule in module.modules())
+
+
+@contextlib.contextmanager
+def preserving(module: Any) -> Iterator[None]:
+    """Afterwards the module's attributes, weights and buffers, and PyTorch's random state, are as they were."""
+    torch = sys.modules["torch"]
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        yield  # Its first call makes its weights, and they must stay.
+        return
+    attributes = [vars(submodule) for submodule in module.modules()]
+    values = [value for of_module in attributes for value in of_module.values()]
+    containers = [(one, copy.copy(one)) for one in (*attributes, *values) if type(one) in (dict, list, set)]
+    held = (x for one, _ in containers for x in (one.values() if isinstance(one, dict) else one))
+    tensors = {id(x): x for x in (*module.parameters(), *module.buffers(), *held) if torch.is_tensor(x)}
+    saved = [(x, x.detach().clone()) for x in tensors.values() if x.layout == torch.strided]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for container, before in containers:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(before)
+        for tensor, before in saved:
+            if tensor.shape != before.shape:
+                tensor.data = before
+            elif not torch.equal(tensor, before):
+                tensor.data.copy_(before)
+
+
+def call(module: Any, arguments: Sequence[Nest]) -> Nest:
+    with sys.modules["torch"].no_grad():
+        return module(*structure.map_leaves(to_torch, arguments))
+
+
+def to_torch(array: Array) -> Any:
+    """A copy, so that a module that works in place cannot change what the runtimes are fed."""
+    torch = sys.modules["torch"]
+    if array.dtype == tf.bfloat16.as_numpy_dtype:
+        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
+    return torch.from_numpy(array.copy())
+
+
+def to_numpy(value: Any) -> Array:
+    """A copy, since the value may be a buffer that the reference's next call changes."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return as_array(value).copy()
+    if value.dtype == torch.bfloat16:
+        return value.detach().view(torch.int16).numpy(force=True).view(tf.bfloat16.as_numpy_dtype).copy()
+    return value.numpy(force=True).copy()
