@@ -16,9 +16,10 @@ from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
 from tfops.structure import Nest
-from tfops.validation.cases import Case, given_cases, unusable
+from tfops.validation.cases import given_cases, unusable
+from tfops.validation.further import all_cases
 from tfops.validation.reference import Reference
-from tfops.validation.repeatability import is_stateful, rewinding
+from tfops.validation.repeatability import rewinding
 from tfops.validation.report import Report
 from tfops.validation.result import Result
 from tfops.validation.subject import Subject, as_graph
@@ -36,6 +37,7 @@ def validate(
     expect_ops: str | Iterable[str] = (),
     dynamic: bool | Sequence[Nest] = False,
     gradients: bool = False,
+    extremes: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
@@ -56,6 +58,7 @@ def validate(
         dynamic: True builds the graph with unknown sizes. A list of input tuples frees the sizes that differ among
             them, and feeds it each.
         gradients: Also compare the gradients for the floating inputs, in the runtimes that have them.
+        extremes: Also feed NaN, infinities, ties and the limits of integers.
         rtol: A fixed relative tolerance for floats. By default, the graph's own rounding noise is allowed.
         atol: A fixed absolute tolerance for floats.
         seed: Seeds the generated inputs.
@@ -81,9 +84,7 @@ def validate(
     given = given_cases(graph, calls, session, random, reference, dynamic=is_dynamic, may_round=True)
     graph = given.graph
     right = None if reference is None else Reference(reference, graph)
-    cases = list(given.cases)
-    if is_stateful(graph.program):
-        cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
+    cases, skipped = all_cases(given, session, right, seed, extremes=extremes, is_recorded=expected is not None)
     trial = Trial(graph, cases, session, list(chosen.values()), right, expected, rtol, atol)
 
     forward = check_outputs(trial)
@@ -98,7 +99,7 @@ def validate(
         trial,
         forward,
         backward,
-        notes=list(given.notes(seed)),
+        notes=[*given.notes(seed), *skipped],
         generated=list(given.generated),
         missing_ops=[op for op in ([expect_ops] if isinstance(expect_ops, str) else expect_ops) if op not in op_types],
         required=frozenset(required),

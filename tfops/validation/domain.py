@@ -1,10 +1,121 @@
 """Whether inputs that tfops made up lie in a graph's domain. Outside it, runtimes may differ and none is wrong."""
 
-import numpy as np
+import re
+from collections.abc import Callable
 
+import numpy as np
+import tensorflow as tf
+
+from tfops.graph import Graph
+from tfops.graph.errors import explain
+from tfops.graph.nodes import NodeDef, data_inputs, describe, node_name
+from tfops.graph.program import Program
 from tfops.graph.state import Array
+from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.validation.compare import is_inexact
+from tfops.validation.probes import inside_v1_control_flow, with_outputs
+from tfops.validation.repeatability import is_stateful
 from tfops.validation.tolerance import widened
+
+# Runtimes do not agree on what these make of NaN, and the result need not show that there was one.
+_HIDES_NAN = re.compile(r"(Max|Min)(imum)?|Relu6?|Arg(Max|Min)|TopK.*|ClipByValue|Sign|MaxPool(3D|V2)?")
+
+
+class Domain:
+    """`first` are inputs that are taken to be inside. `ask_reference` gives the right outputs, or raises."""
+
+    def __init__(
+        self, program: Program, first: Arrays, session: Runtime, ask_reference: Callable[[Arrays], Arrays] | None
+    ) -> None:
+        self._session, self._ask_reference = session, ask_reference
+        self._outputs = {key: spec.name for key, spec in program.outputs.items()}
+        index = program.flat_index
+        hidden = inside_v1_control_flow(index)
+        self._watched = [
+            (node, tensor)
+            for node in index.nodes.values()
+            for tensor in data_inputs(node)
+            if (_HIDES_NAN.fullmatch(node.op) or _integer_type(node))
+            and index.dtype(tensor).is_floating
+            and node_name(tensor) not in hidden
+        ]
+        self._graph = Graph(with_outputs(program, [*self._outputs.values(), *(tensor for _, tensor in self._watched)]))
+        self._is_stateful = is_stateful(program)
+        self._runner = session.load(self._graph)
+        tensors, answer = self._runner(first), ask_reference(first) if ask_reference else {}
+        # What plain values already give cannot be blamed on bolder ones.
+        self._usual = set(self._findings(tensors, answer))
+        self._void_at_first = self._void_outputs(tensors, answer)
+        self.first_is_too_small = False
+        """Whether a right output that was empty or NaN at first has been seen to have values at other sizes."""
+
+    def refusal_of_sizes(self, inputs: Arrays) -> str | None:
+        """`refusal`, for inputs with values as plain as the first. If they are taken, they show what is usual too."""
+        refusal, tensors, answer = self._try(inputs)
+        if refusal is None:
+            self._usual &= self._findings(tensors, answer).keys()
+            self.first_is_too_small |= bool(self._void_at_first - self._void_outputs(tensors, answer))
+        return refusal
+
+    def refusal(self, inputs: Arrays) -> str | None:
+        """What the session or the reference raises for these inputs, if anything."""
+        return self._try(inputs)[0]
+
+    def problem(self, inputs: Arrays, *, may_overflow: bool) -> str | None:
+        """The refusal, or else where these inputs lead to NaN, an overflow or a cast out of range.
+
+        Unless they are so large that it `may_overflow`, a graph that gives NaN where the reference does not is wrong.
+        """
+        refusal, tensors, answer = self._try(inputs)
+        if refusal:
+            return refusal
+        by_source = {at[0]: text for at, text in self._findings(tensors, answer).items() if at not in self._usual}
+        if self._ask_reference and "output" in by_source and "reference" not in by_source and not may_overflow:
+            return None
+        return next(iter(by_source.values()), None)
+
+    def _try(self, inputs: Arrays) -> tuple[str | None, Arrays, Arrays]:
+        """What was raised, or else the watched tensors and the reference's outputs."""
+        if self._is_stateful:
+            self._runner = self._session.load(self._graph)
+        try:
+            tensors = self._runner(inputs)
+        except TimeoutError:
+            raise
+        except Exception as error:
+            return f"the session raised: {explain(error)}", {}, {}
+        try:
+            answer = self._ask_reference(inputs) if self._ask_reference else {}
+        except Exception as error:
+            return f"the reference raised: {explain(error)}", {}, {}
+        return None, tensors, answer
+
+    def _void_outputs(self, tensors: Arrays, answer: Arrays) -> set[str]:
+        right = {key: answer.get(key, tensors[tensor]) for key, tensor in self._outputs.items()}
+        return {key for key, array in right.items() if not array.size or is_spoiled(array)}
+
+    def _findings(self, tensors: Arrays, answer: Arrays) -> dict[tuple[str, str], str]:
+        found = {}
+        for key, tensor in self._outputs.items():
+            if key in answer and is_spoiled(answer[key]):
+                found["reference", key] = "the reference gives NaN or overflows"
+            if is_spoiled(tensors[tensor]):
+                found["output", key] = "the graph gives NaN or overflows"
+        for node, tensor in self._watched:
+            values = widened(tensors[tensor])
+            if dtype := _integer_type(node):
+                if not np.all((values > dtype.min - 1.0) & (values < dtype.max + 1.0)):
+                    found["node", node.name] = f"node {describe(node)} gets values outside {dtype.name}"
+            elif np.isnan(values).any():
+                found["node", node.name] = f"node {describe(node)} gets NaN"
+        return found
+
+
+def _integer_type(node: NodeDef) -> tf.DType | None:
+    """The type that a node casts to, if that is an integer."""
+    if node.op == "Cast" and (dtype := tf.as_dtype(node.attr["DstT"].type)).is_integer:
+        return dtype
+    return None
 
 
 def is_spoiled(array: Array) -> bool:

@@ -1,0 +1,147 @@
+"""Values for the further sets of generated inputs. Each function gives choices for one input, the boldest first."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.graph.state import Array, as_array
+from tfops.validation.generate import distinct_floats
+from tfops.validation.usage import Usage
+
+# Past the clip of `relu6` and most of the bend of `sigmoid`, yet nothing overflows.
+MODERATE = 8.0
+_WIDE = 300.0
+_MOST_ROUNDS = 12
+_LARGE_FLOATS = [math.inf, 300.0, -math.inf, -300.0, -0.0, 6e4, 3e9, -3e9]
+
+
+def _is_free(usage: Usage) -> bool:
+    """Whether nothing is known that limits the input's values."""
+    dtype = usage.spec.dtype
+    if dtype == tf.string or dtype.is_bool or usage.index_limit or usage.is_mask or usage.is_delicate:
+        return False
+    return not (dtype.is_integer and usage.is_position)
+
+
+def moderate(usage: Usage, plain: Array, random: np.random.Generator) -> Iterator[Array]:
+    """Floats to ±8. Integers are padded with zeros, as masks and tokens are, since any of them may be a mask."""
+    dtype = usage.spec.dtype
+    if usage.index_limit:
+        yield plain * _padding_mask(plain.shape, random).astype(plain.dtype)
+    elif dtype.is_bool or usage.is_mask or (dtype.is_integer and _is_free(usage) and not usage.is_sorted):
+        yield _padding_mask(plain.shape, random).astype(plain.dtype)
+    elif _is_free(usage) and not dtype.is_integer:
+        yield from _floats(usage, plain, [MODERATE], random)
+
+
+def wide(usage: Usage, plain: Array, random: np.random.Generator) -> Iterator[Array]:
+    """Numbers of both signs, past every threshold that the graph shows."""
+    dtype = usage.spec.dtype
+    if usage.is_mask:
+        yield _padding_mask(plain.shape, random).astype(plain.dtype)
+    elif dtype.is_bool and plain.size == 1:
+        yield np.ones_like(plain)
+    elif _is_free(usage):
+        width = max(_WIDE, 2 * usage.reach)
+        if not dtype.is_integer:
+            yield from _floats(usage, plain, [width, width / 10, MODERATE], random)
+            return
+        limit = int(min(max(width, plain.size), dtype.max))
+        magnitudes = np.resize(random.choice(limit, min(limit, plain.size), replace=False), plain.size) + 1
+        signs = np.where(random.permutation(plain.size) % 2, 1, -1)
+        if not dtype.is_unsigned:
+            yield (magnitudes * signs).astype(plain.dtype).reshape(plain.shape)
+        yield magnitudes.astype(plain.dtype).reshape(plain.shape)
+
+
+def mirrored(usage: Usage, before: Array) -> Iterator[Array]:
+    """The other sign, for an input so small that it may have had only one."""
+    if _is_free(usage) and not usage.spec.dtype.is_unsigned:
+        yield np.asarray(-before)
+
+
+def _floats(usage: Usage, plain: Array, widths: Sequence[float], random: np.random.Generator) -> Iterator[Array]:
+    values = distinct_floats(plain.size, usage.spec.dtype, random)
+    if plain.size:
+        values /= np.abs(values).max() * 1.01  # Even a single value comes near the width.
+    # Dense near zero, so that a wide set still has values inside the clips.
+    values = (values * np.abs(values)).reshape(plain.shape)
+    for width in widths:
+        width = min(width, 3e4) if usage.spec.dtype == tf.float16 else width
+        yield np.asarray(values * width).astype(plain.dtype)
+        yield np.asarray(np.abs(values) * width).astype(plain.dtype)
+
+
+def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    """Rows of ones that end in zeros. Each has both, since a row that is all masked has no right answer."""
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if not long_axes:
+        return np.zeros(shape, bool)
+    axis = long_axes[-1]
+    lengths = random.integers(1, shape[axis], (*shape[:axis], 1))
+    return np.reshape(np.arange(shape[axis]) < lengths, shape)
+
+
+def with_constants(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+    """Copies of `plain` that hold, between them, the values that the graph compares it with or looks it up among."""
+    dtype, values = usage.spec.dtype, usage.constants
+    if dtype.is_bool or dtype.is_complex or usage.is_mask:
+        return []
+    if dtype.is_floating:
+        values = [value for value in values if abs(value) < 6e4]
+    if dtype.is_integer or usage.index_limit:
+        low, high = (0, usage.index_limit - 1) if usage.index_limit else (dtype.min, dtype.max)
+        if usage.is_delicate:
+            low, high = 0, min(high, 1000)
+        near = (round(value) + step for step in (0, 1, -1) for value in values if math.isfinite(value))
+        values = [value for value in dict.fromkeys(near) if low <= value <= high]
+    return _planted(plain, values, random)
+
+
+def with_nan(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+    if usage.spec.dtype.is_integer or not _is_free(usage) or not plain.size:
+        return []
+    # What `argmax` makes of NaN depends on whether it comes first, so both are tried.
+    first, later = plain.copy(), plain.copy()
+    first.flat[0] = later.flat[-1] = math.nan
+    later.flat[random.integers(plain.size // 2, plain.size, plain.size // 8)] = math.nan
+    return [later, first] if plain.size > 1 else [first]
+
+
+def with_limits(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+    dtype = usage.spec.dtype
+    if not _is_free(usage):
+        return []
+    if not dtype.is_integer:
+        with np.errstate(over="ignore"):
+            return _planted(plain, _LARGE_FLOATS, random)
+    # Between the limits lie integers that a float cannot hold.
+    large = random.integers(dtype.min, dtype.max, plain.shape, plain.dtype)
+    edges = [dtype.max, dtype.min, 2**24 + 43, -(2**24) - 43, 2**53 + 1, 300]
+    return _planted(np.asarray(large), [value for value in edges if dtype.min <= value <= dtype.max], random)
+
+
+def with_ties(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+    """Equal values, which are also halfway between two integers."""
+    if not _is_free(usage):
+        return []
+    values = [1, 2] if usage.spec.dtype.is_integer else [2.5, 2.5, 0.5, -1.5, 2.5, 0.0, -0.5]
+    tied = np.resize(values, plain.size)
+    random.shuffle(tied)
+    return [tied.astype(plain.dtype).reshape(plain.shape)]
+
+
+def _planted(plain: Array, values: Sequence[Any], random: np.random.Generator) -> list[Array]:
+    """As many copies of `plain` as it takes to hold each of `values` once. More than once would make ties."""
+    if not plain.size:
+        return []
+    copies = []
+    for start in range(0, len(values), plain.size)[:_MOST_ROUNDS]:
+        some = values[start : start + plain.size]
+        copy = plain.copy()
+        copy.flat[random.choice(plain.size, len(some), replace=False)] = as_array(np.array(some, plain.dtype))
+        copies.append(copy)
+    return copies
