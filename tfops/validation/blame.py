@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+import tensorflow as tf
+
 from tfops.graph.effects import state_writer
+from tfops.graph.errors import UnsupportedError
 from tfops.graph.nodes import NodeDef
 from tfops.runtimes.protocol import Runtime, can_be_bisected, keeps_state
-from tfops.validation import locate
+from tfops.validation import locate, submodules, torch_reference
 from tfops.validation.answers import Answer
 from tfops.validation.judging import Finding, compare_call
 from tfops.validation.progress import showing
+from tfops.validation.rounding import Tolerances
 from tfops.validation.trial import Outcome, Trial
 
 
@@ -49,3 +53,21 @@ def _agrees_with_session(trial: Trial, outcome: Outcome, runtime: Runtime) -> bo
 
 def _at(finding: Finding, node: NodeDef | None) -> Finding:
     return finding if node is None else replace(finding, result=replace(finding.result, node=node.name, op=node.op))
+
+
+def wrong_submodule(trial: Trial, finding: Finding) -> tuple[str | None, str | None]:
+    """The names of the first submodule of a PyTorch reference that differs from the graph, and the last that agrees."""
+    reference, program = trial.reference, trial.graph.program
+    if reference is None or not reference.is_torch:
+        return None, None
+    inputs = trial.cases[finding.call].inputs
+    tolerances = Tolerances(program.flat_index, trial.rtol, trial.atol)
+    with showing("looking for the first submodule that differs"):
+        calls = torch_reference.submodule_calls(reference.function, reference.arguments(inputs))
+        if not calls:
+            return None, None
+        try:
+            first, last = submodules.first_difference(program, inputs, calls, trial.session, tolerances)
+        except (tf.errors.OpError, UnsupportedError, TimeoutError):  # Only the session can show the graph's insides.
+            return None, None
+    return first.name if first else None, last.name if last else None

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -70,3 +71,42 @@ def to_numpy(value: Any) -> Array:
     if value.dtype == torch.bfloat16:
         return value.detach().view(torch.int16).numpy(force=True).view(tf.bfloat16.as_numpy_dtype).copy()
     return value.numpy(force=True).copy()
+
+
+@dataclass(frozen=True, eq=False)
+class SubmoduleCall:
+    name: str
+    kind: str
+    output: Array
+    """The first floating tensor that it returned."""
+    sources: Sequence["SubmoduleCall"]
+    """The earlier calls whose outputs it was given, or passed on as its own."""
+
+
+def submodule_calls(module: Any, arguments: Sequence[Nest]) -> list[SubmoduleCall]:
+    """Call the module, and note each call of a submodule as it returns. So inner ones come before outer ones."""
+    torch = sys.modules["torch"]
+    calls: list[SubmoduleCall] = []
+    # The tensors are kept too, or their ids could be given out again.
+    makers: dict[int, tuple[Any, list[SubmoduleCall]]] = {}
+
+    def floats(nest: Nest) -> list[Any]:
+        return [
+            x for x in structure.leaves(nest).values() if torch.is_tensor(x) and x.is_floating_point() and x.numel()
+        ]
+
+    def watch(name: str, submodule: Any) -> Any:
+        def hook(_: Any, args: Nest, kwargs: Nest, output: Nest) -> None:
+            for tensor in floats(output)[:1]:
+                sources = [source for x in floats((args, kwargs)) for source in makers.get(id(x), (x, []))[1]]
+                calls.append(SubmoduleCall(name, type(submodule).__name__, to_numpy(tensor), sources))
+                makers.setdefault(id(tensor), (tensor, []))[1].append(calls[-1])
+
+        return submodule.register_forward_hook(hook, with_kwargs=True)
+
+    with preserving(module), contextlib.ExitStack() as hooks:
+        for name, submodule in module.named_modules():
+            if name and not isinstance(submodule, torch.jit.ScriptModule):  # TorchScript takes no hooks.
+                hooks.enter_context(watch(name, submodule))
+        call(module, arguments)
+    return calls

@@ -29,6 +29,8 @@ def make_report(
     findings = dict(forward.findings)
     for runtime in trial.runtimes:
         findings[runtime.name] = blame.with_node(trial, forward, runtime, bisect=locate)
+    unexplained = [finding for finding in findings.values() if finding.wrong_keys and not finding.result.node]
+    first_wrong, last_right = blame.wrong_submodule(trial, unexplained[0]) if unexplained and locate else (None, None)
 
     results = {name: finding.result for name, finding in findings.items()}
     for name, finding in backward.findings.items() if backward else ():
@@ -65,6 +67,8 @@ def make_report(
         unchecked_signatures=list(trial.graph.other_signatures),
         repairs=list(trial.graph.repairs),
         versions=evidence.versions(trial),
+        first_wrong_submodule=first_wrong,
+        last_right_submodule=last_right,
         _doubts=doubts,
         _replay=_replay(trial, forward, replay_options),
     )
