@@ -1,0 +1,141 @@
+"""What `validate` costs within one process: `make bench-scaling` runs this too.
+
+Each figure is a ratio of the best times of three. Given the folder of another checkout of tfops, it also times matching
+models with that checkout's validator, taking turns.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import tfops
+from tfops.graph import Graph
+from tfops.validation.compare import compare
+from tfops.validation.hints import Hints
+from tfops.validation.tolerance import Tolerance
+
+ROUNDS = 3
+
+# Only the released interface is used, so that an older checkout runs it too.
+MATCHING = """
+import sys, time
+sys.path.insert(0, sys.argv[1])
+import keras, numpy as np, tfops
+
+def transformer():
+    x = inputs = keras.Input([64, 128])
+    for _ in range(4):
+        normed = keras.layers.LayerNormalization()(x)
+        x += keras.layers.MultiHeadAttention(4, 32)(normed, normed)
+        x += keras.layers.Dense(128)(keras.layers.Dense(512, "gelu")(keras.layers.LayerNormalization()(x)))
+    return keras.Model(inputs, x)
+
+def convolutions():
+    layers = [keras.layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(12)]
+    return keras.Sequential([keras.Input([128, 128, 3]), *layers])
+
+def dense():
+    return keras.Sequential([keras.Input([64]), keras.layers.Dense(64, "relu"), keras.layers.Dense(10, "softmax")])
+
+def mobilenet():
+    return keras.applications.MobileNetV2(weights=None, include_top=False, input_shape=[224, 224, 3])
+
+tfops.validate(lambda x: -x, 1.0)
+for make in (dense, convolutions, transformer, mobilenet):
+    keras.utils.set_random_seed(0)
+    model = make()
+    x = np.random.default_rng(0).standard_normal([4, *model.input_shape[1:]], np.float32)
+    start = time.perf_counter()
+    assert tfops.validate(model, x).ok
+    print(make.__name__, time.perf_counter() - start)
+"""
+
+
+def best_time(call: Callable[[], object]) -> float:
+    times = []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def many_outputs(folder: Path) -> None:
+    print("\n| From 100 to 1,000 outputs | seconds | ratio |\n|---|--:|--:|")
+    functions = {
+        "of one node": lambda x: tf.unstack(x * 2),
+        "each of its own node": lambda x: [x[0] * (number + 2.0) for number in range(x.shape[0])],
+    }
+    for outputs, function in functions.items():
+        for form in ("A function", "A GraphDef", "A SavedModel"):
+            times = []
+            for count in (100, 1000):
+                x = np.random.default_rng(0).standard_normal([count, 4], np.float32)
+                subject = function
+                if form != "A function":
+                    subject = folder / ("graph.pb" if form == "A GraphDef" else "model")
+                    Graph.from_function(function, x).save(subject, overwrite=True)
+                times.append(best_time(lambda subject=subject, x=x: tfops.testing.assert_valid(subject, x)))
+            print(f"| {form}, outputs {outputs} | {times[0]:.2f} to {times[1]:.2f} | {times[1] / times[0]:.1f}x |")
+
+
+def hints() -> None:
+    print("\n| A mismatch's hints | comparison, ms | hints, times that |\n|---|--:|--:|")
+    random = np.random.default_rng(0)
+    cube = random.standard_normal([16] * 5, np.float32)
+    bordered = cube.copy()
+    bordered[:, :, :, :, [0, -1]] = 0
+    many = list(random.standard_normal([1000, 64], np.float32))
+    wide = random.standard_normal([1000, 1000])
+    mismatches = {
+        "16x16x16x16x16, with no pattern": ([cube], [-cube]),
+        "The same, transposed": ([cube], [cube.transpose(4, 3, 2, 1, 0)]),
+        "The same, wrong on a border": ([cube], [bordered]),
+        "1000x1000 float64, narrowed": ([wide], [np.float64(np.float32(wide))]),
+        "1,000 outputs, each swapped": (many, many[::-1]),
+    }
+    for name, (expected, actual) in mismatches.items():
+
+        def compare_each(expected=expected, actual=actual):
+            return [
+                compare("y", *pair, Tolerance(1e-9, follows_graph=True)) for pair in zip(expected, actual, strict=True)
+            ]
+
+        comparisons = compare_each()
+
+        def add_hints(expected=expected, comparisons=comparisons):
+            return list(map(Hints(dict(enumerate(expected))).add_to, comparisons))
+
+        comparing = best_time(compare_each)
+        print(f"| {name} | {comparing * 1000:.0f} | {best_time(add_hints) / comparing:.2f}x |")
+
+
+def matching_models(other: str) -> None:
+    times: dict[str, dict[str, list[float]]] = {}
+    for _ in range(ROUNDS):
+        for side, checkout in {"other": other, "this": Path(__file__).parents[1]}.items():
+            printed = subprocess.check_output([sys.executable, "-c", MATCHING, checkout], text=True)
+            for model, seconds in map(str.split, printed.splitlines()):
+                times.setdefault(model, {}).setdefault(side, []).append(float(seconds))
+    print("\n| A matching model, inputs given | seconds there, and here | ratio |\n|---|--:|--:|")
+    for model, sides in times.items():
+        there, here = min(sides["other"]), min(sides["this"])
+        print(f"| {model} | {there:.2f}, {here:.2f} | {here / there:.2f}x |")
+
+
+def main(other: str | None = None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        many_outputs(Path(folder))
+    hints()
+    if other:
+        matching_models(other)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
