@@ -135,3 +135,9 @@ def test_xla_still_refuses_what_runs_without_it():
     run = load("xla", Graph.from_function(lambda x: tf.range(tf.random.uniform([], 1, 2, tf.int32)), ONE))
     with pytest.raises(UnsupportedError):
         run(ONE)
+
+
+def test_xla_gives_the_cause_without_its_debugging_advice():
+    report = tfops.validate(tf.add, ONE, ONE, dynamic=[(ONE.repeat(2), ONE.repeat(3))], runtimes=["xla"], locate=False)
+    assert report.results["xla"].status == "error"
+    assert report.results["xla"].reason.endswith("Incompatible shapes: [2] vs. [3] (node 'Add')")

@@ -23,6 +23,7 @@ def explain(error: BaseException) -> str:
         r"Original stack trace|The op is created at|Stack trace for op definition|Arguments received by", text
     )[0]
     text = re.sub(r'(?m)^ *File ".*", line \d+.*\n(     .*)?|in user code:|Graph execution error:|\x1b\[\d*m', "", text)
+    text = re.sub(r"tf2xla conversion failed while converting .*", "", text)
     text = re.sub(r"Exception from src/\S+:\d+:", "", text)  # OpenVINO adds one for each level of its stack.
     text = re.sub(r"\{\{function_node [^}]*\}\}|\[Op:\w+\]( name: \S*)?", "", text)
     text = re.sub(r"(?:\[\[)?\{\{node ([^}]*)\}\}(?:\]\])?", r"(node '\1')", text)
