@@ -5,7 +5,6 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -38,19 +37,18 @@ def check(options: argparse.Namespace) -> Report:
     inputs |= {key: tf.TensorSpec(x, graph.inputs[key].dtype) for key, x in inputs.items() if isinstance(x, tuple)}
     given = {name: _recorded(name, recorded, graph) for name in outputs} if recorded and outputs else {}
     expected, notes = _in_output_dtypes(given, graph)
-    extremes: dict[str, Any] = {"extremes": True} if options.extremes else {}
     report = validate(
         graph,
         inputs,
         expected=expected or None,
         runtimes=options.runtime,
+        extremes=options.extremes,
         rtol=options.rtol,
         atol=options.atol,
         seed=options.seed,
         timeout=options.timeout,
         locate=not options.no_locate,
         allow_unsafe=options.allow_unsafe,
-        **extremes,
     )
     return replace(report, notes=[*report.notes, *notes])
 

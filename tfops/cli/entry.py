@@ -20,7 +20,9 @@ from tfops.cli.imports import importing
 from tfops.cli.inspect import as_lines, inspect
 from tfops.cli.signals import ending_on_signals
 from tfops.graph.errors import explain
-from tfops.validation.report import FAILURES, Report, printable
+from tfops.validation.report import Report
+from tfops.validation.result import FAILURES
+from tfops.validation.table import printable
 
 OK, NOT_OK, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 

@@ -18,8 +18,6 @@ from tfops.validation.replay import Replay
 from tfops.validation.result import FAILURES, Result
 from tfops.validation.table import printable
 
-__all__ = ["FAILURES", "Report", "Result", "printable"]
-
 
 @dataclass(frozen=True, repr=False)
 class Report:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfops import structure
 from tfops.graph import Graph
-from tfops.graph.functions import to_program
+from tfops.graph.graph import from_trace
 from tfops.graph.nodes import GraphDef
 from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
@@ -35,7 +35,7 @@ def as_graph(
         raise ValueError("tags choose a meta graph of a SavedModel, so the subject must be its path")
     if callable(subject):
         traced = trace(subject, _with_unknown_sizes(subject, calls) if dynamic else calls[0])
-        return Graph(to_program(traced), traced.input_layout, traced.output_layout, traced, traced=traced)
+        return replace(from_trace(traced), origin=traced)
     if isinstance(subject, Graph):
         return subject
     is_named = isinstance(expected, Mapping) and all(
