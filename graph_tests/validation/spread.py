@@ -198,6 +198,18 @@ def floats_rounded_to_a_grid():
     return lambda x: tf.round(x @ w * 64) / 64, [normal(256, 256)], dict(reference=reference)
 
 
+@right
+def small_values_recorded_with_eight_decimals():
+    x = np.float64(normal(4, 3))
+    return lambda x: x / 700, [x], dict(expected=np.round(x / 700, 8))
+
+
+@wrong
+def small_values_recorded_in_full():
+    x = np.float64(normal(4, 3))
+    return lambda x: x / 700, [x], dict(expected=x / 700 + 4e-9)
+
+
 @wrong
 def sign_of_a_tiny_tensor():
     return lambda x: x * 1e-6, [normal(4, 5)], dict(reference=lambda x: -x * np.float32(1e-6))

@@ -92,7 +92,7 @@ class Tolerances:
         coarsest = max((dtype if dtype in _RTOL else tf.bfloat16 for dtype in rounded_in), key=_RTOL.__getitem__)
         if self._is_fixed:
             return self._fixed(*(max(default, self._finest) for default in _FIXED[coarsest]))
-        return Tolerance(max(_RTOL[coarsest], self._finest), follows_graph=True)
+        return Tolerance(max(_RTOL[coarsest], self._finest), follows_graph=True, may_be_text=bool(self._finest))
 
     def _fixed(self, rtol: float, atol: float) -> Tolerance:
         if self._rtol is not None:

@@ -27,6 +27,8 @@ class Tolerance:
     """Whether `atol` is multiplied by the median magnitude of the expected values, where that is above 1."""
     follows_graph: bool = False
     """Whether `rtol` applies at the scale of each channel, and the graph's measured noise is allowed too."""
+    may_be_text: bool = False
+    """Whether the expected values may have been written with a fixed number of decimals."""
     at_least: "Tolerance | None" = None
     """Another tolerance, within which a value passes too."""
 
@@ -49,6 +51,8 @@ class Tolerance:
         allowed = self.rtol * _at_least_typical(magnitudes, is_ordinary)
         if noise is not None:
             allowed = np.maximum(allowed, NOISE_MARGIN * _at_least_typical(noise, is_ordinary))
+        if self.may_be_text:
+            allowed = np.maximum(allowed, _last_decimal(magnitudes))
         if self.at_least:
             allowed = np.maximum(allowed, self.at_least.allowed(expected))
         return np.asarray(allowed + _underflow(expected.dtype))
@@ -70,6 +74,18 @@ def _underflow(dtype: np.dtype) -> float:
     if dtype == np.float16:
         return float(np.finfo(np.float16).smallest_subnormal)
     return 4 * float(np.finfo(np.float64 if dtype.name in ("float64", "complex128") else np.float32).tiny)
+
+
+def _last_decimal(magnitudes: Array) -> float:
+    """1e-8 if all values end at the eighth decimal, and so on. Values with six or fewer may simply be round: then 0."""
+
+    def end_at(decimals: int, values: Array) -> bool:
+        return np.array_equal(np.round(values.astype(np.float64), decimals).astype(values.dtype), values)
+
+    sample = magnitudes.flat[sample_positions(magnitudes.size, _SAMPLE)]
+    with np.errstate(all="ignore"):
+        decimals = next((n for n in range(6, 13) if end_at(n, sample) and end_at(n, magnitudes)), 6)
+    return 10.0**-decimals if decimals > 6 else 0.0
 
 
 def _at_least_typical(sizes: Array, counts: Array) -> Array:
