@@ -80,6 +80,16 @@ def test_state_excuses_no_other_fault(runtime, x, function):
     assert report.results[runtime].status == "mismatch"
 
 
+def test_a_graph_that_allows_only_one_call_is_called_only_once():
+    calls = tf.Variable(0)
+
+    def once(x):
+        tf.debugging.assert_equal(calls.assign_add(1), 1)
+        return -x
+
+    assert "the calls ended before call 2" in str(assert_valid(once, X, expected=-X, runtimes="function"))
+
+
 class Total(torch.nn.Module):
     def __init__(self, decay):
         super().__init__()

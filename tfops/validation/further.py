@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays, Runtime
@@ -20,6 +21,7 @@ from tfops.validation.generate import MAX_BYTES, Shapes, generate, item_size
 from tfops.validation.progress import showing
 from tfops.validation.reference import NestMismatchError, Reference
 from tfops.validation.repeatability import is_stateful
+from tfops.validation.running import run_forward
 from tfops.validation.tolerance import magnitudes_of
 from tfops.validation.usage import Usage
 
@@ -36,11 +38,33 @@ def all_cases(
     `is_recorded` says that the first call has expected outputs, so that it must stay.
     """
     program, cases = given.graph.program, list(given.cases)
+    notes: list[str] = []
     if is_stateful(program):
         cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
-    if not given.generated and not extremes:
-        return cases, []
+    if given.generated or extremes:
+        cases, notes = _with_further(given, cases, session, reference, seed, extremes=extremes, is_recorded=is_recorded)
+    if is_stateful(program):
+        # An iterator may run out. That is no fault of a graph that the user meant to call only once.
+        run = run_forward(session, Graph(program), [case.inputs for case in cases])
+        if run.failure == "error" and len(run.outputs) >= len(given.cases):
+            notes.append(
+                f"the calls ended before {cases[len(run.outputs)].name}: the session raised: {run.reason:.160}"
+            )
+            cases = cases[: len(run.outputs)]
+    return cases, notes
 
+
+def _with_further(
+    given: Given,
+    cases: list[Case],
+    session: Runtime,
+    reference: Reference | None,
+    seed: int,
+    *,
+    extremes: bool,
+    is_recorded: bool,
+) -> tuple[list[Case], list[str]]:
+    program = given.graph.program
     # A reference with state of its own must get only the calls that the runtimes get.
     consulted = None if is_stateful(program) else reference
     with showing("generating inputs"), consulted.preserved() if consulted else contextlib.nullcontext():
@@ -65,7 +89,7 @@ def all_cases(
         notes.append(f"skipped as outside the graph's domain: {names} ({reason:.160})")
     if domain.first_is_too_small and maker.cases and len(cases) == 1 and not is_recorded:
         return maker.cases, [*notes, "set 1 was skipped: at its sizes, an output is empty or NaN"]
-    cases += maker.cases
+    cases = [*cases, *maker.cases]
     masks = [key for key in given.generated if maker.usages[key].is_mask]
     is_meaningful = [all(_is_binary(case.inputs[key]) for key in masks) for case in cases]
     if reference and any(is_meaningful) and not all(is_meaningful):
