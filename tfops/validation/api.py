@@ -17,11 +17,11 @@ from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
 from tfops.structure import Nest
 from tfops.validation.cases import given_cases, unusable
-from tfops.validation.further import all_cases
 from tfops.validation.reference import Reference
 from tfops.validation.repeatability import rewinding
 from tfops.validation.report import Report
 from tfops.validation.result import Result
+from tfops.validation.schedule import all_cases
 from tfops.validation.subject import Subject, as_graph
 from tfops.validation.trial import Trial, check_gradients, check_outputs
 from tfops.validation.verdict import make_report

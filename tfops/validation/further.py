@@ -1,27 +1,19 @@
 """Further sets of inputs, at other sizes and with other values, that show faults which the first set hides."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph import Graph
-from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Arrays
 from tfops.validation import values
-from tfops.validation.cases import Case, Given, unusable
+from tfops.validation.cases import Case, Given
 from tfops.validation.compare import are_identical, is_inexact
 from tfops.validation.domain import Domain
 from tfops.validation.generate import MAX_BYTES, Shapes, generate, item_size
-from tfops.validation.progress import showing
-from tfops.validation.reference import NestMismatchError, Reference
-from tfops.validation.repeatability import is_stateful
-from tfops.validation.running import run_forward
 from tfops.validation.tolerance import magnitudes_of
 from tfops.validation.usage import Usage
 
@@ -30,75 +22,9 @@ _FEW_VALUES = 16
 _MOST_SINGLED_OUT = 8
 
 
-def all_cases(
-    given: Given, session: Runtime, reference: Reference | None, seed: int, *, extremes: bool, is_recorded: bool
-) -> tuple[list[Case], list[str]]:
-    """Every call that the runtimes are to get, and notes on what was left out.
+class FurtherSets:
+    """Collects `cases`, each of which the domain holds."""
 
-    `is_recorded` says that the first call has expected outputs, so that it must stay.
-    """
-    program, cases = given.graph.program, list(given.cases)
-    notes: list[str] = []
-    if is_stateful(program):
-        cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
-    if given.generated or extremes:
-        cases, notes = _with_further(given, cases, session, reference, seed, extremes=extremes, is_recorded=is_recorded)
-    if is_stateful(program):
-        # An iterator may run out. That is no fault of a graph that the user meant to call only once.
-        run = run_forward(session, Graph(program), [case.inputs for case in cases])
-        if run.failure == "error" and len(run.outputs) >= len(given.cases):
-            notes.append(
-                f"the calls ended before {cases[len(run.outputs)].name}: the session raised: {run.reason:.160}"
-            )
-            cases = cases[: len(run.outputs)]
-    return cases, notes
-
-
-def _with_further(
-    given: Given,
-    cases: list[Case],
-    session: Runtime,
-    reference: Reference | None,
-    seed: int,
-    *,
-    extremes: bool,
-    is_recorded: bool,
-) -> tuple[list[Case], list[str]]:
-    program = given.graph.program
-    # A reference with state of its own must get only the calls that the runtimes get.
-    consulted = None if is_stateful(program) else reference
-    with showing("generating inputs"), consulted.preserved() if consulted else contextlib.nullcontext():
-        try:
-            domain = Domain(program, cases[0].inputs, session, consulted.outputs if consulted else None)
-        except NestMismatchError:
-            return cases, []
-        except (tf.errors.OpError, UnsupportedError, TimeoutError) as error:
-            if given.generated and isinstance(error, tf.errors.OpError):
-                raise unusable(given.generated_shapes, explain(error)) from error
-            return cases, ["no further inputs were generated, because the session cannot run the first"]
-        maker = _Maker(given, domain, np.random.default_rng([seed, 1]))
-        with contextlib.suppress(TimeoutError):  # What was found until then is kept.
-            if given.generated:
-                maker.add_generated()
-            if extremes:
-                maker.add_extremes()
-
-    notes = []
-    if maker.skipped:
-        names, reason = ", ".join(maker.skipped), next(iter(maker.skipped.values()))
-        notes.append(f"skipped as outside the graph's domain: {names} ({reason:.160})")
-    if domain.first_is_too_small and maker.cases and len(cases) == 1 and not is_recorded:
-        return maker.cases, [*notes, "set 1 was skipped: at its sizes, an output is empty or NaN"]
-    cases = [*cases, *maker.cases]
-    masks = [key for key in given.generated if maker.usages[key].is_mask]
-    is_meaningful = [all(_is_binary(case.inputs[key]) for key in masks) for case in cases]
-    if reference and any(is_meaningful) and not all(is_meaningful):
-        cases = [replace(case, asks_reference=flag) for case, flag in zip(cases, is_meaningful, strict=True)]
-        notes.append(f"{masks[0]} is taken for a mask, so only the sets where it is 0 or 1 were held to the reference")
-    return cases, notes
-
-
-class _Maker:
     def __init__(self, given: Given, domain: Domain, random: np.random.Generator) -> None:
         self._given, self._domain, self._random = given, domain, random
         self._first = given.cases[0].inputs
@@ -176,10 +102,6 @@ class _Maker:
         floats = [inputs[key] for key in self._given.generated if is_inexact(inputs[key])]
         is_wide = any(magnitudes_of(array).max(initial=0) > values.MODERATE for array in floats)
         return self._domain.problem(inputs, may_overflow=is_wide)
-
-
-def _is_binary(array: Array) -> bool:
-    return bool(np.all((array == 0) | (array == 1)))
 
 
 def _each_round(rounds: Mapping[str, list[Array]]) -> Iterator[dict[str, Array]]:
