@@ -216,6 +216,7 @@ def test_a_fixed_tolerance_still_passes_the_rounding_of_wider_inputs():
     ids=["zeros", "NaN", "empty"],
 )
 def test_blank_outputs_of_generated_inputs_prove_nothing(function, how):
+    @tf.function
     def with_a_constant(x):
         return function(x), tf.constant(1.0)
 

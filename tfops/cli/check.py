@@ -3,6 +3,7 @@
 import argparse
 import zipfile
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def check(options: argparse.Namespace) -> Report:
         )
     inputs = by_name(graph, [*arrays.items(), *(options.shape or [])])
     inputs |= {key: tf.TensorSpec(x, graph.inputs[key].dtype) for key, x in inputs.items() if isinstance(x, tuple)}
-    given = {name: _recorded(name, recorded, graph) for name in outputs} if recorded and outputs else {}
+    given = _recorded(outputs, recorded, graph) if recorded and outputs else {}
     expected, notes = _in_output_dtypes(given, graph)
     report = validate(
         graph,
@@ -53,12 +54,16 @@ def check(options: argparse.Namespace) -> Report:
     return replace(report, notes=[*report.notes, *notes])
 
 
-def _recorded(name: str, recorded: dict[str, Array], graph: Graph) -> Array:
-    spec = graph.outputs[find_key(name, graph.outputs, "output")]
-    for key, array in recorded.items():
-        if short_name(key) in (short_name(name), short_name(spec.name)):
-            return array
-    raise ValueError(f"--expected has no array for the output {name!r}; it has {list(recorded)}")
+def _recorded(names: Iterable[str], recorded: dict[str, Array], graph: Graph) -> dict[str, Array]:
+    """The array for each output, which the file may hold under its key or its tensor's name."""
+    arrays, specs = {short_name(key): array for key, array in recorded.items()}, graph.outputs
+    found = {}
+    for name in names:
+        spellings = (short_name(name), short_name(specs[find_key(name, specs, "output")].name))
+        if arrays.keys().isdisjoint(spellings):
+            raise ValueError(f"--expected has no array for the output {name!r}; it has {list(recorded)}")
+        found[name] = next(arrays[spelling] for spelling in spellings if spelling in arrays)
+    return found
 
 
 def _in_output_dtypes(arrays: dict[str, Array], graph: Graph) -> tuple[dict[str, Array], list[str]]:

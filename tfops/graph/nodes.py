@@ -103,6 +103,7 @@ class Index:
         self.graph_def = graph_def
         self.nodes: dict[str, NodeDef] = {node.name: node for node in graph_def.node}
         self.functions = {function.signature.name: function for function in graph_def.library.function}
+        self._dtypes: dict[str, list[tf.DType]] = {}
 
     def producer(self, tensor: str) -> NodeDef:
         return self.nodes[node_name(tensor)]
@@ -118,6 +119,18 @@ class Index:
     def consumers(self, tensor: str) -> list[NodeDef]:
         """The nodes that take any output of this tensor's node, or wait for it."""
         return self._consumers.get(node_name(tensor), [])
+
+    @functools.cached_property
+    def _uses(self) -> Mapping[str, list[tuple[NodeDef, int]]]:
+        uses: dict[str, list[tuple[NodeDef, int]]] = {}
+        for node in self.nodes.values():
+            for position, tensor in enumerate(data_inputs(node)):
+                uses.setdefault(tensor, []).append((node, position))
+        return uses
+
+    def uses(self, tensor: str) -> list[tuple[NodeDef, int]]:
+        """The nodes that take this very tensor, each with the position of that input."""
+        return self._uses.get(full_name(tensor), [])
 
     def ancestors(self, tensors: Iterable[str]) -> list[NodeDef]:
         """The nodes that must run for `tensors`, in an order in which they can."""
@@ -188,7 +201,14 @@ class Index:
         return {output.name: dtypes(output) for output in op_def.output_arg}
 
     def output_dtypes(self, node: NodeDef) -> list[tf.DType]:
-        return [dtype for group in self.output_groups(node).values() for dtype in group]
+        # Kept, since a node with a thousand outputs is asked once for each. A function's nodes may share its name.
+        is_own = self.nodes.get(node.name) is node
+        if is_own and node.name in self._dtypes:
+            return self._dtypes[node.name]
+        dtypes = [dtype for group in self.output_groups(node).values() for dtype in group]
+        if is_own:
+            self._dtypes[node.name] = dtypes
+        return dtypes
 
     def dtype(self, tensor: str) -> tf.DType:
         return self.output_dtypes(self.producer(tensor))[port(tensor)]

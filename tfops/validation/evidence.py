@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -10,11 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.graph.effects import state_writer
-from tfops.graph.nodes import describe, node_name, reachable
+from tfops.graph.nodes import describe
 from tfops.graph.state import Array
 from tfops.validation import torch_reference
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
+from tfops.validation.rounding import after_values_of
 from tfops.validation.tolerance import widened
 from tfops.validation.training_mode import batch_statistics
 from tfops.validation.trial import Outcome, Trial
@@ -82,14 +83,14 @@ def _blankness(array: Array) -> str:
     return "all NaN" if is_nan.all() else "zeros and NaN" if is_nan.any() else "all zeros"
 
 
-def proves_nothing(trial: Trial, forward: Outcome, generated: Iterable[str]) -> bool:
+def proves_nothing(trial: Trial, forward: Outcome, generated: Collection[str]) -> bool:
     """Whether every compared output that depends on a generated input was blank."""
+    if not generated:
+        return False
     program, standard = trial.graph.program, forward.standard
-    index = program.flat_index
-    sources = [node_name(program.inputs[key].name) for key in generated]
-    reached = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
-    dependent = {key for key, spec in program.outputs.items() if node_name(spec.name) in reached}
-    dependent -= {*standard.ignored, *standard.answers[0].varies}
+    compared = program.outputs.keys() - {*standard.ignored, *standard.answers[0].varies}
+    reached = after_values_of(program.flat_index, [program.inputs[key].name for key in generated])
+    dependent = {key for key in compared if program.outputs[key].name in reached} or compared
     return bool(dependent) and dependent <= blank_outputs(forward).keys()
 
 

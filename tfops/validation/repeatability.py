@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tfops.graph import Graph
 from tfops.graph.effects import is_random, state_writer
 from tfops.graph.functions import rewind
-from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, node_name, port, reachable
+from tfops.graph.nodes import Index, NodeDef, describe, node_name, port, reachable
 from tfops.graph.program import Program
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.savedmodel.tracing import Traced
@@ -97,7 +97,7 @@ def meaningless_outputs(program: Program) -> dict[str, str]:
 
 def _without_identities(index: Index, tensor: str) -> str:
     while (node := index.producer(tensor)).op in ("Identity", "IdentityN"):
-        tensor = data_inputs(node)[port(tensor)]
+        tensor = node.input[port(tensor)]
     return tensor
 
 

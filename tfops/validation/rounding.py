@@ -39,13 +39,21 @@ def reads_only_shape(node: NodeDef) -> bool:
     return bool(_READS_ONLY_SHAPE.fullmatch(node.op))
 
 
+def results_of(index: Index, node: NodeDef, position: int) -> list[str]:
+    """The outputs of `node` that this input of it reaches. An inlined call ends in an `IdentityN` of all its results."""
+    ports = [position] if node.op == "IdentityN" else range(len(index.output_dtypes(node)))
+    return [f"{node.name}:{number}" for number in ports]
+
+
 def after_values_of(index: Index, tensors: Iterable[str]) -> set[str]:
-    """The nodes of these tensors, and those that depend on their values and not just on their shapes."""
+    """These tensors, and those that depend on their values and not just on their shapes."""
 
-    def onward(name: str) -> Iterator[str]:
-        return (node.name for node in index.consumers(name) if not reads_only_shape(node))
+    def onward(tensor: str) -> Iterator[str]:
+        for node, position in index.uses(tensor):
+            if not reads_only_shape(node):
+                yield from results_of(index, node, position)
 
-    return set(reachable(map(node_name, tensors), onward))
+    return set(reachable(tensors, onward))
 
 
 def is_float(dtype: tf.DType) -> bool:
@@ -69,6 +77,7 @@ class Tolerances:
         self._finest = _FINEST_FOR_RECORDED if recorded else 0.0
         self._has_writes = state_writer(index, index.nodes) is not None
         self._known: dict[str, frozenset[tf.DType]] = {}
+        self._of_node: dict[str, frozenset[tf.DType]] = {}
 
     def of(self, tensor: str) -> Tolerance:
         if is_float(self._index.dtype(tensor)) and (rounded_in := self._rounded_in(tensor)):
@@ -76,7 +85,7 @@ class Tolerances:
         if self._is_fixed:
             return self._fixed(0.0, 0.0) if is_float(self._index.dtype(tensor)) else Tolerance()
         # An integer, or data that an integer chose, can flip with a float that was nearly a tie.
-        return Tolerance(follows_graph=node_name(tensor) in self._after_rounding)
+        return Tolerance(follows_graph=tensor in self._after_rounding)
 
     def of_arithmetic(self, tensor: str) -> Tolerance:
         """For a float that the reference may have computed, even if the graph only moves it."""
@@ -104,15 +113,16 @@ class Tolerances:
     @functools.cached_property
     def _after_rounding(self) -> set[str]:
         index = self._index
-        rounding = [name for name, node in index.nodes.items() if any(self._own_rounding(node))]
-        return set(reachable(rounding, lambda name: (node.name for node in index.consumers(name))))
+        nodes = [node for name, node in index.nodes.items() if self._own_rounding(name)]
+        results = [f"{node.name}:{number}" for node in nodes for number in range(len(index.output_dtypes(node)))]
+        return after_values_of(index, results)
 
     def _rounded_in(self, tensor: str) -> frozenset[tf.DType]:
         """The dtypes of the floating-point arithmetic that a tensor's values have been through."""
         for name in reachable([tensor], lambda name: () if name in self._known else self._float_sources(name)):
             if name not in self._known:
                 inherited = (self._known.get(source, frozenset()) for source in self._float_sources(name))
-                self._known[name] = frozenset(self._own_rounding(self._index.producer(name))).union(*inherited)
+                self._known[name] = self._own_rounding(node_name(name)).union(*inherited)
         return self._known[tensor]
 
     def _float_sources(self, tensor: str) -> list[str]:
@@ -121,8 +131,13 @@ class Tolerances:
         sources = [node.input[port(tensor)]] if node.op == "IdentityN" else data_inputs(node)
         return [name for name in sources if is_float(dtype := self._index.dtype(name)) or not holds_values(dtype)]
 
-    def _own_rounding(self, caller: NodeDef) -> Iterator[tf.DType]:
-        for node in self._index.with_bodies([caller]):
-            is_written = self._has_writes and "Variable" in node.op
-            if is_narrowing_cast(node) or is_written or not moves_data(node):
-                yield from (dtype.real_dtype for dtype in self._index.output_dtypes(node) if is_float(dtype))
+    def _own_rounding(self, name: str) -> frozenset[tf.DType]:
+        """The dtypes in which one node rounds, or the functions that it calls."""
+        if name not in self._of_node:
+            dtypes: list[tf.DType] = []
+            for node in self._index.with_bodies([self._index.nodes[name]]):
+                is_written = self._has_writes and "Variable" in node.op
+                if is_narrowing_cast(node) or is_written or not moves_data(node):
+                    dtypes += self._index.output_dtypes(node)
+            self._of_node[name] = frozenset(dtype.real_dtype for dtype in dtypes if is_float(dtype))
+        return self._of_node[name]

@@ -48,7 +48,8 @@ def steady_steps(program: Program) -> list[NodeDef]:
 
 
 def _after_inputs(program: Program) -> set[str]:
-    return after_values_of(program.flat_index, [spec.name for spec in program.inputs.values()])
+    """The nodes that depend on the inputs' values."""
+    return set(map(node_name, after_values_of(program.flat_index, [spec.name for spec in program.inputs.values()])))
 
 
 def _can_copy(index: Index, node: NodeDef) -> bool:

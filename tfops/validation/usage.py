@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name, reachable
 from tfops.graph.program import Program
 from tfops.graph.state import Array, as_array
-from tfops.validation.rounding import after_values_of, moves_data, reads_only_shape
+from tfops.validation.rounding import after_values_of, moves_data, reads_only_shape, results_of
 
 Use: TypeAlias = tuple[NodeDef, int]
 """A node, and which of its inputs a tensor is."""
@@ -70,11 +70,7 @@ class Usage:
         """Whether the values can reach a size, the count of a loop, or an op whose domain is narrow."""
         index = self.program.flat_index
         reached = after_values_of(index, [self.spec.name])
-        for name in reached:
-            for position, tensor in enumerate(data_inputs(index.nodes[name])):
-                if node_name(tensor) in reached and _is_delicate(index, index.nodes[name], position, tensor):
-                    return True
-        return False
+        return any(_is_delicate(index, *use, tensor) for tensor in reached for use in index.uses(tensor))
 
     @functools.cached_property
     def is_position(self) -> bool:
@@ -127,7 +123,7 @@ class Usage:
         found, seen, pending = [], set(), [(self.spec.name, 1.0, 0.0)]
         while pending:
             tensor, scale, offset = pending.pop()
-            for node, position in _direct_uses(index, tensor):
+            for node, position in index.uses(tensor):
                 found.append((node, position, scale, offset))
                 result = f"{node.name}:{position if node.op == 'IdentityN' else 0}"
                 if result not in seen and (step := self._scaling(node, position, tensor)):
@@ -189,26 +185,21 @@ def _comes_from_range(index: Index, tensor: str) -> bool:
     return bool(node.op == "Range")
 
 
-def _direct_uses(index: Index, tensor: str) -> Iterator[Use]:
-    for node in index.consumers(tensor):
-        yield from ((node, position) for position, name in enumerate(data_inputs(node)) if name == tensor)
-
-
 def _uses(program: Program, source: str) -> list[Use]:
     """The nodes, with the input position, that an input's values reach when only moved or used as integers."""
     index = program.flat_index
 
     def onward(tensor: str) -> Iterator[str]:
-        for node, position in _direct_uses(index, tensor):
+        for node, position in index.uses(tensor):
             if reads_only_shape(node) or _index_limit(program, node, position):
                 continue
-            for number, dtype in enumerate(index.output_dtypes(node)):
+            for result in results_of(index, node, position):
+                dtype = index.dtype(result)
                 stays_integer = dtype.is_integer and index.dtype(tensor).is_integer
-                carries = (moves_data(node) or stays_integer) and holds_values(dtype) and not dtype.is_bool
-                if carries and (node.op != "IdentityN" or number == position):
-                    yield f"{node.name}:{number}"
+                if (moves_data(node) or stays_integer) and holds_values(dtype) and not dtype.is_bool:
+                    yield result
 
-    return [use for tensor in reachable([source], onward) for use in _direct_uses(index, tensor)]
+    return [use for tensor in reachable([source], onward) for use in index.uses(tensor)]
 
 
 def _index_limit(program: Program, node: NodeDef, position: int) -> int | None:
