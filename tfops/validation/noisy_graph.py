@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph.nodes import Index, NodeDef, make_constant, make_node
+from tfops.graph.nodes import Index, NodeDef, make_constant, make_node, node_name
 from tfops.graph.program import Program
 from tfops.validation import nudges
 from tfops.validation.rounding import is_narrowing_cast, moves_data
@@ -63,7 +63,7 @@ def with_noise(program: Program) -> Program:
     seed = nudges.SEED_VARIABLE
     variable = make_node(seed, "VarHandleOp", dtype=tf.int32, shape=tf.TensorShape([]))
     variable.attr["shared_name"].s = seed.encode()
-    after_outputs = {f"^{spec.name.partition(':')[0]}" for spec in outputs.values()}
+    after_outputs = {f"^{node_name(spec.name)}" for spec in outputs.values()}
     graph_def.node.extend(
         [
             variable,
@@ -90,10 +90,12 @@ class _Scope:
         self._index, self._library = index, library
         self._is_function = arguments is not None
         self._dtypes = dict(arguments or {})
+        self._nodes: dict[str, NodeDef] = {}
         self._added: list[NodeDef] = []
 
     def add_nudges(self, nodes: Any, spared: Container[str] = ()) -> dict[str, str]:
         """Change `nodes` in place, and return the nudged tensor for each that is replaced by one."""
+        self._nodes = {node.name: node for node in nodes}
         results = {node.name: self._results(node) for node in nodes}
         for dtypes in results.values():
             self._dtypes |= dtypes
@@ -104,7 +106,7 @@ class _Scope:
             if floats and node.name not in spared and self._rounds(node):
                 for tensor, nudged in zip(floats, self._nudge(node, floats), strict=True):
                     renamed[tensor] = nudged
-                    own_calls.add(nudged.partition(":")[0])
+                    own_calls.add(node_name(nudged))
         nodes.extend(self._added)
         for node in nodes:
             for position, tensor in enumerate(node.input):
@@ -129,6 +131,13 @@ class _Scope:
         op_def = self._index.op_def(node)
         return not op_def.is_stateful and not any(argument.is_ref for argument in op_def.input_arg)
 
+    def _is_nudged(self, tensor: str) -> bool:
+        """Whether it is a result that is nudged anyway, or a `Relu` of one. To nudge it again would only cost time."""
+        producer = self._nodes.get(node_name(tensor))
+        if producer is not None and producer.op in ("Relu", "Relu6"):
+            producer = self._nodes.get(node_name(producer.input[0]))
+        return producer is not None and self._rounds(producer)
+
     def _nudge(self, node: NodeDef, results: list[str]) -> list[str]:
         inputs = [self._spelled(tensor) for tensor in node.input if not tensor.startswith("^")]
         length = self._sum_length(node, inputs)
@@ -138,7 +147,7 @@ class _Scope:
 
         if not _ROUNDS_ONCE.fullmatch(node.op):
             for position, tensor in enumerate(inputs):
-                if nudges.can_nudge(self._dtypes[tensor]):
+                if nudges.can_nudge(self._dtypes[tensor]) and (length or not self._is_nudged(tensor)):
                     node.input[position] = nudged(tensor)
         for pattern, function in _RESULT_NUDGES.items():
             if pattern.fullmatch(node.op):
