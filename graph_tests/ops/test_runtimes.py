@@ -32,6 +32,8 @@ def both_dtypes(example, length):
 def validate_example(example, sizes, runtimes):
     ours, theirs, inputs = both_dtypes(example, 4)
     dynamic = sizes == "unknown" and [both_dtypes(example, 5)[2]]
+    if dynamic:  # Every size, and not only those that differ between the two calls.
+        ours.input_signature = map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), inputs)
     report = assert_valid(ours, *inputs, reference=theirs, runtimes=runtimes, dynamic=dynamic, rtol=0, locate=False)
     assert {result.status for result in report.results.values()} == {"match"}
 

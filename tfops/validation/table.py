@@ -40,10 +40,7 @@ def _details(result: Result) -> Iterator[str]:
     if result.is_reference:
         yield "the reference"
     elif result.status == "match" and (largest := result.largest_error):
-        if largest.error:
-            yield f"largest error {largest.error:.2g}, allowed {largest.allowed:.2g}, in {largest.path}"
-        else:
-            yield f"largest error 0, allowed {largest.allowed:.2g}"
+        yield f"largest error {largest.error:.2g}, allowed {largest.allowed:.2g}, in {largest.path}"
     if result.reason:
         yield result.reason if len(result.reason) <= _REASON_LENGTH else f"{result.reason[:_REASON_LENGTH]}..."
     for mismatch in result.mismatches[:_SHOWN]:
