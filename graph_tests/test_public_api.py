@@ -1,15 +1,21 @@
 """What programs may rely on. A line of public_api.txt may gain optional arguments, and never lose anything."""
 
+import contextlib
 import dataclasses
 import inspect
+import io
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import tfops
 from tfops.cli.arguments import make_parser
 from tfops.savedmodel import LoadedModel
 from tfops.validation import Mismatch, Report, Result
+from tfops.validation.compare import Deviation
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,13 +42,15 @@ def surface():
             yield call_of(name, value) if inspect.isfunction(value) or module is tfops.layers else name
             if module in (tfops.graph, tfops.runtimes) and inspect.isclass(value):
                 yield from members_of(name, value)
-    for kind in (LoadedModel, Report, Result, Mismatch):
+    for kind in (LoadedModel, Report, Result, Mismatch, Deviation):
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
         yield from (f"{kind.__name__}.{field.name}" for field in fields if not field.name.startswith("_"))
         yield from members_of(kind.__name__, kind)
     for command in ("check", "inspect"):
-        options = vars(make_parser().parse_args([command, "path"])).keys() - {"command", "path"}
-        yield from (f"tfops {command} --{option.replace('_', '-')}" for option in sorted(options))
+        with contextlib.redirect_stdout(io.StringIO()) as usage, pytest.raises(SystemExit):
+            make_parser().parse_args([command, "--help"])
+        flags = re.findall(r"(?m)^  (--[\w-]+)", usage.getvalue())
+        yield from (f"tfops {command} {flag}" for flag in sorted(flags))
 
 
 def test_names_and_signatures_are_pinned():

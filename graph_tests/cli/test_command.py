@@ -38,15 +38,27 @@ def folder(tmp_path, monkeypatch):
 def test_recorded_outputs_are_reproduced(command):
     status, out, _ = command("check g.pb --inputs in.npz --expected right.npz")
     assert status == 0
-    assert out.splitlines() == [
-        "runtime     status",
-        "session     match",
-        "function    match",
-        "xla         match",
-        "savedmodel  match",
-        "",
-        "OK: 4 runtimes match the expected outputs",
+    *table, _, inputs, _, verdict = out.splitlines()
+    assert [line.split()[:2] for line in table[1:]] == [
+        [name, "match"] for name in ("session", "function", "xla", "savedmodel")
     ]
+    assert inputs == "inputs: given: x [2, 3] from 0 to 5"
+    assert verdict == "OK: 4 runtimes match the expected outputs; not run: litert, onnx, openvino"
+
+
+def test_a_file_of_inputs_is_no_expected_output(command):
+    status, out, _ = command("check g.pb --inputs in.npz --expected in.npz --runtime session")
+    assert status == 1
+    assert "it is an input, and would be compared with itself" in out
+
+
+def test_float64_inputs_are_rounded_and_extremes_are_added(command):
+    np.savez("wide.npz", x=X.astype(float) / 7)
+    status, out, _ = command("check g.pb --inputs wide.npz --runtime function --extremes --json")
+    document = json.loads(out)
+    assert status == 0
+    assert "the values of input 'x' were rounded to float32" in document["notes"]
+    assert "extremes: ties" in [one["name"] for one in document["inputs"]]
 
 
 def test_a_mismatch_in_json(command):
