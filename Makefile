@@ -4,7 +4,7 @@ OLDEST := "tensorflow==2.16.*" "keras==3.8.*"
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test lint bench bench-costs bench-scaling support-table test-oldest test-wheel test-git
+.PHONY: demo test lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
@@ -30,9 +30,13 @@ bench-costs: .venv/.dev
 
 bench-scaling: .venv/.dev
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.validator $(AGAINST)
 
 support-table: .venv/.dev
 	$(BIN)/python -m graph_tests.ops.support_table
+
+test-dinov2: .venv/.models
+	$(BIN)/python -m savedmodels.dinov2.recipe
 
 test-oldest: .venv-oldest/.dev
 	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters" \
@@ -54,6 +58,10 @@ test-git:
 
 .venv/.dev: .venv/.base
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+.venv/.models: .venv/.dev
+	$(BIN)/pip install -q transformers
 	touch $@
 
 .venv-oldest/.dev: pyproject.toml

@@ -20,6 +20,11 @@ def blocks(page):
     return re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", page.read_text(encoding="utf-8"))
 
 
+def without_figures(report):
+    """Errors, the range of random inputs and versions differ from one run to the next."""
+    return re.sub(r"(?m)(largest error|allowed|from|to|tensorflow|keras) [\d.e+-]+", r"\1", report)
+
+
 def name_of(page):
     return page.name
 
@@ -36,7 +41,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(text, source, "exec"), names)
             printed = capsys.readouterr().out
         elif language == "text" and printed:
-            assert printed == text
+            assert without_figures(printed) == without_figures(text)
         elif language == "sh":
             for command in re.findall(r"(?m)^tfops (.*)", text):
                 assert main(shlex.split(command)) == 0, command
