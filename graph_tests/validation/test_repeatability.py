@@ -112,6 +112,11 @@ def test_a_reference_with_state_gets_the_same_calls_and_keeps_none_of_them():
     assert right.total.tolist() == wrong.total.tolist() == [0] * 6
 
 
+def test_a_keras_reference_runs_as_predict_does():
+    image = np.arange(64, dtype=np.float32).reshape(16, 2, 2, 1)
+    assert_valid(tf.identity, image, reference=keras.layers.RandomFlip(), runtimes="session")
+
+
 def test_a_keras_reference_keeps_its_state_too():
     model = keras.Sequential([keras.Input([3, 2], batch_size=1), keras.layers.GRU(2, stateful=True, unroll=True)])
     assert_valid(Graph.from_function(model), X.reshape(1, 3, 2) / 9, reference=model, runtimes=["session"])

@@ -58,7 +58,7 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         return structure.flatten(output_layouts[0], tensors, "output")
 
     def flat(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        with _as_in_predict(function):
+        with as_in_predict(function):
             return flatten_outputs(function(*nest_inputs(tensors)))
 
     concrete = tf.function(flat).get_concrete_function(*specs.values())
@@ -70,7 +70,7 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
 
 
 @tf.autograph.experimental.do_not_convert
-def _as_in_predict(function: Callable[..., Nest]) -> contextlib.AbstractContextManager[None]:
+def as_in_predict(function: Callable[..., Nest]) -> contextlib.AbstractContextManager[None]:
     """Some layers, such as RandomFlip, are in training mode unless they are told otherwise."""
     return keras_inference(function) if isinstance(function, keras.layers.Layer) else contextlib.nullcontext()
 

@@ -14,6 +14,7 @@ from tfops.graph import Graph
 from tfops.graph.graph import layouts
 from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays
+from tfops.savedmodel.tracing import as_in_predict
 from tfops.structure import Nest
 from tfops.validation import torch_reference
 from tfops.validation.inputs import convert, find_key
@@ -53,7 +54,7 @@ class Reference:
             return arrays_by_key(self.graph, torch_reference.call(self.function, self.arguments(inputs)))
         # Copies, so that a reference that works in place cannot change what the runtimes are fed.
         arguments = self.arguments({key: x.copy() for key, x in inputs.items()})
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), as_in_predict(self.function):
             return arrays_by_key(self.graph, self.function(*arguments))
 
     def gradients(self, inputs: Arrays, weights: Arrays) -> dict[str, Array]:
