@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -85,28 +86,24 @@ def validate(
     graph = given.graph
     right = None if reference is None else Reference(reference, graph)
     cases, skipped = all_cases(given, session, right, seed, extremes=extremes, is_recorded=expected is not None)
-    trial = Trial(graph, cases, session, list(chosen.values()), right, expected, rtol, atol)
+    trial = Trial(graph, cases, session, list(chosen.values()), right, expected, rtol, atol, given.generated, gradients)
 
     forward = check_outputs(trial)
     of_session = forward.runs.get(session.name)
     needs_no_input = not (graph.inputs or callable(subject))
     if of_session and of_session.failure == "error" and not of_session.outputs and (given.generated or needs_no_input):
         raise unusable(given.generated_shapes, of_session.reason)
-    backward = check_gradients(trial, forward, random) if gradients else None
+    backward = check_gradients(trial, forward, random)
 
+    report = make_report(trial, forward, backward, _replay_options(rtol, atol, timeout, allow_unsafe), locate=locate)
     op_types = graph.op_types
-    return make_report(
-        trial,
-        forward,
-        backward,
-        notes=[*given.notes(seed), *skipped],
-        generated=list(given.generated),
+    left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
+    return replace(
+        report,
+        notes=[*given.notes(seed), *skipped, *report.notes],
         missing_ops=[op for op in ([expect_ops] if isinstance(expect_ops, str) else expect_ops) if op not in op_types],
         required=frozenset(required),
-        not_asked_for=[name for name in catalogue.NAMES if runtimes is None and name not in catalogue.TENSORFLOW],
-        replay_options=_replay_options(rtol, atol, timeout, allow_unsafe),
-        wants_gradients=gradients,
-        locate=locate,
+        not_run={**report.not_run, **dict.fromkeys(left_out, "not asked for")},
     )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -51,6 +51,10 @@ def versions(trial: Trial) -> dict[str, str]:
     return found
 
 
+def repairs(trial: Trial, forward: Outcome) -> list[str]:
+    return list(trial.graph.repairs)
+
+
 def not_compared(forward: Outcome) -> dict[str, str]:
     """Why the values of an output were not compared, by its name."""
     standard = forward.standard
@@ -83,18 +87,25 @@ def _blankness(array: Array) -> str:
     return "all NaN" if is_nan.all() else "zeros and NaN" if is_nan.any() else "all zeros"
 
 
-def proves_nothing(trial: Trial, forward: Outcome, generated: Collection[str]) -> bool:
+def proves_nothing(trial: Trial, forward: Outcome) -> bool:
     """Whether every compared output that depends on a generated input was blank."""
-    if not generated:
+    if not trial.generated:
         return False
     program, standard = trial.graph.program, forward.standard
     compared = program.outputs.keys() - {*standard.ignored, *standard.answers[0].varies}
-    reached = after_values_of(program.flat_index, [program.inputs[key].name for key in generated])
+    reached = after_values_of(program.flat_index, [program.inputs[key].name for key in trial.generated])
     dependent = {key for key in compared if program.outputs[key].name in reached} or compared
     return bool(dependent) and dependent <= blank_outputs(forward).keys()
 
 
-def on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
+def notes(trial: Trial, forward: Outcome, backward: Outcome | None) -> list[str]:
+    found = [*_on_the_graph(trial, forward), *_on_the_outputs(forward), *_on_the_noise(forward)]
+    if trial.wants_gradients:
+        found += _on_the_gradients(backward)
+    return found
+
+
+def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
     graph, standard = trial.graph, forward.standard
     index = graph.program.flat_index
     yield from graph.notes
@@ -119,7 +130,7 @@ def on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
         yield "the reference is in training mode, and was run so; for inference, call its eval() first"
 
 
-def on_the_outputs(forward: Outcome) -> Iterator[str]:
+def _on_the_outputs(forward: Outcome) -> Iterator[str]:
     blanks: dict[str, list[str]] = {}
     for key, how in blank_outputs(forward).items():
         blanks.setdefault(how, []).append(forward.standard.paths[key])
@@ -127,7 +138,7 @@ def on_the_outputs(forward: Outcome) -> Iterator[str]:
         yield f"{_subject(paths)} {how} for these inputs, so a match says little"
 
 
-def on_the_noise(outcome: Outcome) -> Iterator[str]:
+def _on_the_noise(outcome: Outcome) -> Iterator[str]:
     loose: dict[str, None] = {}
     for name, finding in outcome.findings.items():
         flipped = [(path, comparison.flips) for path, comparison in finding.passed if comparison.flips]
@@ -140,7 +151,7 @@ def on_the_noise(outcome: Outcome) -> Iterator[str]:
         yield f"{_subject(list(loose))} no larger than the graph's rounding noise, so a match says little"
 
 
-def on_the_gradients(backward: Outcome | None) -> Iterator[str]:
+def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:
     if backward is None:
         yield "there are no gradients to compare: that takes a floating input and a floating output"
         return
@@ -150,7 +161,7 @@ def on_the_gradients(backward: Outcome | None) -> Iterator[str]:
     for key, how in blank_outputs(backward).items():
         if how != "empty":
             yield f"no gradient reaches input {key!r}" if how == "all zeros" else f"the gradient of {key!r} is {how}"
-    yield from on_the_noise(backward)
+    yield from _on_the_noise(backward)
 
 
 def _some(names: list[str]) -> str:

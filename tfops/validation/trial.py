@@ -1,7 +1,7 @@
 """Join the first three steps, for the outputs and then for the gradients: get the right answers, run, compare."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,6 +49,9 @@ class Trial:
     expected: Nest
     rtol: float | None
     atol: float | None
+    generated: Collection[str]
+    """The keys of the inputs that were generated."""
+    wants_gradients: bool
 
     @functools.cached_property
     def tolerances(self) -> Tolerances:
@@ -92,7 +95,9 @@ def check_outputs(trial: Trial) -> Outcome:
 
 
 def check_gradients(trial: Trial, forward: Outcome, random: np.random.Generator) -> Outcome | None:
-    """For the runtimes whose outputs match. None if the graph has no gradients to compare."""
+    """For the runtimes whose outputs match. None if the graph has no gradients to compare, or none are wanted."""
+    if not trial.wants_gradients:
+        return None
     graph, before = trial.graph, forward.standard
     sources = {key: spec.name for key, spec in graph.inputs.items() if is_differentiable(spec.dtype)}
     targets = {key: spec.name for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}

@@ -13,59 +13,39 @@ from tfops.validation.trial import Outcome, Trial
 
 
 def make_report(
-    trial: Trial,
-    forward: Outcome,
-    backward: Outcome | None,
-    *,
-    notes: Sequence[str],
-    generated: Sequence[str],
-    missing_ops: Sequence[str],
-    required: frozenset[str],
-    not_asked_for: Sequence[str],
-    replay_options: Sequence[str],
-    wants_gradients: bool,
-    locate: bool,
+    trial: Trial, forward: Outcome, backward: Outcome | None, replay_options: Sequence[str], *, locate: bool
 ) -> Report:
     findings = dict(forward.findings)
     for runtime in trial.runtimes:
         findings[runtime.name] = blame.with_node(trial, forward, runtime, bisect=locate)
+    first_wrong = last_right = None
     unexplained = [finding for finding in findings.values() if finding.wrong_keys and not finding.result.node]
-    first_wrong, last_right = blame.wrong_submodule(trial, unexplained[0]) if unexplained and locate else (None, None)
+    if unexplained and locate:
+        first_wrong, last_right = blame.wrong_submodule(trial, unexplained[0])
 
     results = {name: finding.result for name, finding in findings.items()}
-    for name, finding in backward.findings.items() if backward else ():
-        results[name] = _with_gradients(results.get(name), finding)
+    not_compared = evidence.not_compared(forward)
+    if backward:
+        results |= {name: _with_gradients(results.get(name), finding) for name, finding in backward.findings.items()}
+        forward_only = [name for name in results if results[name].status == "match" and name not in backward.runs]
+        if forward_only:
+            not_compared[f"gradients in {', '.join(forward_only)}"] = "only the forward pass was run there"
     session = trial.session.name
     if trial.session not in trial.runtimes and session in results and results[session].is_reference:
         del results[session]
-    not_run = {
-        name: result.status for name, result in results.items() if result.status in ("unsupported", "unavailable")
-    }
-    not_run = {name: status for name, status in not_run.items() if _failed(name, forward, backward)}
 
-    notes = [*notes, *evidence.on_the_graph(trial, forward), *evidence.on_the_outputs(forward)]
-    notes += evidence.on_the_noise(forward)
-    not_compared = evidence.not_compared(forward)
-    if wants_gradients:
-        notes += evidence.on_the_gradients(backward)
-    if backward and (
-        without := [name for name, r in results.items() if r.status == "match" and name not in backward.runs]
-    ):
-        not_compared[f"gradients in {', '.join(without)}"] = "only the forward pass runs there"
     doubts = []
-    if evidence.proves_nothing(trial, forward, generated):
+    if evidence.proves_nothing(trial, forward):
         doubts.append("the generated inputs gave only zeros, NaN or empty tensors; give real inputs (--inputs)")
     return Report(
         results,
         _reference_name(trial, forward),
-        notes,
-        missing_ops,
-        required,
+        evidence.notes(trial, forward, backward),
         inputs=evidence.inputs_tried(trial.cases),
         not_compared=not_compared,
-        not_run={**not_run, **dict.fromkeys(not_asked_for, "not asked for")},
+        not_run={name: run.failure for name, run in forward.runs.items() if run.failure and run.was_declined},
         unchecked_signatures=list(trial.graph.other_signatures),
-        repairs=list(trial.graph.repairs),
+        repairs=evidence.repairs(trial, forward),
         versions=evidence.versions(trial),
         first_wrong_submodule=first_wrong,
         last_right_submodule=last_right,
@@ -85,10 +65,6 @@ def _with_gradients(forward: Result | None, finding: Finding) -> Result:
         is_reference=forward.is_reference and backward.is_reference,
         largest_error=largest([forward.largest_error, backward.largest_error]),
     )
-
-
-def _failed(name: str, forward: Outcome, backward: Outcome | None) -> bool:
-    return any(name in outcome.runs and outcome.runs[name].failure for outcome in (forward, backward) if outcome)
 
 
 def _reference_name(trial: Trial, forward: Outcome) -> str:
