@@ -68,6 +68,7 @@ def test_a_fused_lstm_starts_each_call_afresh_in_litert():
     x = np.ones([1, 1, 1], np.float32)
     run, gate = load("litert", Graph.from_function(model, x)), 1 / (1 + np.exp(-1))
     np.testing.assert_allclose([run(x), run(x)], gate * np.tanh(gate * np.tanh(1)), rtol=1e-5)
+    assert "reset_all_variables" in tfops.validate(model, x, runtimes="litert").repairs[0]
 
 
 def dense_table(**options):

@@ -18,7 +18,12 @@ _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
 }
 _CONVERTERS: dict[str, Callable[[float], Converter]] = {
     "litert": lambda timeout: Converter(
-        "litert", ("ai_edge_litert.interpreter",), litert.convert, timeout, packages=("ai-edge-litert",)
+        "litert",
+        ("ai_edge_litert.interpreter",),
+        litert.convert,
+        timeout,
+        repairs=litert.repairs,
+        packages=("ai-edge-litert",),
     ),
     "onnx": lambda timeout: Converter(
         "onnx",

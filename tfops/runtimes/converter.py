@@ -29,6 +29,8 @@ class Converter:
     """Converts the SavedModel in a folder. The worker imports it by name."""
     timeout: float
     keeps_state: bool = True
+    repairs: Callable[[Graph], list[str]] | None = None
+    """What running a graph takes that the runtime would not do by itself."""
     packages: tuple[str, ...] = ()
     """The distributions whose versions a report should give."""
 

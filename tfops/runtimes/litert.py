@@ -1,4 +1,4 @@
-"""LiteRT, with builtin ops only. Runs in the worker."""
+"""LiteRT, with builtin ops only. `convert` runs in the worker."""
 
 import re
 from pathlib import Path
@@ -6,9 +6,19 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.state import Array, as_array
 from tfops.runtimes.protocol import Arrays, Runner
+
+
+def repairs(graph: Graph) -> list[str]:
+    marks = (function.attr.get("api_implements") for function in graph.program.index.functions.values())
+    if not any(mark and mark.s.startswith(b"lstm_") for mark in marks):
+        return []
+    return [
+        "LiteRT's fused LSTM goes on from its last call; tfops called reset_all_variables() after each, as you must"
+    ]
 
 
 def convert(folder: Path) -> Runner:

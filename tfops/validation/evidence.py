@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfops.graph.effects import state_writer
 from tfops.graph.nodes import describe
 from tfops.graph.state import Array
+from tfops.runtimes.converter import Converter
 from tfops.validation import torch_reference
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
@@ -52,7 +53,11 @@ def versions(trial: Trial) -> dict[str, str]:
 
 
 def repairs(trial: Trial, forward: Outcome) -> list[str]:
-    return list(trial.graph.repairs)
+    found = list(trial.graph.repairs)
+    for runtime in trial.runtimes:
+        if isinstance(runtime, Converter) and runtime.repairs and forward.runs[runtime.name].outputs:
+            found += runtime.repairs(trial.graph)
+    return found
 
 
 def not_compared(forward: Outcome) -> dict[str, str]:
