@@ -60,6 +60,12 @@ def repairs(trial: Trial, forward: Outcome) -> list[str]:
     return found
 
 
+def not_run(forward: Outcome, backward: Outcome | None) -> dict[str, str]:
+    """The runtimes that declined the graph, one of its calls or its gradients."""
+    runs = [*forward.runs.items(), *(backward.runs.items() if backward else ())]
+    return {name: str(run.failure) for name, run in runs if run.failure in ("unsupported", "unavailable")}
+
+
 def not_compared(forward: Outcome) -> dict[str, str]:
     """Why the values of an output were not compared, by its name."""
     standard = forward.standard

@@ -43,7 +43,7 @@ def make_report(
         evidence.notes(trial, forward, backward),
         inputs=evidence.inputs_tried(trial.cases),
         not_compared=not_compared,
-        not_run={name: run.failure for name, run in forward.runs.items() if run.failure and run.was_declined},
+        not_run=evidence.not_run(forward, backward),
         unchecked_signatures=list(trial.graph.other_signatures),
         repairs=evidence.repairs(trial, forward),
         versions=evidence.versions(trial),
