@@ -330,3 +330,9 @@ def a_size_one_too_small():
         return tf.cast(tf.floor(tf.cast(tf.size(x), tf.float32) * 0.5), tf.int32)
 
     return positions, [normal(10)], dict(expected=np.int32(4), dynamic=True)
+
+
+@wrong
+def a_wrong_step_beside_one_near_tie():
+    x = np.float32([1 / 3.1, 0.25, 0.6, 0.9])
+    return lambda x: tf.floor(x * 3.1), [x], dict(expected=np.float32([1, 1, 2, 3]))

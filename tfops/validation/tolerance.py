@@ -44,13 +44,14 @@ class Tolerance:
             # Only a value that was seen to flip may differ. A tie among many may fall in a way that was not seen.
             return np.where(noise > 0, 2.0 * noise.max(), 0.0)
         magnitudes = magnitudes_of(expected)
-        is_ordinary = magnitudes < _MASK_FILL
         if not self.follows_graph:
-            median = np.median(magnitudes[is_ordinary]) if self.atol_scales and is_ordinary.any() else 0.0
-            return np.asarray(self.atol * max(1.0, float(median)) + self.rtol * magnitudes.astype(np.float64))
-        allowed = self.rtol * _at_least_typical(magnitudes, is_ordinary)
+            scale = max(1.0, median_magnitude(expected)) if self.atol_scales else 1.0
+            return np.asarray(self.atol * scale + self.rtol * magnitudes.astype(np.float64))
+        counts = (magnitudes > 0) & (magnitudes < _MASK_FILL)  # Zeros, as after a `relu`, say nothing of the scale.
+        allowed = self.rtol * np.maximum(magnitudes, _channel_medians(magnitudes, counts))
         if noise is not None:
-            allowed = np.maximum(allowed, NOISE_MARGIN * _at_least_typical(noise, is_ordinary))
+            # The values that kept still count too, or one that jumped would pass for the noise of all.
+            allowed = np.maximum(allowed, NOISE_MARGIN * np.maximum(noise, _channel_medians(noise, counts)))
         if self.may_be_text:
             allowed = np.maximum(allowed, _last_decimal(magnitudes))
         if self.at_least:
@@ -67,6 +68,12 @@ def magnitudes_of(array: Array) -> Array:
     """Absolute values, with 0 for NaN and the infinities."""
     magnitudes = np.abs(widened(array))
     return np.where(np.isfinite(magnitudes), magnitudes, 0)
+
+
+def median_magnitude(array: Array) -> float:
+    magnitudes = np.abs(widened(array))
+    ordinary = magnitudes[magnitudes < _MASK_FILL]
+    return float(np.median(ordinary)) if ordinary.size else 0.0
 
 
 def _underflow(dtype: np.dtype) -> float:
@@ -88,12 +95,12 @@ def _last_decimal(magnitudes: Array) -> float:
     return 10.0**-decimals if decimals > 6 else 0.0
 
 
-def _at_least_typical(sizes: Array, counts: Array) -> Array:
-    """`sizes`, each raised to the median of its channel: a sum of large terms is no more exact for being near 0.
+def _channel_medians(sizes: Array, counts: Array) -> Array:
+    """For each value, the median of `sizes` over its channel, where `counts` is true.
 
-    Zeros, and the places where `counts` is false, are left out of the medians.
+    That is the scale at which it was rounded: a sum of large terms is no more exact for being near 0.
     """
-    candidates = np.where(counts & (sizes > 0), sizes, np.nan)
+    candidates = np.where(counts, sizes, np.nan)
     of_tensor = np.nan_to_num(_medians(candidates.reshape(1, -1, 1))[0])
     typical = None
     for axis in {1, sizes.ndim - 1} if sizes.ndim > 1 else ():
@@ -104,7 +111,7 @@ def _at_least_typical(sizes: Array, counts: Array) -> Array:
             medians = np.where(np.isnan(medians), of_tensor, medians).reshape(-1, *[1] * (sizes.ndim - 1 - axis))
             # Either axis may be the one that holds the channels, so the stricter one decides.
             typical = medians if typical is None else np.minimum(typical, medians)
-    return np.maximum(sizes, of_tensor if typical is None else typical)
+    return np.asarray(of_tensor if typical is None else typical)
 
 
 def _medians(groups: Array) -> Array:
