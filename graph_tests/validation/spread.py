@@ -210,6 +210,23 @@ def small_values_recorded_in_full():
     return lambda x: x / 700, [x], dict(expected=x / 700 + 4e-9)
 
 
+@for_each(RIGHT, "cumsum", "sum", "pool")
+def equal_terms(op):
+    x = np.full((1, 56, 56, 3), 0.1, np.float32)
+    function = {
+        "cumsum": lambda x: tf.cumsum(tf.reshape(x, [-1])),
+        "sum": lambda x: tf.reduce_sum(x, [1, 2]),
+        "pool": lambda x: tf.nn.avg_pool2d(x, 56, 56, "VALID"),
+    }
+    return function[op], [x], dict(runtimes=["xla"])
+
+
+@right
+def spectrum_of_whole_numbers():
+    x = np.tile(np.float32([1, 2, 3, 4, 5]), 20)
+    return lambda x: tf.signal.rfft(x), [x], dict(expected=np.complex64(np.fft.rfft(np.float64(x))))
+
+
 @wrong
 def sign_of_a_tiny_tensor():
     return lambda x: x * 1e-6, [normal(4, 5)], dict(reference=lambda x: -x * np.float32(1e-6))

@@ -34,6 +34,7 @@ _SUM_LENGTHS = {
         nudges.sampling_length
     ),
 }
+_MIXES_ROWS = re.compile(r"I?R?FFT([23N]D)?|Matrix(Inverse|Solve(Ls)?|TriangularSolve|SquareRoot)|Svd|Qr|.*Eig(V2)?")
 _REDUCTIONS = re.compile(r"Sum|Mean|Prod|EuclideanNorm|Cumsum|Cumprod")
 _MATRIX_PRODUCTS = re.compile(r"MatMul|BatchMatMul(V\d)?")
 
@@ -152,6 +153,8 @@ class _Scope:
         for pattern, function in _RESULT_NUDGES.items():
             if pattern.fullmatch(node.op):
                 return [self._call(function, [results[0], inputs[0]])]
+        if _MIXES_ROWS.fullmatch(node.op):
+            return [self._call(nudges.nudge_mixed, [result]) for result in results]
         return list(map(nudged, results))
 
     def _sum_length(self, node: NodeDef, inputs: list[str]) -> str | None:
@@ -160,6 +163,8 @@ class _Scope:
         if _MATRIX_PRODUCTS.fullmatch(node.op):
             is_transposed = any(node.attr[name].b for name in ("transpose_a", "adj_x") if name in node.attr)
             return self._call(nudges.second_last_length if is_transposed else nudges.last_length, inputs[:1])
+        if node.op in ("AvgPool", "AvgPool3D"):
+            return self._call(nudges.pooled_length(tuple(node.attr["ksize"].list.i)), inputs)
         for pattern, function in _SUM_LENGTHS.items():
             if pattern.fullmatch(node.op):
                 return self._call(function, inputs[:1])

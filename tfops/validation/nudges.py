@@ -4,6 +4,11 @@ The amount is a hash of the value's last bits and a seed. So equal values stay e
 all zero stays put: 2.0, 0.5 or a pixel's 117.0 was not rounded, and may be an exponent, a size or a true tie.
 """
 
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
 import tensorflow as tf
 
 SEED_VARIABLE = "tfops_noise_seed"
@@ -41,9 +46,32 @@ def nudge_sum(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
     return _moved(x, x, gain=tf.sqrt(length / _SHORT_SUM))
 
 
+def nudge_mixed(y: tf.Tensor) -> tf.Tensor:
+    """For a result that mixes a whole row, such as a spectrum: its small values are rounded like its large ones."""
+    return _moved(y, y, floor=tf.reduce_max(tf.abs(y), tf.range(tf.rank(y))[-1:], keepdims=True))
+
+
 def reduced_length(x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
-    sizes = tf.concat([_sizes(x), [1.0]], 0)  # A scalar has none.
-    return tf.reduce_prod(tf.gather(sizes, tf.cast(axes, tf.int32) % tf.maximum(tf.rank(x), 1)))
+    axes = tf.reshape(tf.cast(axes, tf.int32), [-1]) % tf.maximum(tf.rank(x), 1)
+    x = tf.reshape(x, tf.concat([tf.shape(x), [1]], 0))  # A scalar has no axis.
+    return _with_equal_terms(tf.reduce_prod(tf.gather(_sizes(x), axes)), x, axes)
+
+
+@functools.cache
+def pooled_length(window: tuple[int, ...]) -> Callable[[tf.Tensor], tf.Tensor]:
+    def length_of_window(x: tf.Tensor) -> tf.Tensor:
+        axes = tf.constant([axis for axis, size in enumerate(window) if size > 1], tf.int32)
+        return _with_equal_terms(tf.constant(math.prod(window), tf.float32), x, axes)
+
+    return length_of_window
+
+
+def _with_equal_terms(length: tf.Tensor, x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
+    """Equal terms are all rounded the same way, so their error grows with the length itself and not with its root."""
+    far_terms = tf.roll(x, tf.gather(tf.shape(x), axes) // 2, axes)
+    real = tf.math.real(x)
+    repeats = tf.equal(x, far_terms) & tf.not_equal(real, tf.round(real))
+    return length * (1 + length * tf.reduce_mean(tf.cast(repeats, tf.float32)))
 
 
 def last_length(x: tf.Tensor) -> tf.Tensor:
@@ -71,7 +99,7 @@ def _sizes(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.shape(x, tf.int64), tf.float32)
 
 
-def _moved(y: tf.Tensor, hashed: tf.Tensor, gain: tf.Tensor | None = None, floor: float = 0.0) -> tf.Tensor:
+def _moved(y: tf.Tensor, hashed: tf.Tensor, gain: tf.Tensor | None = None, floor: Any = None) -> tf.Tensor:
     dtype = y.dtype
     if dtype.is_complex:
         parts = [_moved(part(y), part(hashed), gain, floor) for part in (tf.math.real, tf.math.imag)]
@@ -87,6 +115,6 @@ def _moved(y: tf.Tensor, hashed: tf.Tensor, gain: tf.Tensor | None = None, floor
     if gain is not None:
         step = tf.maximum(step, wide_step * tf.cast(gain, wide))
     moved = tf.cast(y, wide) * (1 + draw * step)
-    if floor:
-        moved += draw * (floor * wide_step / 4)
+    if floor is not None:
+        moved += draw * (tf.cast(floor, wide) * (wide_step / 4))
     return tf.cast(moved, dtype)
