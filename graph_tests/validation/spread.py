@@ -227,6 +227,14 @@ def spectrum_of_whole_numbers():
     return lambda x: tf.signal.rfft(x), [x], dict(expected=np.complex64(np.fft.rfft(np.float64(x))))
 
 
+@for_each(RIGHT, "float16", "bfloat16")
+def half_precision_on_the_way(dtype):
+    def rounded(x):
+        return tf.cast(tf.cast(x, dtype) * 3, tf.float32)
+
+    return rounded, [np.float32([1.0002, 257, 0.1, 2049])], dict(reference=lambda x: x * 3)
+
+
 @wrong
 def sign_of_a_tiny_tensor():
     return lambda x: x * 1e-6, [normal(4, 5)], dict(reference=lambda x: -x * np.float32(1e-6))
@@ -353,3 +361,11 @@ def a_size_one_too_small():
 def a_wrong_step_beside_one_near_tie():
     x = np.float32([1 / 3.1, 0.25, 0.6, 0.9])
     return lambda x: tf.floor(x * 3.1), [x], dict(expected=np.float32([1, 1, 2, 3]))
+
+
+@wrong
+def a_fault_beside_an_exact_mask_in_half_precision():
+    def masked(x):
+        return x * 1.002 * tf.cast(1 - tf.cast(x > 0, tf.bfloat16), tf.float32)
+
+    return masked, [normal(8, 8)], dict(reference=lambda x: x * (x <= 0))

@@ -22,7 +22,7 @@ _EXACT = re.compile(
 # These round once, at the end. Any other op rounds inside too, which is imitated by nudging what it is given.
 _ROUNDS_ONCE = re.compile(r"Add(V2)?|BiasAdd|Sub|Mul|RealDiv|Square|R?[Ss]qrt|Reciprocal|Cast|Range|LinSpace")
 _RESULT_NUDGES = {
-    re.compile(r"Tanh|Erf"): nudges.nudge_saturating,
+    re.compile(r"Tanh|Erf|Cast"): nudges.nudge_even_if_round,
     re.compile(r"Sigmoid|Softplus|Elu|Selu|Erfc|LogSoftmax"): nudges.nudge_beside_one,
 }
 # How many terms an op adds up, from its first input.
@@ -151,7 +151,7 @@ class _Scope:
                 if nudges.can_nudge(self._dtypes[tensor]) and (length or not self._is_nudged(tensor)):
                     node.input[position] = nudged(tensor)
         for pattern, function in _RESULT_NUDGES.items():
-            if pattern.fullmatch(node.op):
+            if pattern.fullmatch(node.op) and nudges.can_nudge(self._dtypes[inputs[0]]):
                 return [self._call(function, [results[0], inputs[0]])]
         if _MIXES_ROWS.fullmatch(node.op):
             return [self._call(nudges.nudge_mixed, [result]) for result in results]

@@ -28,27 +28,27 @@ def can_nudge(dtype: tf.DType) -> bool:
 
 
 def nudge(x: tf.Tensor) -> tf.Tensor:
-    return _moved(x, x)
+    return _moved(x, [x])
 
 
-def nudge_saturating(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """For `y = f(x)` that levels off: it may be exactly 1.0 here and 0.99999994 elsewhere."""
-    return _moved(y, x)
+def nudge_even_if_round(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """For `y = f(x)` that is often rounded to a round value, such as 1.0 from a `tanh` or from a cast."""
+    return _moved(y, [y, x])
 
 
 def nudge_beside_one(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """For `y = f(x)` that runtimes may get by adding 1 and taking it away again, so that a tiny `y` is not exact."""
-    return _moved(y, x, floor=1.0)
+    return _moved(y, [x], floor=1.0)
 
 
 def nudge_sum(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
     """For the terms or the result of a sum of `length` terms."""
-    return _moved(x, x, gain=tf.sqrt(length / _SHORT_SUM))
+    return _moved(x, [x], gain=tf.sqrt(length / _SHORT_SUM))
 
 
 def nudge_mixed(y: tf.Tensor) -> tf.Tensor:
     """For a result that mixes a whole row, such as a spectrum: its small values are rounded like its large ones."""
-    return _moved(y, y, floor=tf.reduce_max(tf.abs(y), tf.range(tf.rank(y))[-1:], keepdims=True))
+    return _moved(y, [y], floor=tf.reduce_max(tf.abs(y), tf.range(tf.rank(y))[-1:], keepdims=True))
 
 
 def reduced_length(x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
@@ -99,16 +99,22 @@ def _sizes(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.shape(x, tf.int64), tf.float32)
 
 
-def _moved(y: tf.Tensor, hashed: tf.Tensor, gain: tf.Tensor | None = None, floor: Any = None) -> tf.Tensor:
+def _last_bits(x: tf.Tensor) -> tf.Tensor:
+    wide, integer = (tf.float64, tf.int64) if x.dtype == tf.float64 else (tf.float32, tf.int32)
+    return tf.cast(tf.bitwise.bitwise_and(tf.bitcast(tf.cast(x, wide), integer), _LAST_BITS[x.dtype]), tf.int32)
+
+
+def _moved(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None, floor: Any = None) -> tf.Tensor:
     dtype = y.dtype
     if dtype.is_complex:
-        parts = [_moved(part(y), part(hashed), gain, floor) for part in (tf.math.real, tf.math.imag)]
+        parts = [_moved(part(y), list(map(part, hashed)), gain, floor) for part in (tf.math.real, tf.math.imag)]
         return tf.complex(*parts)
-    wide, integer = (tf.float64, tf.int64) if dtype == tf.float64 else (tf.float32, tf.int32)
+    wide = tf.float64 if dtype == tf.float64 else tf.float32
     handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name=SEED_VARIABLE)
     seed = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32)
-    bits = tf.bitwise.bitwise_and(tf.bitcast(tf.cast(hashed, wide), integer), _LAST_BITS[dtype])
-    draw = tf.cast(tf.cast(bits, tf.int32) * seed, wide)  # The product wraps around, to within 2**31 of zero.
+    draw = tf.cast(
+        tf.add_n(list(map(_last_bits, hashed))) * seed, wide
+    )  # The product wraps around, to within 2**31 of zero.
 
     wide_step = _UNITS[wide] * _EPSILON[wide] / 2**31
     step = tf.constant(_UNITS[dtype] * _EPSILON[dtype] / 2**31, wide)

@@ -81,7 +81,7 @@ class Tolerances:
 
     def of(self, tensor: str) -> Tolerance:
         if is_float(self._index.dtype(tensor)) and (rounded_in := self._rounded_in(tensor)):
-            return self._for(rounded_in)
+            return self._for(self._index.dtype(tensor), rounded_in)
         if self._is_fixed:
             return self._fixed(0.0, 0.0) if is_float(self._index.dtype(tensor)) else Tolerance()
         # An integer, or data that an integer chose, can flip with a float that was nearly a tie.
@@ -89,19 +89,22 @@ class Tolerances:
 
     def of_arithmetic(self, tensor: str) -> Tolerance:
         """For a float that the reference may have computed, even if the graph only moves it."""
-        return self._for(self._rounded_in(tensor) | {self._index.dtype(tensor)})
+        dtype = self._index.dtype(tensor)
+        return self._for(dtype, self._rounded_in(tensor) | {dtype})
 
     def of_gradients(self, sources: list[str], outputs: list[str]) -> list[Tolerance]:
         """A backward pass adds floats even where the forward pass only moves them."""
         dtypes = {dtype.real_dtype for dtype in map(self._index.dtype, outputs) if is_float(dtype)}
         rounded_in = frozenset(dtypes).union(*map(self._rounded_in, outputs))
-        return [self._for(rounded_in | {self._index.dtype(source).real_dtype}) for source in sources]
+        return [self._for(dtype, rounded_in | {dtype.real_dtype}) for dtype in map(self._index.dtype, sources)]
 
-    def _for(self, rounded_in: frozenset[tf.DType]) -> Tolerance:
-        coarsest = max((dtype if dtype in _RTOL else tf.bfloat16 for dtype in rounded_in), key=_RTOL.__getitem__)
+    def _for(self, dtype: tf.DType, rounded_in: frozenset[tf.DType]) -> Tolerance:
+        coarsest = max((one if one in _RTOL else tf.bfloat16 for one in rounded_in), key=_RTOL.__getitem__)
         if self._is_fixed:
             return self._fixed(*(max(default, self._finest) for default in _FIXED[coarsest]))
-        return Tolerance(max(_RTOL[coarsest], self._finest), follows_graph=True, may_be_text=bool(self._finest))
+        # What a coarser dtype on the way adds may be nothing, so it is left to be measured wherever it can be.
+        rtol = _RTOL[dtype.real_dtype if rounded_in | {dtype.real_dtype} <= _RTOL.keys() else coarsest]
+        return Tolerance(max(rtol, self._finest), follows_graph=True, may_be_text=bool(self._finest))
 
     def _fixed(self, rtol: float, atol: float) -> Tolerance:
         if self._rtol is not None:
