@@ -198,10 +198,10 @@ def floats_rounded_to_a_grid():
     return lambda x: tf.round(x @ w * 64) / 64, [normal(256, 256)], dict(reference=reference)
 
 
-@right
-def small_values_recorded_with_eight_decimals():
+@for_each(RIGHT, 6, 8)
+def small_values_recorded_as_text(decimals):
     x = np.float64(normal(4, 3))
-    return lambda x: x / 700, [x], dict(expected=np.round(x / 700, 8))
+    return lambda x: x / 700, [x], dict(expected=np.round(x / 700, decimals))
 
 
 @wrong

@@ -84,15 +84,17 @@ def _underflow(dtype: np.dtype) -> float:
 
 
 def _last_decimal(magnitudes: Array) -> float:
-    """1e-8 if all values end at the eighth decimal, and so on. Values with six or fewer may simply be round: then 0."""
+    """1e-8 if all values end at the eighth decimal, and so on. Values with few digits may simply be round: then 0."""
 
     def end_at(decimals: int, values: Array) -> bool:
         return np.array_equal(np.round(values.astype(np.float64), decimals).astype(values.dtype), values)
 
     sample = magnitudes.flat[sample_positions(magnitudes.size, _SAMPLE)]
     with np.errstate(all="ignore"):
-        decimals = next((n for n in range(6, 13) if end_at(n, sample) and end_at(n, magnitudes)), 6)
-    return 10.0**-decimals if decimals > 6 else 0.0
+        for decimals in range(4, 13):
+            if end_at(decimals, sample) and end_at(decimals, magnitudes):
+                return 10.0**-decimals if decimals > 4 and magnitudes.max() >= 10.0 ** (3 - decimals) else 0.0
+    return 0.0
 
 
 def _channel_medians(sizes: Array, counts: Array) -> Array:
