@@ -15,6 +15,8 @@ FLOATS, INTEGERS = tf.TensorSpec([4, 5]), tf.TensorSpec([6], tf.int32)
 FLOAT, INTEGER = tf.TensorSpec([]), tf.TensorSpec([], tf.int32)
 RELEASED = [[0.6525014638900757, -0.3460296094417572], [2, 1, 3], [False, True]]
 WORDS = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1000, 70000], [1, 2]), 0)
+DENSE = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, 0, empty_key=0, deleted_key=-1)
+DENSE.insert(np.int64([7, 1000]), np.int64([1, 2]))
 
 
 def test_the_first_set_is_the_released_one():
@@ -92,6 +94,12 @@ HIDDEN = {
         lambda n: np.int32((n == 1000) + 2 * (n == 70000)),
         lambda n: np.int32(n == 1000),
     ),
+    "a key of a dense table": (
+        lambda n: DENSE.lookup(n),
+        tf.TensorSpec([3], tf.int64),
+        lambda n: np.int64((n == 7) + 2 * (n == 1000)),
+        lambda n: np.int64(n == 7),
+    ),
     "a word": (
         lambda word: word == "cat",
         tf.TensorSpec([2], tf.string),
@@ -160,6 +168,11 @@ NARROW = {
     "overflow": (lambda x: tf.exp(x) / tf.reduce_sum(tf.exp(x)), [FLOATS]),
     "cast": (lambda x: tf.cast(x * 100, tf.int8), [FLOATS]),
     "assertion": (lambda x: tf.tuple([x], control_inputs=[tf.debugging.assert_less(x, 1.0)]), [FLOATS]),
+    "underflow": (lambda x: tf.math.log(tf.nn.softmax(x)), [FLOATS]),
+    "cast in a loop": (
+        lambda x: tf.map_fn(lambda row: tf.cast(row * 100, tf.int8), x, fn_output_signature=tf.int8),
+        [FLOATS],
+    ),
     "divisor": (lambda a, b: a // b, [INTEGERS, INTEGERS]),
     "count": (lambda x: tf.range(tf.cast(tf.exp(x) + 2, tf.int32)), [FLOAT]),
     "length": (lambda x, n: x[:n], [FLOATS, INTEGER]),
@@ -171,7 +184,7 @@ NARROW = {
 @pytest.mark.parametrize("name", NARROW)
 def test_a_narrow_domain_is_no_failure(name):
     function, specs = NARROW[name]
-    assert_valid(function, *specs, runtimes=["function", "xla"])
+    assert_valid(function, *specs, runtimes=["eager", "xla"])
 
 
 def test_sizes_too_small_for_a_model_are_passed_over():
@@ -264,3 +277,29 @@ def test_only_the_sizes_that_vary_are_freed():
     assert_valid(depthwise, first, dynamic=[second], runtimes="litert")
     report = assert_valid(Graph.from_function(depthwise, first), first, dynamic=[second], runtimes="function")
     assert report.repairs == ["the graph's sizes are fixed; tfops checked a copy with x to float32[?, ?, ?, 2]"]
+
+
+def test_scores_that_underflow_make_no_ties():
+    reference = Torch(lambda x: x.topk(5).indices.int())
+    assert_valid(lambda x: tf.math.top_k(tf.nn.softmax(x), 5).indices, FLOATS, reference=reference, runtimes="session")
+
+
+def test_a_mask_of_bools_hides_no_whole_row():
+    def in_torch(x, hidden):
+        return x.masked_fill(hidden, -torch.inf).softmax(-1)
+
+    specs = [tf.TensorSpec([None, 2]), tf.TensorSpec([None, 2], tf.bool)]
+    options = dict(reference=Torch(in_torch), runtimes="session")
+    for seed in range(4):
+        assert_valid(lambda x, hidden: tf.nn.softmax(tf.where(hidden, -1e9, x)), *specs, seed=seed, **options)
+
+
+def test_flags_are_also_set_one_by_one():
+    flags = [tf.TensorSpec([], tf.bool)] * 2
+    assert not tfops.validate(lambda a, b: a & b, *flags, reference=np.logical_or, runtimes="session").ok
+
+
+def test_extremes_include_a_size_of_one():
+    options = dict(reference=lambda x: x[:, 0], runtimes="session", extremes=True)
+    report = tfops.validate(lambda x: tf.squeeze(x[:, :1]), tf.TensorSpec([None, 4]), **options)
+    assert "sizes of 1: shape is [], expected [1]" in str(report)

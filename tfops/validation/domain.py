@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
 from tfops.graph import Graph
 from tfops.graph.errors import explain
-from tfops.graph.nodes import NodeDef, data_inputs, describe, node_name
+from tfops.graph.nodes import data_inputs, describe, node_name
 from tfops.graph.program import Program
 from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays, Runtime
@@ -16,9 +15,10 @@ from tfops.validation.compare import is_inexact
 from tfops.validation.probes import inside_v1_control_flow, with_outputs
 from tfops.validation.repeatability import is_stateful
 from tfops.validation.tolerance import widened
+from tfops.validation.usage import hides_nan, integer_type
 
-# Runtimes do not agree on what these make of NaN, and the result need not show that there was one.
-_HIDES_NAN = re.compile(r"(Max|Min)(imum)?|Relu6?|Arg(Max|Min)|TopK.*|ClipByValue|Sign|MaxPool(3D|V2)?")
+# Where an input underflows to zero, these give minus infinity or a tie, in some runtimes and not in others.
+_MINDS_ZERO = re.compile(r"Log|TopK.*")
 
 
 class Domain:
@@ -35,7 +35,7 @@ class Domain:
             (node, tensor)
             for node in index.nodes.values()
             for tensor in data_inputs(node)
-            if (_HIDES_NAN.fullmatch(node.op) or _integer_type(node))
+            if (hides_nan(node) or _MINDS_ZERO.fullmatch(node.op) or integer_type(node))
             and index.dtype(tensor).is_floating
             and node_name(tensor) not in hidden
         ]
@@ -46,15 +46,16 @@ class Domain:
         # What plain values already give cannot be blamed on bolder ones.
         self._usual = set(self._findings(tensors, answer))
         self._void_at_first = self._void_outputs(tensors, answer)
-        self.first_is_too_small = False
-        """Whether a right output that was empty or NaN at first has been seen to have values at other sizes."""
+        self._spoiled_at_first = {key for source, key in self._usual if source == "reference"}
+        self.first_is_void = False
+        """Whether a right output that was empty or NaN at first has been seen to have values for other inputs."""
 
     def refusal_of_sizes(self, inputs: Arrays) -> str | None:
         """`refusal`, for inputs with values as plain as the first. If they are taken, they show what is usual too."""
         refusal, tensors, answer = self._try(inputs)
         if refusal is None:
             self._usual &= self._findings(tensors, answer).keys()
-            self.first_is_too_small |= bool(self._void_at_first - self._void_outputs(tensors, answer))
+            self.first_is_void |= bool(self._void_at_first - self._void_outputs(tensors, answer))
         return refusal
 
     def refusal(self, inputs: Arrays) -> str | None:
@@ -70,8 +71,12 @@ class Domain:
         if refusal:
             return refusal
         by_source = {at[0]: text for at, text in self._findings(tensors, answer).items() if at not in self._usual}
+        if not may_overflow:
+            by_source.pop("underflow", None)  # It is a mask's doing.
         if self._ask_reference and "output" in by_source and "reference" not in by_source and not may_overflow:
             return None
+        if not by_source and self._ask_reference:
+            self.first_is_void |= bool(self._spoiled_at_first - self._void_outputs(tensors, answer))
         return next(iter(by_source.values()), None)
 
     def _try(self, inputs: Arrays) -> tuple[str | None, Arrays, Arrays]:
@@ -101,21 +106,22 @@ class Domain:
                 found["reference", key] = "the reference gives NaN or overflows"
             if is_spoiled(tensors[tensor]):
                 found["output", key] = "the graph gives NaN or overflows"
+            if any(_has_minus_infinity(array) for array in (answer.get(key, tensors[tensor]), tensors[tensor])):
+                found["underflow", key] = "an output underflows to minus infinity"
         for node, tensor in self._watched:
             values = widened(tensors[tensor])
-            if dtype := _integer_type(node):
+            if dtype := integer_type(node):
                 if not np.all((values > dtype.min - 1.0) & (values < dtype.max + 1.0)):
                     found["node", node.name] = f"node {describe(node)} gets values outside {dtype.name}"
-            elif np.isnan(values).any():
+            elif hides_nan(node) and np.isnan(values).any():
                 found["node", node.name] = f"node {describe(node)} gets NaN"
+            if _MINDS_ZERO.fullmatch(node.op) and np.any(np.abs(values) < np.finfo(np.float32).tiny):
+                found["underflow", node.name] = f"node {describe(node)} gets values that underflow"
         return found
 
 
-def _integer_type(node: NodeDef) -> tf.DType | None:
-    """The type that a node casts to, if that is an integer."""
-    if node.op == "Cast" and (dtype := tf.as_dtype(node.attr["DstT"].type)).is_integer:
-        return dtype
-    return None
+def _has_minus_infinity(array: Array) -> bool:
+    return is_inexact(array) and bool(np.any(widened(array).real == -np.inf))
 
 
 def is_spoiled(array: Array) -> bool:

@@ -35,15 +35,19 @@ class FurtherSets:
 
     def add_generated(self) -> None:
         keys, usages, random = list(self._given.generated), self.usages, self._random
-        even = self._resized("even sizes", parity=0)
+        specs, first_shapes = self._given.generated, self._given.generated_shapes
+        even = self._resized("even sizes", _other_shapes(specs, first_shapes, parity=0))
         moderate = self._varied("other values", even, {k: values.moderate(usages[k], even[k], random) for k in keys})
         self._add(moderate)
-        odd = self._resized("odd sizes", parity=1)
+        odd = self._resized("odd sizes", _other_shapes(specs, first_shapes, parity=1))
         wide = self._varied("wide values", odd, {key: values.wide(usages[key], odd[key], random) for key in keys})
         self._add(wide)
         has_branches = any(op.endswith(("If", "Switch")) for op in self._given.graph.op_types)
         if has_branches or any(wide[key].size < _FEW_VALUES for key in keys):
             self._add(self._varied("the other sign", wide, {k: values.mirrored(usages[k], wide[k]) for k in keys}))
+        flags = [key for key in keys if wide[key].dtype == bool and wide[key].size == 1]
+        for key in flags[:_MOST_SINGLED_OUT] if len(flags) > 1 else ():  # So far they were all off, and all on.
+            self._add(self._varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
         rounds = {key: values.with_constants(usages[key], moderate[key], random) for key in keys}
         for arrays in _each_round(rounds):
             planted = self._varied("its own constants", moderate, {key: [array] for key, array in arrays.items()})
@@ -59,6 +63,8 @@ class FurtherSets:
                 inputs = self._varied(f"extreme {kind}", base, choices, self._domain.refusal)
                 name = f"extremes: {kind} {number}" if len(rounds) > 1 else f"extremes: {kind}"
                 self._add(inputs, name, checks_gradients=False)
+        ones = _shapes_of_one(self._given.generated, self._given.generated_shapes)
+        self._add(self._resized("sizes of 1", ones), "extremes: sizes of 1")
 
     def _add(self, inputs: Arrays, name: str | None = None, *, checks_gradients: bool = True) -> None:
         for case in (self._given.cases[0], *self.cases):
@@ -67,10 +73,10 @@ class FurtherSets:
         name = name or f"generated set {len(self.cases) + 2}"
         self.cases.append(Case(name, inputs, is_further=True, checks_gradients=checks_gradients))
 
-    def _resized(self, what: str, parity: int) -> Arrays:
-        """Inputs like the first, at the first other sizes that the graph and the reference take."""
+    def _resized(self, what: str, choices: Iterable[Shapes]) -> Arrays:
+        """Inputs like the first, at the first of these shapes that the graph and the reference take."""
         reason = None
-        for shapes in _other_shapes(self._given.generated, self._given.generated_shapes, parity):
+        for shapes in choices:
             inputs = {**self._first, **generate(self.usages, shapes, self._random)}
             if (reason := self._domain.refusal_of_sizes(inputs)) is None:
                 return inputs
@@ -107,6 +113,15 @@ class FurtherSets:
 def _each_round(rounds: Mapping[str, list[Array]]) -> Iterator[dict[str, Array]]:
     for number in range(max(map(len, rounds.values()), default=0)):
         yield {key: arrays[number] for key, arrays in rounds.items() if number < len(arrays)}
+
+
+def _shapes_of_one(specs: Mapping[str, tf.TensorSpec], first: Shapes) -> Iterator[Shapes]:
+    """1 for every unknown size, or else for the batch alone."""
+    known = {key: spec.shape.as_list() for key, spec in specs.items() if spec.shape.rank}
+    everywhere = {key: tuple(1 if size is None else size for size in sizes) for key, sizes in known.items()}
+    for shapes in (everywhere, {key: (shape[0], *first[key][1:]) for key, shape in everywhere.items()}):
+        if {**first, **shapes} != first:
+            yield {**first, **shapes}
 
 
 def _other_shapes(specs: Mapping[str, tf.TensorSpec], first: Shapes, parity: int) -> Iterator[Shapes]:

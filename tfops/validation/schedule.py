@@ -76,8 +76,8 @@ def _with_further(
     if further.skipped:
         names, reason = ", ".join(further.skipped), next(iter(further.skipped.values()))
         notes.append(f"skipped as outside the graph's domain: {names} ({reason:.160})")
-    if domain.first_is_too_small and further.cases and len(cases) == 1 and not is_recorded:
-        return further.cases, [*notes, "set 1 was skipped: at its sizes, an output is empty or NaN"]
+    if domain.first_is_void and further.cases and len(cases) == 1 and not is_recorded:
+        return further.cases, [*notes, "set 1 was skipped: an output is empty or NaN there, and not in the other sets"]
     cases = [*cases, *further.cases]
     masks = [key for key in given.generated if further.usages[key].is_mask]
     is_meaningful = [all(_is_binary(case.inputs[key]) for key in masks) for case in cases]

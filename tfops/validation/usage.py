@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name, reachable
+from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, holds_values, node_name, reachable
 from tfops.graph.program import Program
 from tfops.graph.state import Array, as_array
 from tfops.validation.rounding import after_values_of, moves_data, reads_only_shape, results_of
@@ -32,6 +32,8 @@ _DELICATE = {
     re.compile(r"Tile|BroadcastTo|(Mirror)?Pad(V2)?|OneHot|Resize.*|.*FFT.*|(Left|Right)Shift"): 1,
     re.compile(r"UnsortedSegment.*|ScatterNd"): 2,
 }
+_HIDES_NAN = re.compile(r"(Max|Min)(imum)?|Relu6?|Arg(Max|Min)|TopK.*|ClipByValue|Sign|MaxPool(3D|V2)?")
+_MAKES_NAN = re.compile(r"Log(1p)?|Sqrt|Pow|A(sin|cos|cosh|tanh)|Exp")
 _MOST_CONSTANTS = 32
 _LARGEST_THRESHOLD = 1e6
 
@@ -93,16 +95,19 @@ class Usage:
 
     @functools.cached_property
     def constants(self) -> list[Any]:
-        """The values that the graph compares the input with, or looks it up among."""
+        """The values that the graph compares the input with or looks it up among, and an integer's neighbours."""
         found: list[Any] = []
         for node, position, scale, offset in self._scaled_uses:
             if node.op == "LookupTableFindV2" and (table := self.program.state.get(node_name(node.input[0]))):
-                found += np.sort(table[0], axis=None)[:_MOST_CONSTANTS].tolist()
+                keys, counts = np.unique(table[0], return_counts=True)
+                found += keys[counts == 1][:_MOST_CONSTANTS].tolist()  # A dense table repeats its key for "empty".
             elif node.op.endswith("Case") and position == 0:
                 found += range(len(node.attr["branches"].list.func))
             elif _COMPARISONS.fullmatch(node.op):
                 for value in self._other_operands(node, position):
                     found.append(value if (scale, offset) == (1, 0) else (value - offset) / scale)
+                    if self.spec.dtype.is_integer and isinstance(value, int | float):
+                        found += [found[-1] + 1, found[-1] - 1]
         return list(dict.fromkeys(found))[:_MOST_CONSTANTS]
 
     @functools.cached_property
@@ -164,6 +169,19 @@ class Usage:
         return node.op == "Cast"
 
 
+def hides_nan(node: NodeDef) -> bool:
+    """Runtimes do not agree on what these nodes make of NaN, and their result need not show that there was one."""
+    return bool(_HIDES_NAN.fullmatch(node.op))
+
+
+def integer_type(node: NodeDef) -> tf.DType | None:
+    """The integer type that a node casts floats to, if it does."""
+    if node.op != "Cast":
+        return None
+    source, result = (tf.as_dtype(node.attr[name].type or tf.variant) for name in ("SrcT", "DstT"))
+    return result if source.is_floating and result.is_integer else None
+
+
 def _as_python(array: Array) -> list[Any]:
     return list((array.astype(float) if array.dtype.name == "bfloat16" else array).ravel().tolist())
 
@@ -173,8 +191,13 @@ def _passes_on(node: NodeDef) -> bool:
 
 
 def _is_delicate(index: Index, node: NodeDef, position: int, tensor: str) -> bool:
-    if node.op.endswith("While"):  # Its body is not searched, so any integer may be its count.
-        return bool(index.dtype(tensor).is_integer)
+    if node.op.endswith("While") and index.dtype(tensor).is_integer:  # It may be the loop's count.
+        return True
+    if any(function_attributes(node)):
+        # Inside a loop or a branch it cannot be seen whether values leave the domain, so they must not be able to.
+        body = index.with_bodies([node])
+        makes_nan = any(_MAKES_NAN.fullmatch(inner.op) for inner in body)
+        return any(map(integer_type, body)) or (makes_nan and any(map(hides_nan, body)))
     return any(ops.fullmatch(node.op) and at in (None, position) for ops, at in _DELICATE.items())
 
 

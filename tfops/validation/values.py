@@ -40,9 +40,9 @@ def moderate(usage: Usage, plain: Array, random: np.random.Generator) -> Iterato
 def wide(usage: Usage, plain: Array, random: np.random.Generator) -> Iterator[Array]:
     """Numbers of both signs, past every threshold that the graph shows."""
     dtype = usage.spec.dtype
-    if usage.is_mask:
+    if usage.is_mask or (dtype.is_bool and plain.size > 1):
         yield _padding_mask(plain.shape, random).astype(plain.dtype)
-    elif dtype.is_bool and plain.size == 1:
+    elif dtype.is_bool:
         yield np.ones_like(plain)
     elif _is_free(usage):
         width = max(_WIDE, 2 * usage.reach)
@@ -96,8 +96,7 @@ def with_constants(usage: Usage, plain: Array, random: np.random.Generator) -> l
         low, high = (0, usage.index_limit - 1) if usage.index_limit else (dtype.min, dtype.max)
         if usage.is_delicate:
             low, high = 0, min(high, 1000)
-        near = (round(value) + step for step in (0, 1, -1) for value in values if math.isfinite(value))
-        values = [value for value in dict.fromkeys(near) if low <= value <= high]
+        values = list(dict.fromkeys(round(value) for value in values if low <= value <= high))
     return _planted(plain, values, random)
 
 
