@@ -303,3 +303,15 @@ def test_extremes_include_a_size_of_one():
     options = dict(reference=lambda x: x[:, 0], runtimes="session", extremes=True)
     report = tfops.validate(lambda x: tf.squeeze(x[:, :1]), tf.TensorSpec([None, 4]), **options)
     assert "sizes of 1: shape is [], expected [1]" in str(report)
+
+
+def test_a_fixed_tolerance_grows_with_the_inputs():
+    assert_valid(lambda x: x * x * 1.0005, FLOATS, reference=np.square, atol=1e-3, runtimes="session")
+    assert not tfops.validate(tf.nn.relu6, FLOATS, reference=lambda x: x.clip(0), atol=1e-3, runtimes="session").ok
+
+
+@pytest.mark.parametrize("name", ["tanh", "softmax"])
+def test_saturated_gradients_are_compared_at_the_scale_of_ordinary_ones(name):
+    reference = {"tanh": torch.nn.Tanh(), "softmax": torch.nn.Softmax(-1)}[name]
+    spec = tf.TensorSpec([8, 12], tf.float64)
+    assert_valid(lambda x: getattr(tf.nn, name)(x), spec, reference=reference, gradients=True, runtimes="session")

@@ -1,7 +1,7 @@
 """How far a value may be off: not at all if it was only moved, else by rounding at the scale of its own channel."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,20 @@ class Tolerance:
         if self.at_least:
             allowed = np.maximum(allowed, self.at_least.allowed(expected))
         return np.asarray(allowed + _underflow(expected.dtype))
+
+
+def for_wider_inputs(usual: Tolerance, default: Tolerance, width: float, first: Array | None) -> Tolerance:
+    """The tolerance on inputs that tfops made `width` times as large. `first` is the output for the usual inputs."""
+    if usual.is_exact:
+        return usual
+    if not usual.follows_graph:  # The user chose it, for inputs near 1.
+        also = replace(usual, rtol=usual.rtol + usual.atol if width > 1 else usual.rtol, atol=usual.atol * width)
+    elif first is not None and first.dtype != object:
+        # In the tail of a `tanh` the reference may be the less exact one, and its noise cannot be measured.
+        also = Tolerance(atol=min(usual.rtol, 1e-5) * median_magnitude(first))
+    else:
+        return usual
+    return also if default.is_exact else replace(default, at_least=also)
 
 
 def widened(array: Array) -> Array:

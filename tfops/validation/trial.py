@@ -23,6 +23,7 @@ from tfops.runtimes.protocol import (
 from tfops.structure import Nest
 from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
 from tfops.validation.cases import Case
+from tfops.validation.compare import is_inexact
 from tfops.validation.domain import is_spoiled
 from tfops.validation.generate import distinct_floats
 from tfops.validation.judging import Finding, Standard, judge
@@ -32,7 +33,7 @@ from tfops.validation.reference import Reference
 from tfops.validation.repeatability import Randomness, meaningless_outputs, random_outputs
 from tfops.validation.rounding import Tolerances
 from tfops.validation.running import Run, run_backward, run_forward
-from tfops.validation.tolerance import Tolerance
+from tfops.validation.tolerance import Tolerance, for_wider_inputs, magnitudes_of
 
 _NOT_STARTED = Run([], "timeout", "not started: the session timed out, and this runtime could not be stopped")
 
@@ -82,10 +83,11 @@ def check_outputs(trial: Trial) -> Outcome:
 
     runs = _run_each(trial.session, trial.runtimes, answers, lambda runtime: run_forward(runtime, graph, calls))
     tensors = {key: spec.name for key, spec in graph.outputs.items()}
+    right = _completed(answers, runs, random)
     standard = Standard(
         cases,
-        _completed(answers, runs, random),
-        _by_case(trial, cases, lambda tolerances: {key: tolerances.of(tensor) for key, tensor in tensors.items()}),
+        right,
+        _by_case(trial, cases, right, lambda tolerances: {key: tolerances.of(name) for key, name in tensors.items()}),
         random,
         {key: structure.spell("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()},
         ignored,
@@ -122,10 +124,11 @@ def check_gradients(trial: Trial, forward: Outcome, random: np.random.Generator)
 
     runs = _run_each(trial.session, runtimes, answers, lambda runtime: run_backward(runtime, graph, calls))
     none_random: list[dict[str, Randomness]] = [{} for _ in cases]
+    right = _completed(answers, runs, none_random)
     standard = Standard(
         cases,
-        _completed(answers, runs, none_random),
-        _by_case(trial, cases, tolerances_by_key),
+        right,
+        _by_case(trial, cases, right, tolerances_by_key),
         none_random,
         {key: f"gradient of {key}" for key in sources},
         {},
@@ -166,14 +169,23 @@ def _completed(
 
 
 def _by_case(
-    trial: Trial, cases: Sequence[Case], by_key: Callable[[Tolerances], dict[str, Tolerance]]
+    trial: Trial,
+    cases: Sequence[Case],
+    answers: Sequence[Answer],
+    by_key: Callable[[Tolerances], dict[str, Tolerance]],
 ) -> list[Mapping[str, Tolerance]]:
-    """A user's own tolerance was not chosen for wider inputs, so on further sets the graph's noise is allowed too."""
-    usual = further = by_key(trial.tolerances)
-    if (trial.rtol, trial.atol) != (None, None) and any(case.is_further for case in cases):
-        defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None))
-        further = {key: t if defaults[key].is_exact else replace(defaults[key], at_least=t) for key, t in usual.items()}
-    return [further if case.is_further else usual for case in cases]
+    usual = by_key(trial.tolerances)
+    if not any(case.is_further for case in cases):
+        return [usual] * len(cases)
+    is_fixed = (trial.rtol, trial.atol) != (None, None)
+    defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None)) if is_fixed else usual
+
+    def for_further(case: Case) -> dict[str, Tolerance]:
+        width = max([1.0, *(magnitudes_of(x).max(initial=0) for x in case.inputs.values() if is_inexact(x))])
+        first = answers[0].values
+        return {key: for_wider_inputs(usual[key], defaults[key], float(width), first.get(key)) for key in usual}
+
+    return [for_further(case) if case.is_further else usual for case in cases]
 
 
 def _inputs_among_outputs(graph: Graph) -> dict[str, str]:
