@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfops
-from graph_tests.validation.twins import normal
+from graph_tests.validation.twins import Torch, normal
 from tfops.graph import GraphBuilder
 from tfops.testing import assert_valid
 from tfops.validation.compare import Noise, compare_all
@@ -133,3 +133,10 @@ def test_comparing_needs_only_arrays_and_takes_no_more_noise_than_it_needs():
     assert compare_all(expected, actual, tolerances)["y"].mismatch.index == (1,)
     assert compare_all(expected, actual, tolerances, noises=noises)["y"].mismatch is None
     assert len(list(noises)) == 1
+
+
+def test_a_failure_that_the_command_cannot_replay_is_saved_with_a_warning(tmp_path):
+    options = dict(reference=Torch(lambda x: x * x), gradients=True, runtimes="session")
+    with pytest.warns(UserWarning, match="cannot replay gradients"):
+        tfops.validate(lambda x: x * tf.stop_gradient(x), X, **options).save_failure(tmp_path)
+    assert (tmp_path / "graph.pb").exists()

@@ -1,6 +1,7 @@
 """Save a failure so that `tfops check` can run it again."""
 
 import shlex
+import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,9 +22,13 @@ class Replay:
     expected: Arrays | None
     """None where the session is the reference."""
     options: Sequence[str]
+    beyond_the_command: str | None = None
+    """What the failure depends on, if `tfops check` cannot be told of it."""
 
     def save(self, folder: Path, runtimes: Sequence[str]) -> str:
         require_empty(folder)
+        if self.beyond_the_command:
+            warnings.warn(f"the command may pass: it cannot replay {self.beyond_the_command}", stacklevel=3)
         self.graph.save(folder / "graph.pb")
         inputs = {short_name(spec.name): self.inputs[key] for key, spec in self.graph.inputs.items()}
         _write_arrays(folder / "inputs.npz", inputs)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfops.validation import blame, evidence
 from tfops.validation.compare import largest
 from tfops.validation.judging import Finding
+from tfops.validation.repeatability import is_stateful
 from tfops.validation.replay import Replay
 from tfops.validation.report import Report
 from tfops.validation.result import FAILURES, Result
@@ -50,7 +51,7 @@ def make_report(
         first_wrong_submodule=first_wrong,
         last_right_submodule=last_right,
         _doubts=doubts,
-        _replay=_replay(trial, forward, replay_options),
+        _replay=_replay(trial, forward, backward, replay_options),
     )
 
 
@@ -73,10 +74,20 @@ def _reference_name(trial: Trial, forward: Outcome) -> str:
     return "the reference" if trial.reference else forward.standard.answers[0].runtime or "nothing"
 
 
-def _replay(trial: Trial, forward: Outcome, options: Sequence[str]) -> Replay:
+def _replay(trial: Trial, forward: Outcome, backward: Outcome | None, options: Sequence[str]) -> Replay:
     """The first call that failed. The command repeats it by itself if the graph has state."""
     calls = [finding.call for finding in forward.findings.values() if finding.result.status in FAILURES]
-    number = calls[0] if calls and not trial.cases[calls[0]].is_repeat else 0
-    answer = forward.standard.answers[number]
+    number = calls[0] if calls else 0
+    answer, beyond = forward.standard.answers[number], None
+    if not calls and backward and any(finding.result.status in FAILURES for finding in backward.findings.values()):
+        beyond = "gradients"
+    elif number and is_stateful(trial.graph.program) and not (trial.cases[number].is_repeat and answer.runtime):
+        beyond = "the calls that came before"
+    elif not answer.runtime and any(
+        value.dtype != trial.graph.program.outputs[key].dtype.as_numpy_dtype for key, value in answer.values.items()
+    ):
+        beyond = "a difference in dtype"
+    if trial.cases[number].is_repeat:
+        number, answer = 0, forward.standard.answers[0]
     recorded = answer.values if answer.values and not answer.runtime else None
-    return Replay(trial.graph, trial.cases[number].inputs, recorded, options)
+    return Replay(trial.graph, trial.cases[number].inputs, recorded, options, beyond)
