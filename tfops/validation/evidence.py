@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.graph.effects import state_writer
+from tfops.graph.graph import SavedSignature
 from tfops.graph.nodes import describe
 from tfops.graph.state import Array
 from tfops.runtimes.converter import Converter
@@ -135,6 +136,9 @@ def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
             f"the graph is stateful because of node {describe(writer)}; "
             f"each runtime started from the same state and was called {len(trial.cases)} times"
         )
+    converted = [one.name for one in trial.runtimes if isinstance(one, Converter) and forward.runs[one.name].outputs]
+    if converted and isinstance(graph.origin, SavedSignature):
+        yield f"{', '.join(converted)} got a new export of this signature; converting the folder itself may differ"
     if graph.has_initial_values:
         yield "the graph has no checkpoint, so its variables and tables hold their initial values"
     if trial.reference and trial.reference.is_torch and torch_reference.is_training(trial.reference.function):
