@@ -232,7 +232,7 @@ def half_precision_on_the_way(dtype):
     def rounded(x):
         return tf.cast(tf.cast(x, dtype) * 3, tf.float32)
 
-    return rounded, [np.float32([1.0002, 257, 0.1, 2049])], dict(reference=lambda x: x * 3)
+    return rounded, [np.float32([1.0002, 257, 171, 2049])], dict(reference=lambda x: x * 3)
 
 
 @wrong

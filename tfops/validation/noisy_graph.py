@@ -21,8 +21,10 @@ _EXACT = re.compile(
 )
 # These round once, at the end. Any other op rounds inside too, which is imitated by nudging what it is given.
 _ROUNDS_ONCE = re.compile(r"Add(V2)?|BiasAdd|Sub|Mul|RealDiv|Square|R?[Ss]qrt|Reciprocal|Cast|Range|LinSpace")
+_BINARY = re.compile(r"Add(V2)?|Sub|Mul|RealDiv")
 _RESULT_NUDGES = {
-    re.compile(r"Tanh|Erf|Cast"): nudges.nudge_even_if_round,
+    re.compile(r"Cast"): nudges.nudge_cast,
+    re.compile(r"Tanh|Erf"): nudges.nudge_even_if_round,
     re.compile(r"Sigmoid|Softplus|Elu|Selu|Erfc|LogSoftmax"): nudges.nudge_beside_one,
 }
 # How many terms an op adds up, from its first input.
@@ -153,6 +155,8 @@ class _Scope:
         for pattern, function in _RESULT_NUDGES.items():
             if pattern.fullmatch(node.op) and nudges.can_nudge(self._dtypes[inputs[0]]):
                 return [self._call(function, [results[0], inputs[0]])]
+        if _BINARY.fullmatch(node.op) and self._dtypes[results[0]] in (tf.float16, tf.bfloat16):
+            return [self._call(nudges.nudge_even_if_round, [results[0], inputs[0]])]
         if _MIXES_ROWS.fullmatch(node.op):
             return [self._call(nudges.nudge_mixed, [result]) for result in results]
         return list(map(nudged, results))

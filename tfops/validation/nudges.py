@@ -21,6 +21,8 @@ _EPSILON = {tf.float64: 2.0**-52, tf.float32: 2.0**-23, tf.float16: 2.0**-10, tf
 _UNITS = {tf.float64: 16.0, tf.float32: 16.0, tf.float16: 2.0, tf.bfloat16: 2.0}
 # The error of a sum that is taken in order grows with the root of its length, and counts from about here.
 _SHORT_SUM = 1000.0
+# A factor that gives a round value last bits to hash.
+_UNEVEN = 0.7390851332151607
 
 
 def can_nudge(dtype: tf.DType) -> bool:
@@ -32,7 +34,7 @@ def nudge(x: tf.Tensor) -> tf.Tensor:
 
 
 def nudge_even_if_round(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """For `y = f(x)` that is often rounded to a round value, such as 1.0 from a `tanh` or from a cast."""
+    """For `y = f(x)` that is often rounded to a round value, as a `tanh` is, and anything in half precision."""
     return _moved(y, [y, x])
 
 
@@ -48,7 +50,14 @@ def nudge_sum(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
 
 def nudge_mixed(y: tf.Tensor) -> tf.Tensor:
     """For a result that mixes a whole row, such as a spectrum: its small values are rounded like its large ones."""
-    return _moved(y, [y], floor=tf.reduce_max(tf.abs(y), tf.range(tf.rank(y))[-1:], keepdims=True))
+    largest = tf.reduce_max(tf.abs(y), tf.range(tf.rank(y))[-1:], keepdims=True)
+    uneven = tf.constant(_UNEVEN * (1 + 1j) if y.dtype.is_complex else _UNEVEN, y.dtype)
+    return _moved(y, [y + tf.cast(largest, y.dtype) * uneven], floor=largest)
+
+
+def nudge_cast(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """For a cast to a coarser type, which rounds just those values that it changes, whole numbers too."""
+    return _moved(y, [tf.where(tf.cast(y, x.dtype) == x, tf.zeros_like(x), x * _UNEVEN)])
 
 
 def reduced_length(x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
@@ -113,7 +122,7 @@ def _moved(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None,
     handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name=SEED_VARIABLE)
     seed = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32)
     draw = tf.cast(
-        tf.add_n(list(map(_last_bits, hashed))) * seed, wide
+        functools.reduce(tf.add, map(_last_bits, hashed)) * seed, wide
     )  # The product wraps around, to within 2**31 of zero.
 
     wide_step = _UNITS[wide] * _EPSILON[wide] / 2**31

@@ -40,7 +40,7 @@ def reads_only_shape(node: NodeDef) -> bool:
 
 
 def results_of(index: Index, node: NodeDef, position: int) -> list[str]:
-    """The outputs of `node` that this input of it reaches. An inlined call ends in an `IdentityN` of all its results."""
+    """The outputs of `node` that this input of it reaches. An inlined call ends in one `IdentityN` of its results."""
     ports = [position] if node.op == "IdentityN" else range(len(index.output_dtypes(node)))
     return [f"{node.name}:{number}" for number in ports]
 
