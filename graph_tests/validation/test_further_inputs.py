@@ -175,6 +175,7 @@ NARROW = {
     ),
     "divisor": (lambda a, b: a // b, [INTEGERS, INTEGERS]),
     "count": (lambda x: tf.range(tf.cast(tf.exp(x) + 2, tf.int32)), [FLOAT]),
+    "shift": (lambda n: tf.bitwise.left_shift(1, n), [tf.TensorSpec([None, None], tf.int32)]),
     "length": (lambda x, n: x[:n], [FLOATS, INTEGER]),
     "equal sizes": (lambda a, b: a @ b + a, [tf.TensorSpec([None, None])] * 2),
     "one size only": (lambda x: tf.reshape(x, [9]), [tf.TensorSpec([None, None])]),

@@ -78,6 +78,11 @@ class FurtherSets:
         reason = None
         for shapes in choices:
             inputs = {**self._first, **generate(self.usages, shapes, self._random)}
+            for key, shape in shapes.items():
+                usage = self.usages[key]
+                # Distinct integers grow with their number, which a count or a shift must not.
+                if usage.spec.dtype.is_integer and not usage.index_limit and usage.is_delicate:
+                    inputs[key] = np.resize(self._first[key], shape)
             if (reason := self._domain.refusal_of_sizes(inputs)) is None:
                 return inputs
         if reason:
