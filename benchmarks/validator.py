@@ -1,6 +1,6 @@
 """What `validate` costs within one process: `make bench-scaling` runs this too.
 
-Each figure is a ratio of the best times of three. Given the folder of another checkout of tfops, it also times matching
+Each figure is a ratio of the better of two times. Given the folder of another checkout of tfops, it also times matching
 models with that checkout's validator, taking turns.
 """
 
@@ -20,7 +20,7 @@ from tfops.validation.compare import compare
 from tfops.validation.hints import Hints
 from tfops.validation.tolerance import Tolerance
 
-ROUNDS = 3
+ROUNDS = 2
 
 # Only the released interface is used, so that an older checkout runs it too.
 MATCHING = """
