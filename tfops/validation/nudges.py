@@ -80,7 +80,8 @@ def _with_equal_terms(length: tf.Tensor, x: tf.Tensor, axes: tf.Tensor) -> tf.Te
     far_terms = tf.roll(x, tf.gather(tf.shape(x), axes) // 2, axes)
     real = tf.math.real(x)
     repeats = tf.equal(x, far_terms) & tf.not_equal(real, tf.round(real))
-    return length * (1 + length * tf.reduce_mean(tf.cast(repeats, tf.float32)))
+    share = tf.math.divide_no_nan(tf.reduce_sum(tf.cast(repeats, tf.float32)), tf.reduce_prod(_sizes(x)))
+    return length * (1 + length * share)
 
 
 def last_length(x: tf.Tensor) -> tf.Tensor:
@@ -121,9 +122,8 @@ def _moved(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None,
     wide = tf.float64 if dtype == tf.float64 else tf.float32
     handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name=SEED_VARIABLE)
     seed = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32)
-    draw = tf.cast(
-        functools.reduce(tf.add, map(_last_bits, hashed)) * seed, wide
-    )  # The product wraps around, to within 2**31 of zero.
+    bits = functools.reduce(tf.add, map(_last_bits, hashed))
+    draw = tf.cast(bits * seed, wide)  # The product wraps around, to within 2**31 of zero.
 
     wide_step = _UNITS[wide] * _EPSILON[wide] / 2**31
     step = tf.constant(_UNITS[dtype] * _EPSILON[dtype] / 2**31, wide)
