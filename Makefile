@@ -4,13 +4,16 @@ OLDEST := "tensorflow==2.16.*" "keras==3.8.*"
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-wheel test-git
+.PHONY: demo test test-converters lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters"
+
+test-converters: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m converters
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
