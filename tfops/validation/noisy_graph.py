@@ -21,6 +21,7 @@ _EXACT = re.compile(
 )
 # These round once, at the end. Any other op rounds inside too, which is imitated by nudging what it is given.
 _ROUNDS_ONCE = re.compile(r"Add(V2)?|BiasAdd|Sub|Mul|RealDiv|Square|R?[Ss]qrt|Reciprocal|Cast|Range|LinSpace")
+_CONVOLUTIONS = re.compile(r"Conv([23]D)?|DepthwiseConv2dNative")
 _BINARY = re.compile(r"Add(V2)?|Sub|Mul|RealDiv")
 _RESULT_NUDGES = {
     re.compile(r"Cast"): nudges.nudge_cast,
@@ -108,8 +109,9 @@ class _Scope:
             floats = [tensor for tensor, dtype in results[node.name].items() if nudges.can_nudge(dtype)]
             if floats and node.name not in spared and self._rounds(node):
                 for tensor, nudged in zip(floats, self._nudge(node, floats), strict=True):
-                    renamed[tensor] = nudged
-                    own_calls.add(node_name(nudged))
+                    if nudged != tensor:
+                        renamed[tensor] = nudged
+                        own_calls.add(node_name(nudged))
         nodes.extend(self._added)
         for node in nodes:
             for position, tensor in enumerate(node.input):
@@ -152,6 +154,8 @@ class _Scope:
             for position, tensor in enumerate(inputs):
                 if nudges.can_nudge(self._dtypes[tensor]) and (length or not self._is_nudged(tensor)):
                     node.input[position] = nudged(tensor)
+        if _CONVOLUTIONS.fullmatch(node.op) and self._dtypes[results[0]] in (tf.float32, tf.float64):
+            return results  # Its nudged terms move it enough, and its result is among a graph's largest tensors.
         for pattern, function in _RESULT_NUDGES.items():
             if pattern.fullmatch(node.op) and nudges.can_nudge(self._dtypes[inputs[0]]):
                 return [self._call(function, [results[0], inputs[0]])]
