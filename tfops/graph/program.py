@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
+from tfops.graph.effects import state_writer
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import GraphDef, Index, NodeDef, every_node, make_constant, make_node, node_name
@@ -47,6 +48,11 @@ class Program:
     def imported(self) -> tf.Graph:
         """The inlined graph, for the shapes of its tensors."""
         return import_graph(self.flat_index.graph_def)
+
+    @functools.cached_property
+    def is_stateful(self) -> bool:
+        """Whether a call changes a variable, a table, a queue or an iterator."""
+        return state_writer(self.index, self.index.nodes) is not None
 
     @property
     def optional_inputs(self) -> list[str]:

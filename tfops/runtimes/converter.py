@@ -14,7 +14,7 @@ from tfops.graph.graph import trace_for_export
 from tfops.graph.program import import_graph
 from tfops.graph.state import is_only_read
 from tfops.runtimes import worker
-from tfops.runtimes.forward import is_stateful
+from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Arrays, Runner
 from tfops.runtimes.session import require_v1_loader
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
@@ -46,7 +46,7 @@ class Converter:
         graph.program.require_protobuf_size()
         # Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
         input_keys, output_keys = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
-        model = worker.Model(self.modules, self.convert, self.timeout, is_stateful=is_stateful(graph))
+        model = worker.Model(self.modules, self.convert, self.timeout, is_stateful=changes_stored_state(graph))
 
         def run(inputs: Arrays) -> Arrays:
             outputs = model({theirs: inputs[ours] for theirs, ours in input_keys.items()})

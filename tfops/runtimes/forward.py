@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
-from tfops.graph.effects import state_writer
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.graph import SavedSignature
 from tfops.graph.state import is_only_read
@@ -23,15 +22,14 @@ def input_specs(graph: Graph) -> list[tf.TensorSpec]:
     return [tf.TensorSpec(spec.shape, spec.dtype) for spec in graph.inputs.values()]
 
 
-def is_stateful(graph: Graph) -> bool:
-    index = graph.program.index
-    return bool(graph.program.state) and state_writer(index, index.nodes) is not None
+def changes_stored_state(graph: Graph) -> bool:
+    return bool(graph.program.state) and graph.program.is_stateful
 
 
 def private_state(graph: Graph) -> PrivateState:
     """Copies of what the user's own function may write to. Any other graph's function has its own state already."""
     program = graph.program
-    if not isinstance(graph.origin, Traced) or not is_stateful(graph):
+    if not isinstance(graph.origin, Traced) or not changes_stored_state(graph):
         return PrivateState(program)
     holders = captured_holders(graph.origin, program)
     return PrivateState(program, [(node, handle) for node, handle in holders if not is_only_read(program.index, node)])

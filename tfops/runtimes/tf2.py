@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState
-from tfops.graph.custom_gradients import is_differentiable
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import to_function
 from tfops.graph.graph import flat_function, trace_for_export
@@ -26,8 +25,6 @@ from tfops.runtimes.gradients import Backward, differentiable, refuse_lost_gradi
 from tfops.runtimes.protocol import Arrays, GradientRunner, Runner
 from tfops.runtimes.xla import compiled
 from tfops.savedmodel.tracing import Traced, trace
-
-__all__ = ["Tf2Runtime", "is_differentiable"]
 
 Loaded: TypeAlias = tuple[Function, PrivateState]
 """A function, and the state to put in place while it runs."""

@@ -16,7 +16,6 @@ from tfops.validation import inputs as binding
 from tfops.validation import subject
 from tfops.validation.generate import Shapes, generate, shape_guesses
 from tfops.validation.reference import NestMismatchError, Reference
-from tfops.validation.repeatability import is_stateful
 from tfops.validation.usage import Usage
 
 
@@ -88,7 +87,7 @@ def given_cases(
 
     wanted = [declared | first, *(declared | binding.checked(values, graph.inputs) for values in given[1:])]
     # A reference with state of its own must get only the calls that the runtimes get.
-    consulted = Reference(reference, graph) if reference and not is_stateful(graph.program) else None
+    consulted = Reference(reference, graph) if reference and not graph.program.is_stateful else None
     feeds = [_completed(graph, values, session, consulted, random) for values in wanted]
     graph = subject.with_known_ranks(graph, feeds[0], dynamic=dynamic)
     generated = {

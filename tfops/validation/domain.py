@@ -13,7 +13,6 @@ from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.validation.compare import is_inexact
 from tfops.validation.probes import inside_v1_control_flow, with_outputs
-from tfops.validation.repeatability import is_stateful
 from tfops.validation.tolerance import widened
 from tfops.validation.usage import hides_nan, integer_type
 
@@ -40,7 +39,7 @@ class Domain:
             and node_name(tensor) not in hidden
         ]
         self._graph = Graph(with_outputs(program, [*self._outputs.values(), *(tensor for _, tensor in self._watched)]))
-        self._is_stateful = is_stateful(program)
+        self._is_stateful = program.is_stateful
         self._runner = session.load(self._graph)
         tensors, answer = self._runner(first), ask_reference(first) if ask_reference else {}
         # What plain values already give cannot be blamed on bolder ones.

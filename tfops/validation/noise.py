@@ -15,7 +15,6 @@ from tfops.runtimes.protocol import Arrays, Runner, Runtime
 from tfops.validation.compare import Noise, distance
 from tfops.validation.noisy_graph import with_noise, with_seed
 from tfops.validation.progress import showing
-from tfops.validation.repeatability import is_stateful
 from tfops.validation.steps import can_jump
 
 # The totals after which noise is reported. A near-tie flips on about every other run, so 32 runs miss none.
@@ -57,7 +56,7 @@ class NoiseMeter:
                     yield Noise(spreads, self._can_jump, is_preliminary=run <= _RUNS[1])
 
     def _run(self, number: int, run: int) -> Arrays:
-        if not self._is_stateful:
+        if not self._make_program().is_stateful:
             return self._runner(self._calls[number])
         runner = self._load(run)
         return [runner(inputs) for inputs in self._calls[: number + 1]][-1]
@@ -72,10 +71,6 @@ class NoiseMeter:
     @functools.cached_property
     def _noisy(self) -> Program:
         return with_noise(self._make_program())
-
-    @functools.cached_property
-    def _is_stateful(self) -> bool:
-        return is_stateful(self._make_program())
 
     @functools.cached_property
     def _can_jump(self) -> bool:

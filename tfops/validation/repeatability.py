@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tfops.graph import Graph
-from tfops.graph.effects import is_random, state_writer
+from tfops.graph.effects import is_random
 from tfops.graph.functions import rewind
 from tfops.graph.nodes import Index, NodeDef, describe, node_name, port, reachable
 from tfops.graph.program import Program
@@ -31,17 +31,13 @@ class Randomness:
     changes_shape: bool
 
 
-def is_stateful(program: Program) -> bool:
-    return state_writer(program.index, program.index.nodes) is not None
-
-
 @contextlib.contextmanager
 def rewinding(graph: Graph) -> Iterator[None]:
     """Undo whatever running the user's own function does to the user's own variables."""
     try:
         yield
     finally:
-        if isinstance(graph.origin, Traced) and graph.program.state and is_stateful(graph.program):
+        if isinstance(graph.origin, Traced) and graph.program.state and graph.program.is_stateful:
             rewind(graph.origin, graph.program)
 
 

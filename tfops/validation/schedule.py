@@ -15,7 +15,6 @@ from tfops.validation.domain import Domain
 from tfops.validation.further import FurtherSets
 from tfops.validation.progress import showing
 from tfops.validation.reference import NestMismatchError, Reference
-from tfops.validation.repeatability import is_stateful
 from tfops.validation.running import run_forward
 
 
@@ -28,11 +27,11 @@ def all_cases(
     """
     program, cases = given.graph.program, list(given.cases)
     notes: list[str] = []
-    if is_stateful(program):
+    if program.is_stateful:
         cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
     if given.generated or extremes:
         cases, notes = _with_further(given, cases, session, reference, seed, extremes=extremes, is_recorded=is_recorded)
-    if is_stateful(program):
+    if program.is_stateful:
         # An iterator may run out. That is no fault of a graph that the user meant to call only once.
         run = run_forward(session, Graph(program), [case.inputs for case in cases])
         if run.failure == "error" and len(run.outputs) >= len(given.cases):
@@ -55,7 +54,7 @@ def _with_further(
 ) -> tuple[list[Case], list[str]]:
     program = given.graph.program
     # A reference with state of its own must get only the calls that the runtimes get.
-    consulted = None if is_stateful(program) else reference
+    consulted = None if program.is_stateful else reference
     with showing("generating inputs"), consulted.preserved() if consulted else contextlib.nullcontext():
         try:
             domain = Domain(program, cases[0].inputs, session, consulted.outputs if consulted else None)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from tfops.validation import blame, evidence
 from tfops.validation.compare import largest
 from tfops.validation.judging import Finding
-from tfops.validation.repeatability import is_stateful
 from tfops.validation.replay import Replay
 from tfops.validation.report import Report
 from tfops.validation.result import FAILURES, Result
@@ -81,7 +80,7 @@ def _replay(trial: Trial, forward: Outcome, backward: Outcome | None, options: S
     answer, beyond = forward.standard.answers[number], None
     if not calls and backward and any(finding.result.status in FAILURES for finding in backward.findings.values()):
         beyond = "gradients"
-    elif number and is_stateful(trial.graph.program) and not (trial.cases[number].is_repeat and answer.runtime):
+    elif number and trial.graph.program.is_stateful and not (trial.cases[number].is_repeat and answer.runtime):
         beyond = "the calls that came before"
     elif not answer.runtime and any(
         value.dtype != trial.graph.program.outputs[key].dtype.as_numpy_dtype for key, value in answer.values.items()
