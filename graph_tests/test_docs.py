@@ -10,7 +10,7 @@ import pytest
 
 import tfops
 from tfops.cli import main
-from tfops.ops.op import OPS
+from tfops.ops.composite.op import OPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -151,7 +151,7 @@ def test_layers_work_in_sequential_and_time_distributed():
         (lambda: layers.ReflectionPad1d(3)(keras.Input([2, 3])), ValueError, r"tfops.pad: .*\(None, 2, 3\)"),
         (lambda: layers.Split(2, 1)(keras.Input([None])), ValueError, "`num=`"),
         (lambda: tfops.cat([keras.Input([1]), tf.Variable([[1.0]])]), TypeError, "a variable would be frozen"),
-        (lambda: tfops.ops.op_layer.OpLayer("from_the_future", {}), ValueError, "Upgrade tfops"),
+        (lambda: tfops.ops.composite.layer.OpLayer("from_the_future", {}), ValueError, "Upgrade tfops"),
     ],
 )
 def test_a_misuse_is_named(call, error, message):

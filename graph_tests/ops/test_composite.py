@@ -12,7 +12,7 @@ import torch
 import tfops
 from graph_tests.ops.cases import NUMBERS, assert_identical, data, filled, to_numpy, to_torch
 from graph_tests.ops.catalogue import EXAMPLES
-from tfops.ops.op import Op
+from tfops.ops.composite.op import Op
 
 
 def graph_of(function, *specs):

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 
-from tfops.ops.op import Arguments
-from tfops.ops.op_layer import BaseOpLayer
+from tfops.ops.composite.layer import BaseOpLayer
+from tfops.ops.composite.op import Arguments
 
 Layer = TypeVar("Layer", bound=type)
 

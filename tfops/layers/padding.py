@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfops.core.arguments import DataFormat
 from tfops.layers.base import NamedLayer, registered
-from tfops.ops.arguments import DataFormat
-from tfops.ops.op_layer import slot
+from tfops.ops.composite.layer import slot
 
 
 class _Pad(NamedLayer):

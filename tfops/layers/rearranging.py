@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tfops.core.arguments import DataFormat
 from tfops.layers.base import NamedLayer, registered
-from tfops.ops.arguments import DataFormat
-from tfops.ops.op_layer import slot
+from tfops.ops.composite.layer import slot
 
 
 @registered

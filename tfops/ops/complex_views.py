@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from tfops.ops.arguments import Data
-from tfops.ops.checks import check
+from tfops.core.checks import check
+from tfops.core.primitives import reshape
+from tfops.core.sizes import equal, sizes_of
 from tfops.ops.composite import composite
-from tfops.ops.primitives import reshape
-from tfops.ops.sizes import equal, sizes_of
+from tfops.ops.composite.roles import Data
 
 
 @composite

@@ -2,11 +2,10 @@
 
 import tensorflow as tf
 
-from tfops.ops.arguments import Data, Fill, Index, read_axis, read_index, within
-from tfops.ops.checks import check, checked
-from tfops.ops.composite import composite
-from tfops.ops.primitives import cut, lookup, offsets, reshape, take, tiled
-from tfops.ops.sizes import (
+from tfops.core.arguments import read_axis, read_index, within
+from tfops.core.checks import check, checked
+from tfops.core.primitives import cut, lookup, offsets, reshape, take, tiled
+from tfops.core.sizes import (
     Size,
     all_of,
     any_of,
@@ -18,6 +17,8 @@ from tfops.ops.sizes import (
     sizes_of,
     surely,
 )
+from tfops.ops.composite import composite
+from tfops.ops.composite.roles import Data, Fill, Index
 
 _FLOAT32_INTEGERS = 2**24
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfops.ops.arguments import DataList, read_axis
-from tfops.ops.checks import check, fail
+from tfops.core.arguments import read_axis
+from tfops.core.checks import check, fail
+from tfops.core.sizes import equal, replaced, sizes_of
 from tfops.ops.composite import composite
-from tfops.ops.sizes import equal, replaced, sizes_of
+from tfops.ops.composite.roles import DataList
 
 
 @composite

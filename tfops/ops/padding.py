@@ -2,20 +2,12 @@
 
 import tensorflow as tf
 
-from tfops.ops import borders
-from tfops.ops.arguments import (
-    Amounts,
-    Data,
-    DataFormat,
-    Fill,
-    is_channels_last,
-    is_scalar,
-    read_size,
-    read_sizes,
-)
-from tfops.ops.checks import check, check_length
+from tfops.core import borders
+from tfops.core.arguments import DataFormat, is_channels_last, is_scalar, read_size, read_sizes
+from tfops.core.checks import check, check_length
+from tfops.core.sizes import Size, all_of, any_of, known, minimum, sizes_of, wide
 from tfops.ops.composite import composite
-from tfops.ops.sizes import Size, all_of, any_of, known, minimum, sizes_of, wide
+from tfops.ops.composite.roles import Amounts, Data, Fill
 
 MODES = ("constant", *borders.MODES)
 

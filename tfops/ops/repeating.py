@@ -4,25 +4,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfops.ops.arguments import (
-    Amounts,
-    Data,
-    Index,
-    Integer,
-    Integers,
-    OptionalAmount,
-    OptionalIndex,
-    is_scalar,
-    read_axis,
-    read_index,
-    read_size,
-    read_sizes,
-    within,
-)
-from tfops.ops.checks import MAX_SIZE, check, check_length, checked
-from tfops.ops.composite import composite
-from tfops.ops.primitives import around, joined, lookup, repeated, reshape, take, tiled
-from tfops.ops.sizes import (
+from tfops.core.arguments import Integer, Integers, is_scalar, read_axis, read_index, read_size, read_sizes, within
+from tfops.core.checks import MAX_SIZE, check, check_length, checked
+from tfops.core.primitives import around, joined, lookup, repeated, reshape, take, tiled
+from tfops.core.sizes import (
     Size,
     all_of,
     any_of,
@@ -36,6 +21,8 @@ from tfops.ops.sizes import (
     surely,
     wide,
 )
+from tfops.ops.composite import composite
+from tfops.ops.composite.roles import Amounts, Data, Index, OptionalAmount, OptionalIndex
 
 _BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
 

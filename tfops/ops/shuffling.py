@@ -2,11 +2,12 @@
 
 import tensorflow as tf
 
-from tfops.ops.arguments import Amount, Data, DataFormat, is_channels_last, read_size
-from tfops.ops.checks import check, check_length
+from tfops.core.arguments import DataFormat, is_channels_last, read_size
+from tfops.core.checks import check, check_length
+from tfops.core.primitives import around, reshape
+from tfops.core.sizes import Size, all_of, equal, product, sizes_of, wide
 from tfops.ops.composite import composite
-from tfops.ops.primitives import around, reshape
-from tfops.ops.sizes import Size, all_of, equal, product, sizes_of, wide
+from tfops.ops.composite.roles import Amount, Data
 
 
 @composite

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfops.ops.arguments import Amount, Amounts, Data, is_scalar, read_axis, read_size, read_sizes
-from tfops.ops.checks import check, check_length
+from tfops.core.arguments import is_scalar, read_axis, read_size, read_sizes
+from tfops.core.checks import check, check_length
+from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take
+from tfops.core.shortcut import with_transpose
+from tfops.core.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
 from tfops.ops.composite import composite
-from tfops.ops.primitives import around, cut, has_wide_rows, joined, reshape, take
-from tfops.ops.shortcut import with_transpose
-from tfops.ops.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
+from tfops.ops.composite.roles import Amount, Amounts, Data
 
 
 @composite

@@ -4,21 +4,10 @@ import itertools
 
 import tensorflow as tf
 
-from tfops.ops.arguments import (
-    Amount,
-    Amounts,
-    Data,
-    Pieces,
-    is_scalar,
-    read_axis,
-    read_int,
-    read_size,
-    read_sizes,
-)
-from tfops.ops.checks import check, checked, fail
-from tfops.ops.composite import composite
-from tfops.ops.primitives import cut, pieces, reshape
-from tfops.ops.sizes import (
+from tfops.core.arguments import is_scalar, read_axis, read_int, read_size, read_sizes
+from tfops.core.checks import check, checked, fail
+from tfops.core.primitives import cut, pieces, reshape
+from tfops.core.sizes import (
     Size,
     all_of,
     any_of,
@@ -33,6 +22,8 @@ from tfops.ops.sizes import (
     surely,
     wide,
 )
+from tfops.ops.composite import composite
+from tfops.ops.composite.roles import Amount, Amounts, Data, Pieces
 
 
 @composite

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tfops.ops.primitives import cut, offsets, reshape
-from tfops.ops.sizes import Size, known, maximum, minimum, product, select, sizes_of
+from tfops.core.primitives import cut, offsets, reshape
+from tfops.core.sizes import Size, known, maximum, minimum, product, select, sizes_of
 
 
 def fold_rows(

@@ -9,9 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfops.ops.arguments import Role, is_scalar
-from tfops.ops.op import Arguments, Op
-from tfops.ops.sizes import shape_tensor, sizes_of
+from tfops.core.arguments import is_scalar
+from tfops.core.sizes import shape_tensor, sizes_of
+from tfops.ops.composite.op import Arguments, Op
+from tfops.ops.composite.roles import Role
 
 _MOVED = (Role.DATA, Role.PIECES, Role.FILL)
 

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfops.ops.arguments import Role, read_fill, read_tensor, read_tensors
-from tfops.ops.checks import Call
+from tfops.core.arguments import read_fill, read_tensor, read_tensors
+from tfops.core.checks import Call
+from tfops.ops.composite.roles import Role
 
 Arguments: TypeAlias = Mapping[str, Any]
 

@@ -6,16 +6,16 @@ from typing import Any, ParamSpec, TypeVar
 
 import tensorflow as tf
 
-from tfops.ops.masks import run_with_masks
-from tfops.ops.op import OPS, Op
-from tfops.ops.op_layer import apply_as_layer, is_symbolic
+from tfops.ops.composite.layer import apply_as_layer, is_symbolic
+from tfops.ops.composite.masks import run_with_masks
+from tfops.ops.composite.op import OPS, Op
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def composite(function: Callable[P, R]) -> Callable[P, R]:
-    """Make an op of a function whose arguments are annotated with the kinds in `tfops.ops.arguments`.
+    """Make an op of a function whose arguments are annotated with the kinds in `tfops.ops.composite.roles`.
 
     Called eagerly, the op runs as a traced function that is generic over sizes and amounts. Inside a graph, its nodes
     are inlined under its name. Given a `KerasTensor`, it becomes a serialisable layer.

@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfops.ops.checks import under_xla
-from tfops.ops.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
-from tfops.ops.shortcut import with_transpose
-from tfops.ops.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely
-from tfops.ops.unpadding import fold_edges, fold_mirror, fold_rows
+from tfops.core.checks import under_xla
+from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
+from tfops.core.shortcut import with_transpose
+from tfops.core.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely
+from tfops.core.unpadding import fold_edges, fold_mirror, fold_rows
 
 Widths: TypeAlias = dict[int, tuple[Size, Size]]
 """The amounts before and after, by axis."""

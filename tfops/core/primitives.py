@@ -1,0 +1,145 @@
+"""The few moves that every op is made of, each right for any dtype and rank, and with a dense gradient.
+
+TensorFlow's kernels and the converters limit ranks, so each move first merges the axes that it does not touch.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import tensorflow as tf
+
+from tfops.core.arguments import is_scalar
+from tfops.core.checks import check_length, under_xla
+from tfops.core.shortcut import with_transpose
+from tfops.core.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
+
+WIDE_ROW = 8
+"""From this many elements on, gathering a row costs about what copying it does."""
+
+
+def reshape(x: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
+    """A product of sizes that wraps around at run time no longer matches the number of elements, and so fails."""
+    for size in filter(known, sizes):
+        check_length(size)
+    if known(*sizes) and x.shape.as_list() == list(sizes):
+        return x
+    return tf.reshape(x, shape_tensor(sizes))
+
+
+def around(sizes: list[Size], axis: int) -> list[Size]:
+    """Three sizes: all before the axis, the axis, and all after it."""
+    return [product(sizes[:axis]), sizes[axis], product(sizes[axis + 1 :])]
+
+
+def cut(x: tf.Tensor, axis: int, start: Size, length: Size) -> tf.Tensor:
+    sizes = sizes_of(x)
+    if surely(equal(length, sizes[axis])) and known(start):
+        return x
+    if len(sizes) > PORTABLE_RANK:
+        return reshape(cut(reshape(x, around(sizes, axis)), 1, start, length), replaced(sizes, axis, length))
+    return tf.slice(x, replaced([0] * len(sizes), axis, start), replaced(sizes, axis, length))
+
+
+def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor, ...]:
+    """Split along the axis into lengths that add up to its size."""
+    if x.dtype in (tf.int64, tf.bool) or len(lengths) <= 1:  # LiteRT splits neither dtype.
+        starts: list[Size] = [0]
+        for length in lengths[:-1]:
+            starts.append(starts[-1] + length)
+        return tuple(cut(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
+    parts = tf.split(x, list(lengths) if known(*lengths) else tf.stack(lengths), axis, num=len(lengths))
+    for part, length in zip(parts, lengths, strict=True):
+        part.set_shape(replaced(x.shape.as_list(), axis, length if known(length) else None))
+    return tuple(parts)
+
+
+def joined(parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
+    """Join tensors that are known to agree on every other axis."""
+    if parts[0].shape.rank <= PORTABLE_RANK:
+        return tf.concat(parts, axis)
+    merged = tf.concat([reshape(part, around(sizes_of(part), axis)) for part in parts], 1)
+    return reshape(merged, replaced(sizes_of(parts[0]), axis, sizes_of(merged)[1]))
+
+
+def tiled(x: tf.Tensor, multiples: Sequence[Size]) -> tf.Tensor:
+    touched = [axis for axis, multiple in enumerate(multiples) if not surely(equal(multiple, 1))]
+    if not touched:
+        return x
+    sizes, behind = sizes_of(x), touched[-1] + 1
+    # Tile's kernel copies a run of the last axis at a time, so longer runs are faster. XLA does better without.
+    if len(sizes) > behind + 1 and not under_xla():
+        rows = tiled(reshape(x, [*sizes[:behind], product(sizes[behind:])]), multiples[: behind + 1])
+        return reshape(rows, [*sizes_of(rows)[:behind], *sizes[behind:]])
+    result = copying(lambda y: tf.tile(y, tf.stack(multiples)), x, product(multiples))
+    lengths = (
+        size * multiple if known(size, multiple) else None for size, multiple in zip(sizes, multiples, strict=True)
+    )
+    result.set_shape(list(lengths))
+    return result
+
+
+def repeated(x: tf.Tensor, axis: int, count: Size) -> tf.Tensor:
+    """Each slice along the axis, `count` times in a row: the nodes of tf.repeat, less its limits on rank and dtype."""
+    if surely(equal(count, 1)):
+        return x
+    sizes = sizes_of(x)
+    rows = reshape(x, [product(sizes[: axis + 1]), product(sizes[axis + 1 :])])
+    if axis == len(sizes) - 1 and known(count) and 0 < count <= 4 and x.dtype.size > 2:
+        # Adding a few columns is several times as fast as summing many short rows.
+        copies = with_transpose(lambda x: tiled(x, [1, count]), lambda g: tf.add_n(tf.split(g, count, 1)), rows)
+    else:
+        copies = tiled(rows, [1, count])
+    return reshape(copies, replaced(sizes, axis, product([sizes[axis], count])))
+
+
+def take(x: tf.Tensor, indices: Mapping[int, tf.Tensor], *, once: bool = False) -> tf.Tensor:
+    """Gather along each given axis by a vector of valid int32 indices, in one pass over memory.
+
+    `once` promises that no element is taken twice.
+    """
+    sizes = sizes_of(x)
+    first, last = min(indices), max(indices)
+    result_sizes = [sizes_of(indices[axis])[0] if axis in indices else size for axis, size in enumerate(sizes)]
+    # A gather on axis 0 has by far the fastest gradient, but needs an index for each row.
+    if has_wide_rows(x, last):
+        first = 0
+    rows = offsets([indices.get(axis, sizes[axis]) for axis in range(first, last + 1)], sizes[first : last + 1])
+    merged = [product(sizes[:first])] * (first > 0) + [product(sizes[first : last + 1])]
+    merged += [product(sizes[last + 1 :])] * (last + 1 < len(sizes))
+    return reshape(lookup(x, merged, rows, axis=int(first > 0), once=once), result_sizes)
+
+
+def lookup(x: tf.Tensor, sizes: Sequence[Size], index: tf.Tensor, axis: int = 0, *, once: bool = False) -> tf.Tensor:
+    """Gather from `x` seen with the given sizes. The gradient of that reshape turns IndexedSlices dense."""
+    for size in filter(known, sizes):
+        check_length(size)
+    flat_index = reshape(index, [product(sizes_of(index))])
+    return copying(lambda y: tf.gather(tf.reshape(y, tf.stack(sizes)), flat_index, axis=axis), x, 1 if once else None)
+
+
+def offsets(coordinates: Sequence[Size], sizes: Sequence[Size]) -> tf.Tensor:
+    """Row-major positions in `sizes` of a grid. Each axis gives a vector of coordinates, or how many to count up."""
+    total = None
+    for coordinate, size in zip(coordinates, sizes, strict=True):
+        along = tf.range(coordinate) if is_scalar(coordinate) else coordinate
+        if total is not None:
+            grid = tf.expand_dims(total * size, 1) + along
+            along = reshape(grid, [product([*sizes_of(total), *sizes_of(along)])])
+        total = along
+    return total
+
+
+def has_wide_rows(x: tf.Tensor, axis: int) -> bool:
+    """Whether what lies behind the axis may be worth gathering as rows."""
+    behind = x.shape[axis + 1 :]
+    return bool(behind.rank) and (not behind.is_fully_defined() or behind.num_elements() >= WIDE_ROW)
+
+
+def copying(move: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, copies: Size | None) -> tf.Tensor:
+    """Apply a move that makes up to so many copies of an element, in a dtype that suits it."""
+    # The gradient sums the copies, and a sum in half precision stalls at 256 or 2048.
+    many = copies is None or not known(copies) or copies > 16
+    if x.dtype in (tf.float16, tf.bfloat16) and many:
+        return tf.cast(move(tf.cast(x, tf.float32)), x.dtype)
+    if x.dtype == tf.uint16:  # Tile and Pack have no kernel for it.
+        return tf.cast(move(tf.cast(x, tf.int32)), x.dtype)
+    return move(x)
