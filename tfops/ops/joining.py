@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from tfops.core.arguments import read_axis
 from tfops.core.checks import check, fail
+from tfops.core.dtypes import promoted
 from tfops.core.sizes import equal, replaced, sizes_of
 from tfops.ops.composite import composite
 from tfops.ops.composite.roles import DataList
@@ -16,7 +16,7 @@ from tfops.ops.composite.roles import DataList
 @composite
 def stack(tensors: DataList, dim: int = 0) -> tf.Tensor:
     """Join tensors of one shape along a new axis, as `torch.stack` does: mixed dtypes are promoted."""
-    return _pack(_promoted(tensors), "tensors", read_axis(dim, tensors[0].shape.rank + 1))
+    return _pack(promoted(tensors), "tensors", read_axis(dim, tensors[0].shape.rank + 1))
 
 
 @composite
@@ -30,16 +30,16 @@ def pack(values: DataList, axis: int | None = None) -> tf.Tensor:
 def cat(tensors: DataList, dim: int = 0) -> tf.Tensor:
     """Join along an existing axis, as `torch.cat` does: mixed dtypes are promoted, and shape `(0,)` fits anywhere."""
     check(all(tensor.shape.rank > 0 for tensor in tensors), "`tensors` must not be scalars")
-    promoted = _promoted(tensors)
-    if all(tensor.shape.as_list() == [0] for tensor in promoted):
-        return promoted[0]
-    rank = max(tensor.shape.rank for tensor in promoted)
+    alike = promoted(tensors)
+    if all(tensor.shape.as_list() == [0] for tensor in alike):
+        return alike[0]
+    rank = max(tensor.shape.rank for tensor in alike)
     axis = read_axis(dim, rank)
     problem = "`tensors` must have the same shape apart from `dim`"
-    for tensor in promoted:
+    for tensor in alike:
         if tensor.shape.rank < rank:
             check(tensor.shape.rank == 1 and equal(sizes_of(tensor)[0], 0), problem)
-    joined = [tensor for tensor in promoted if tensor.shape.rank == rank]
+    joined = [tensor for tensor in alike if tensor.shape.rank == rank]
     _check_alike([tf.TensorShape(replaced(tensor.shape.as_list(), axis, None)) for tensor in joined], problem)
     return tf.concat(joined, axis)
 
@@ -57,29 +57,3 @@ def _check_alike(shapes: list[tf.TensorShape], problem: str) -> None:
         functools.reduce(tf.TensorShape.merge_with, shapes)
     except ValueError:
         fail(problem)
-
-
-def _promoted(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    dtype = functools.reduce(_common_dtype, (tensor.dtype for tensor in tensors))
-    return [tensor if tensor.dtype == dtype else _widened(tensor, dtype) for tensor in tensors]
-
-
-def _widened(tensor: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    # PyTorch rounds to half precision by way of float32, and tf.cast lacks some direct pairs.
-    by_way_of = tf.float32 if dtype.is_floating and dtype.size == 2 else dtype.real_dtype
-    return tf.cast(tensor if tensor.dtype.is_complex else tf.cast(tensor, by_way_of), dtype)
-
-
-def _common_dtype(a: tf.DType, b: tf.DType) -> tf.DType:
-    """PyTorch's rule. It is NumPy's, but that integers never widen a float."""
-    if a == b:
-        return a
-    if all(dtype.is_bool or dtype.is_integer or dtype.is_floating or dtype.is_complex for dtype in (a, b)):
-        inexact = [dtype for dtype in (a, b) if dtype.is_floating or dtype.is_complex]
-        if len(inexact) == 1:
-            return inexact[0]
-        operands = (np.float32 if dtype == tf.bfloat16 else dtype.as_numpy_dtype for dtype in (a, b))
-        common = tf.as_dtype(np.promote_types(*operands))
-        if inexact or common.is_integer:
-            return common
-    fail(f"`tensors` mix {a.name} and {b.name}, which have no common dtype", TypeError)
