@@ -6,7 +6,6 @@ the data path that yield 0 when the check holds and that a runtime cannot execut
 
 import contextlib
 import functools
-import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
@@ -16,8 +15,8 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import PORTABLE_RANK, Condition, Size, all_of, shape_tensor, sizes_of, surely
+from tfops.core import guards
+from tfops.core.sizes import Condition, Size, all_of, surely
 
 MAX_SIZE = 2**31 - 1
 
@@ -62,19 +61,14 @@ class Call:
     def guarded(self, result: tf.Tensor) -> tf.Tensor:
         """The result, made to depend on every open check."""
         if self.open_values:
-            ok = all_of(*self.open_values)
-            return with_transpose(lambda y: tf.where(ok, y, _poison(y.dtype)), lambda gradient: gradient, result)
+            return guards.spoiled_unless(all_of(*self.open_values), result)
         if under_xla() or not (self.exportable and self.open_sizes):
             return result
-        # A slice of everything is free in TensorFlow and, unlike a reshape, is never optimised away by a converter.
-        sliceable = result if 0 < result.shape.rank <= PORTABLE_RANK else tf.reshape(result, [-1])
-        begin = tf.stack([self._size_guard, *[0] * (sliceable.shape.rank - 1)])
-        whole = tf.slice(sliceable, begin, [-1] * sliceable.shape.rank)
-        return tf.reshape(whole, shape_tensor(sizes_of(result)))  # Tells the converters again what is known.
+        return guards.after(self._size_guard, result)
 
     @functools.cached_property
     def _size_guard(self) -> tf.Tensor:
-        return _size_guard(all_of(*self.open_sizes), "bad argument or shape")
+        return guards.size_guard(all_of(*self.open_sizes), "bad argument or shape")
 
 
 _current: ContextVar[Call] = ContextVar("tfops_call")
@@ -91,7 +85,7 @@ def check(ok: Condition, problem: str, error: type[Exception] = ValueError) -> N
     call = _current.get()
     call.open_sizes.append(ok)
     # XLA knows such a condition while it compiles, and quotes the name of the node that it cannot compile.
-    failure = _size_guard(ok, problem) if under_xla() else _assert(ok, problem)
+    failure = guards.size_guard(ok, problem) if under_xla() else _assert(ok, problem)
     call.scopes.enter_context(tf.control_dependencies([failure]))
 
 
@@ -110,9 +104,7 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
     call.scopes.enter_context(tf.control_dependencies([_assert(ok, problem)]))
     if not call.exportable:
         return values
-    # [0][0] is 0, and [1][1] is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
-    failed = tf.reshape(_failed(ok), [1])
-    return values + tf.gather_nd(failed, tf.cast(failed, tf.int64), name=_node_name(problem))
+    return values + guards.value_guard(ok, problem)
 
 
 def check_length(length: Size) -> None:
@@ -130,25 +122,6 @@ def _assert(ok: tf.Tensor, problem: str) -> tf.Operation:
     call = _current.get()
     data = [call.explain(problem), *call.run_time_facts] if call.exportable else [problem]
     return tf.raw_ops.Assert(condition=ok, data=data, summarize=12)
-
-
-def _size_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
-    zero, _ = tf.split([0], tf.stack([1, _failed(ok)]), name=_node_name(problem))
-    return tf.reduce_max(zero)
-
-
-def _failed(ok: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.logical_not(ok), tf.int32)
-
-
-def _node_name(problem: str) -> str:
-    return "_".join(re.findall(r"\w+", problem, re.ASCII))
-
-
-def _poison(dtype: tf.DType) -> tf.Tensor:
-    if dtype.is_integer:
-        return tf.constant(dtype.max if dtype.is_unsigned else dtype.min, dtype)
-    return tf.constant(False if dtype.is_bool else np.nan, dtype)
 
 
 def under_xla() -> bool:
