@@ -1,13 +1,16 @@
-"""Calls into TensorFlow and Keras that have no public form, each with its reason."""
+"""Calls into TensorFlow and Keras that have no public form, each with its reason.
+
+No other module makes one, and `graph_tests/test_internals.py` has a test for each function here.
+"""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.function.capture import restore_captures
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops
 from tensorflow.python.saved_model import function_deserialization, loader_impl
 
@@ -89,3 +92,31 @@ def import_with_gradients(graph_def: Any, input_map: Mapping[str, tf.Tensor], ou
     tensors = tf.graph_util.import_graph_def(graph_def, input_map=input_map, return_elements=outputs, name="")
     function_deserialization._restore_gradient_functions(graph, {f.name: f for f in functions.values()}, {})
     return tensors
+
+
+def under_xla() -> bool:
+    """Whether the function being traced has `jit_compile=True`, which no public call tells."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_taped(x: tf.Tensor) -> bool:
+    """Whether a `GradientTape` is recording what happens to `x`. A tape can be asked only by whoever holds it."""
+    return record.should_record_backprop([x])
+
+
+def taped_as_one_step(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, backward: Callable[..., Any]) -> Any:
+    """`function(x)`, which tapes record with this backward pass. `tf.custom_gradient` would also mark the graph."""
+    with record.stop_recording():
+        y = tf.identity(function(x))
+    record.record_operation("Transposable", [y], [x], backward)
+    return y
+
+
+def keras_mask(tensor: Any) -> Any:
+    """The mask that Keras has attached to a tensor, or None. Only a layer is handed it in public."""
+    return getattr(tensor, "_keras_mask", None)
+
+
+def attach_keras_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> None:
+    """Give a tensor the mask that the next layer receives. Only a layer can do so in public."""
+    tensor._keras_mask = mask

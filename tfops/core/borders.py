@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfops.core.checks import under_xla
+from tfops._internals import under_xla
 from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
+from tfops._internals import under_xla
 from tfops.core import guards
 from tfops.core.sizes import Condition, Size, all_of, surely
 
@@ -122,11 +123,6 @@ def _assert(ok: tf.Tensor, problem: str) -> tf.Operation:
     call = _current.get()
     data = [call.explain(problem), *call.run_time_facts] if call.exportable else [problem]
     return tf.raw_ops.Assert(condition=ok, data=data, summarize=12)
-
-
-def under_xla() -> bool:
-    # No public call tells whether the function being traced has jit_compile=True.
-    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _describe(value: Any) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
+from tfops._internals import under_xla
 from tfops.core.arguments import is_scalar
-from tfops.core.checks import check_length, under_xla
+from tfops.core.checks import check_length
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
 

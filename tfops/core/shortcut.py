@@ -9,23 +9,20 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-# No public call records a step on a tape without also marking the graph.
-from tensorflow.python.eager import record
+from tfops._internals import is_taped, taped_as_one_step
 
 Move: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 
 
 def with_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
     """`move(x)`, for a linear move whose transpose is made of differentiable nodes, so that every order works."""
-    if not record.should_record_backprop([x]):
+    if not is_taped(x):
         return move(x)
-    with record.stop_recording():
-        y = tf.identity(move(x))
 
     def backward(gradient: tf.Tensor) -> list[tf.Tensor]:
         dense = tf.convert_to_tensor(gradient)
         dense.set_shape(y.shape)
         return [transpose(dense)]
 
-    record.record_operation("Transposable", [y], [x], backward)
+    y = taped_as_one_step(move, x, backward)
     return y

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops._internals import attach_keras_mask, keras_mask
 from tfops.core.arguments import is_scalar
 from tfops.core.sizes import shape_tensor, sizes_of
 from tfops.ops.composite.op import Arguments, Op
@@ -20,10 +21,10 @@ _MOVED = (Role.DATA, Role.PIECES, Role.FILL)
 def run_with_masks(op: Op, arguments: Arguments) -> Any:
     """Run the op, and where the data carries a mask as Keras attaches it, attach the moved one to the results."""
     results = op.run(arguments)
-    masks = moved_masks(op, arguments, lambda tensor: getattr(tensor, "_keras_mask", None))
+    masks = moved_masks(op, arguments, keras_mask)
     if masks is not None:
         for result, mask in zip(tf.nest.flatten(results), tf.nest.flatten(masks), strict=True):
-            result._keras_mask = mask
+            attach_keras_mask(result, mask)
     return results
 
 
