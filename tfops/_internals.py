@@ -4,6 +4,8 @@ No other module makes one, and `graph_tests/test_internals.py` has a test for ea
 """
 
 import contextlib
+import inspect
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import tensorflow as tf
 from tensorflow.core.function.capture import restore_captures
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops
+from tensorflow.python.ops.parallel_for import control_flow_ops
 from tensorflow.python.saved_model import function_deserialization, loader_impl
 
 
@@ -120,3 +123,9 @@ def keras_mask(tensor: Any) -> Any:
 def attach_keras_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> None:
     """Give a tensor the mask that the next layer receives. Only a layer can do so in public."""
     tensor._keras_mask = mask
+
+
+def in_vectorized_map() -> bool:
+    """Whether `tf.vectorized_map` is tracing. It leaves no sign but a name scope, which a user's may resemble."""
+    tracer = control_flow_ops._pfor_impl.__code__
+    return any(frame.f_code is tracer for frame, _ in traceback.walk_stack(inspect.currentframe()))

@@ -67,6 +67,17 @@ def test_a_graph_holds_stock_nodes_under_the_name_of_the_op(example):
     assert outside <= {"Placeholder", "Identity", "NoOp"}
 
 
+@pytest.mark.parametrize("scope", ["my_loop_body", "loop_body", "pfor"])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_nodes_do_not_depend_on_a_users_name_scope(mode, scope):
+    def pad_under(name):
+        with tf.Graph().as_default() as graph, tf.name_scope(name):
+            tfops.pad(tf.compat.v1.placeholder(tf.float32, [2, 3]), (1, 1), mode)
+        return [node.type for node in graph.get_operations()]
+
+    assert pad_under(scope) == pad_under("block")
+
+
 def test_a_one_wide_replicate_border_is_a_symmetric_mirror_pad():
     graph = graph_of(lambda x: tfops.replication_pad2d(x, 1), tf.TensorSpec([1, 3, 8, 8]))
     assert [node.get_attr("mode") for node in graph.get_operations() if node.type == "MirrorPad"] == [b"SYMMETRIC"]

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
+from tfops._internals import in_vectorized_map, under_xla
 from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely
@@ -76,7 +76,7 @@ def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor) -> tf.Tensor:
     if not widths:
         return x
     sizes = sizes_of(x)
-    if _in_vectorized_map():  # Its rule for PadV2 loses the fill in older TensorFlow, 2.16 among them.
+    if in_vectorized_map():  # Its rule for PadV2 loses the fill in older TensorFlow, 2.16 among them.
         for axis, amounts in widths.items():
             before, after = (tf.fill(replaced(sizes_of(x), axis, width), value) for width in amounts)
             x = joined([before, x, after], axis)
@@ -118,16 +118,12 @@ def _grow(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
 
 def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
     """The mode in which MirrorPad gives these borders, if there is one."""
-    if mode == "circular" or len(sizes) > PORTABLE_RANK or _in_vectorized_map():  # It has no rule for MirrorPad.
+    if mode == "circular" or len(sizes) > PORTABLE_RANK or in_vectorized_map():  # It has no rule for MirrorPad.
         return None
     if mode == "reflect":
         return "REFLECT"
     fits = (surely(max(widths[a]) <= (1 if mode == "replicate" else sizes[a])) for a in widths)
     return "SYMMETRIC" if all(known(*amounts) for amounts in widths.values()) and all(fits) else None
-
-
-def _in_vectorized_map() -> bool:
-    return "loop_body" in tf.get_current_name_scope()  # The scope in which it traces its function.
 
 
 def _assemble(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
