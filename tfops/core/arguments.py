@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfops.core.checks import MAX_SIZE, check, fail
+from tfops.core.checks import MAX_SIZE, check, fail, trusts_sizes
 from tfops.core.sizes import Condition, Size, all_of
 
 TensorLike: TypeAlias = Any
@@ -73,10 +73,11 @@ def read_axis(dim: Any, rank: int, name: str = "dim") -> int:
     return axis % rank
 
 
-def read_size(value: Any, name: str) -> Size:
+def read_size(value: Any, name: str, *, is_data: bool = False) -> Size:
+    """One integer. If it `is_data` and not a size, its range is checked under any policy."""
     check(is_scalar(value), f"`{name}` must be one integer", TypeError)
     if tf.is_tensor(value) and tf.get_static_value(value) is None:
-        return _narrowed(read_tensor(value, name), name)
+        return _narrowed(read_tensor(value, name), name, is_data)
     size = read_int(value, name)
     check(abs(size) <= MAX_SIZE, f"`{name}` must not exceed {MAX_SIZE}")
     return size
@@ -134,9 +135,9 @@ def _is_integer(value: Any) -> bool:
     return not isinstance(value, bool) and (isinstance(value, int) or np.asarray(value).dtype.kind in "iu")
 
 
-def _narrowed(values: tf.Tensor, name: str) -> tf.Tensor:
+def _narrowed(values: tf.Tensor, name: str, is_data: bool = False) -> tf.Tensor:
     check(values.dtype.is_integer, f"`{name}` must hold integers", TypeError)
-    if values.dtype.max > MAX_SIZE:
+    if values.dtype.max > MAX_SIZE and (is_data or not trusts_sizes()):
         low = 0 if values.dtype.is_unsigned else -MAX_SIZE
-        check(within(values, low, MAX_SIZE), f"`{name}` must not exceed {MAX_SIZE}")
+        check(within(values, low, MAX_SIZE), f"`{name}` must not exceed {MAX_SIZE}", always=True)
     return tf.cast(values, tf.int32)

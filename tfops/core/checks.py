@@ -1,139 +1,167 @@
-"""Argument checks that raise while tracing where they can, and fail at run time where they must.
+"""Checks that raise while tracing where they can, and fail at run time where they must.
 
-`Assert` carries the message, but XLA and the converters drop it. So each open check also gets a guard: a few nodes on
-the data path that yield 0 when the check holds and that a runtime cannot execute when it does not.
+A check belongs to a scope. Each op opens one, and any other caller may open one with `checking`. A check that stays
+open until run time becomes an `Assert`, which carries the message, and a guard for the runtimes that drop it.
 """
 
 import contextlib
+import enum
 import functools
-import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, ParamSpec
 
-import numpy as np
 import tensorflow as tf
 
 from tfops._internals import under_xla
-from tfops.core import guards
+from tfops.core import guards, messages
 from tfops.core.sizes import Condition, Size, all_of, surely
+
+P = ParamSpec("P")
 
 MAX_SIZE = 2**31 - 1
 
 
-@dataclass
-class Call:
-    """One running call of an op, and the checks that it left open."""
+class Policy(enum.Enum):
+    CHECK_ALL = enum.auto()
+    TRUST_SIZES = enum.auto()
+    """The caller has proved that PyTorch accepts these shapes and amounts. Indices and counts are still checked."""
 
-    op: str
+
+@dataclass
+class Scope:
+    """Who is checking, and the checks that are left open until run time."""
+
+    name: str
     arguments: Mapping[str, Any]
+    policy: Policy
     exportable: bool
     """False in the functions behind eager calls, which need neither guards nor messages."""
     open_sizes: list[tf.Tensor] = field(default_factory=list)
     open_values: list[tf.Tensor] = field(default_factory=list)
-    scopes: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            with tf.name_scope(self.op), self.scopes:
-                yield
-        finally:
-            _current.reset(token)
+    dependencies: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def explain(self, problem: str) -> str:
-        given = (f"{name}={_describe(value)}" for name, value in self.arguments.items() if value is not None)
-        return f"tfops.{self.op}: {problem}. Got {', '.join(given)}."
-
-    @functools.cached_property
-    def run_time_facts(self) -> list[Any]:
-        """What `explain` cannot show while tracing: unknown shapes, and the amounts that are tensors."""
-        facts = []
-        for name, value in self.arguments.items():
-            for tensor in filter(tf.is_symbolic_tensor, tf.nest.flatten(value)):
-                if not tensor.shape.is_fully_defined():
-                    facts += [f"shape of {name}:", tf.shape(tensor)]
-                if tensor.dtype.is_integer and tensor.shape.rank in (0, 1):
-                    facts += [f"{name}:", tensor]
-        return facts
+        given = [f"{name}={messages.describe(value)}" for name, value in self.arguments.items() if value is not None]
+        return f"{self.name}: {problem}. Got {', '.join(given)}." if given else f"{self.name}: {problem}."
 
     def guarded(self, result: tf.Tensor) -> tf.Tensor:
-        """The result, made to depend on every open check."""
+        """The result, made to depend on every open check. Pass each result through this before the scope closes."""
         if self.open_values:
             return guards.spoiled_unless(all_of(*self.open_values), result)
         if under_xla() or not (self.exportable and self.open_sizes):
             return result
         return guards.after(self._size_guard, result)
 
+    def run_first(self, failure: tf.Operation | tf.Tensor) -> None:
+        """Make the rest of this scope's nodes wait for one that may fail."""
+        self.dependencies.enter_context(tf.control_dependencies([failure]))
+
+    def assertion(self, ok: tf.Tensor, problem: str) -> tf.Operation:
+        data = [self.explain(problem), *self._run_time_facts] if self.exportable else [problem]
+        return tf.raw_ops.Assert(condition=ok, data=data, summarize=messages.MOST_SHOWN)
+
+    @functools.cached_property
+    def _run_time_facts(self) -> list[Any]:
+        return [fact for name, value in self.arguments.items() for fact in messages.run_time_facts(name, value)]
+
     @functools.cached_property
     def _size_guard(self) -> tf.Tensor:
         return guards.size_guard(all_of(*self.open_sizes), "bad argument or shape")
 
 
-_current: ContextVar[Call] = ContextVar("tfops_call")
+_current: ContextVar[Scope] = ContextVar("tfops_scope")
+
+
+@contextlib.contextmanager
+def checking(
+    name: str, arguments: Mapping[str, Any] | None = None, *, policy: Policy | None = None, exportable: bool = True
+) -> Iterator[Scope]:
+    """Open a scope for checks. An op that is called inside it takes its policy, and leaves out the bridge to Keras.
+
+    Args:
+        name: What a message begins with.
+        arguments: What a message shows, by name.
+        policy: By default that of the enclosing scope, or else `Policy.CHECK_ALL`.
+        exportable: False if only this process will run the nodes.
+    """
+    outer = _current.get(None)
+    if outer is not None:
+        policy, exportable = policy or outer.policy, exportable and outer.exportable
+    scope = Scope(name, arguments or {}, policy or Policy.CHECK_ALL, exportable)
+    token = _current.set(scope)
+    try:
+        with scope.dependencies:
+            yield scope
+    finally:
+        _current.reset(token)
+
+
+def in_scope() -> bool:
+    return _current.get(None) is not None
+
+
+def current_scope() -> Scope:
+    if not in_scope():
+        raise RuntimeError("tfops: a check needs a scope. Make it inside an op, or inside `with checking(name):`.")
+    return _current.get()
+
+
+def trusts_sizes() -> bool:
+    return current_scope().policy is Policy.TRUST_SIZES
+
+
+def size_checks(function: Callable[P, None]) -> Callable[P, None]:
+    """Mark a function that only checks sizes. Where they are trusted it is skipped, so its arithmetic costs no node."""
+
+    @functools.wraps(function)
+    def unless_trusted(*args: P.args, **kwargs: P.kwargs) -> None:
+        if not trusts_sizes():
+            function(*args, **kwargs)
+
+    return unless_trusted
 
 
 def fail(problem: str, error: type[Exception] = ValueError) -> NoReturn:
-    raise error(_current.get().explain(problem)) from None
+    raise error(current_scope().explain(problem)) from None
 
 
-def check(ok: Condition, problem: str, error: type[Exception] = ValueError) -> None:
-    """Require a condition on shapes, or on amounts that decide the result's shape."""
-    if _is_settled(ok, problem, error):
+def check(ok: Condition, problem: str, error: type[Exception] = ValueError, *, always: bool = False) -> None:
+    """Require a condition on shapes, or on amounts that decide the result's shape.
+
+    Set `always` where no caller can have proved it: it depends on data, or is a limit that PyTorch does not have.
+    """
+    if _is_settled(ok, problem, error) or (trusts_sizes() and not always):
         return
-    call = _current.get()
-    call.open_sizes.append(ok)
+    scope = current_scope()
+    scope.open_sizes.append(ok)
     # XLA knows such a condition while it compiles, and quotes the name of the node that it cannot compile.
-    failure = guards.size_guard(ok, problem) if under_xla() else _assert(ok, problem)
-    call.scopes.enter_context(tf.control_dependencies([failure]))
+    scope.run_first(guards.size_guard(ok, problem) if under_xla() else scope.assertion(ok, problem))
 
 
 def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = ValueError) -> Size:
-    """Require a condition on integers that do not decide the result's shape, such as indices, and return them.
+    """Require a condition on data that does not decide the result's shape, such as indices, under any policy.
 
-    Compiled XLA code cannot fail, and settling the condition while compiling would compile anew for each value. There
-    the whole result is poisoned instead.
+    Returns `values`, which are int32, made to depend on the check. Compiled XLA code cannot fail, and settling the
+    condition while compiling would compile anew for each value. There the whole result is spoiled instead.
     """
     if _is_settled(ok, problem, error):
         return values
-    call = _current.get()
+    scope = current_scope()
     if under_xla():
-        call.open_values.append(ok)
+        scope.open_values.append(ok)
         return values
-    call.scopes.enter_context(tf.control_dependencies([_assert(ok, problem)]))
-    if not call.exportable:
-        return values
-    return values + guards.value_guard(ok, problem)
+    scope.run_first(scope.assertion(ok, problem))
+    return values + guards.value_guard(ok, problem) if scope.exportable else values
 
 
-def check_length(length: Size) -> None:
+def check_length(length: Size, *, always: bool = False) -> None:
     """Refuse an axis that an int32 index cannot address. Compute `length` from `wide` sizes."""
-    check(length <= MAX_SIZE, f"this needs an axis of more than {MAX_SIZE} elements")
+    check(length <= MAX_SIZE, f"this needs an axis of more than {MAX_SIZE} elements", always=always)
 
 
 def _is_settled(ok: Condition, problem: str, error: type[Exception]) -> bool:
     if not tf.is_symbolic_tensor(ok):
         ok = bool(ok) or fail(problem, error)
     return surely(ok)
-
-
-def _assert(ok: tf.Tensor, problem: str) -> tf.Operation:
-    call = _current.get()
-    data = [call.explain(problem), *call.run_time_facts] if call.exportable else [problem]
-    return tf.raw_ops.Assert(condition=ok, data=data, summarize=12)
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        shown = [*map(_describe, value[:12]), *["..."] * (len(value) > 12)]
-        return f"[{', '.join(shown)}]"
-    if not hasattr(value, "shape"):
-        return reprlib.repr(value)
-    shape = tf.TensorShape(value.shape)
-    dtype = getattr(value.dtype, "name", value.dtype)
-    described = f"<{dtype} of shape {shape}>"
-    is_short = shape.rank in (0, 1) and shape.is_fully_defined() and shape.num_elements() <= 12
-    contents = tf.get_static_value(value) if is_short and "int" in str(dtype) else None
-    return described if contents is None else f"{np.asarray(contents).tolist()} {described}"

@@ -184,7 +184,7 @@ def _last_writers(targets: tf.Tensor, index_sizes: list[Size], axis: int, count:
     # tf2onnx takes a segment maximum only of floats, and LiteRT has none of float64.
     dtype = tf.float64 if surely(length > _FLOAT32_INTEGERS) else tf.float32
     limit = f"an `index` of unknown size must not be longer than {_FLOAT32_INTEGERS} along `dim`"
-    check(dtype == tf.float64 or length <= _FLOAT32_INTEGERS, limit)
+    check(dtype == tf.float64 or length <= _FLOAT32_INTEGERS, limit, always=True)
     along = reshape(tf.cast(tf.range(length), dtype), [1, length, 1])
     along = tiled(along, [product(index_sizes[:axis]), 1, product(index_sizes[axis + 1 :])])
     last = tf.math.unsorted_segment_max(reshape(along, sizes_of(targets)), targets, count)

@@ -32,7 +32,7 @@ def pad(
         if mode != "constant":
             static = tf.get_static_value(value)
             is_zero = tf.equal(value, tf.zeros([], input.dtype)) if static is None else not static
-            check(is_zero, "only mode constant takes a `value`")
+            check(is_zero, "only mode constant takes a `value`", always=True)
     return _pad(input, read_sizes(pad, "pad"), "pad", mode, value, data_format)
 
 

@@ -53,14 +53,14 @@ def repeat_interleave(
     check(counts.shape.rank <= 1, "`repeats` must be a scalar or a vector")
     if counts.shape.num_elements() == 1:
         static = tf.get_static_value(counts)
-        count = read_size(reshape(counts, []) if static is None else static.item(), "repeats")
-        check(any_of(count >= 0, equal(length, 0)), _BAD_COUNT)
+        count = read_size(reshape(counts, []) if static is None else static.item(), "repeats", is_data=True)
+        check(any_of(count >= 0, equal(length, 0)), _BAD_COUNT, always=True)
         count = maximum(count, 0)
         if known(length) or not surely(count <= 1):
-            check_length(wide(length) * wide(count))
+            check_length(wide(length) * wide(count), always=True)
         if total is None:
             return repeated(x, axis, count)
-        check(equal(length * count, total), "`output_size` must equal the sum of the repeats")
+        check(equal(length * count, total), "`output_size` must equal the sum of the repeats", always=True)
         return reshape(repeated(x, axis, count), replaced(sizes_of(x), axis, total))
 
     (given,) = sizes_of(counts)
@@ -100,8 +100,8 @@ def batch_repeat_interleave(
     if output_size is None:
         static = tf.get_static_value(counts)
         longest = tf.reduce_max(lengths) if static is None else int(static.sum(1, dtype="int64").max(initial=0))
-        check(valid, _BAD_COUNT)
-        check_length(longest)
+        check(valid, _BAD_COUNT, always=True)
+        check_length(longest, always=True)
         total = longest if known(longest) else tf.cast(tf.maximum(longest, 0), tf.int32)
     else:
         total = _read_length(output_size)
@@ -168,8 +168,8 @@ def _sources(counts: tf.Tensor, total: Size | None) -> tf.Tensor:
     valid, narrow = within(counts, 0, MAX_SIZE), tf.cast(counts, tf.int32)
     summed = tf.reduce_sum(tf.cast(counts, tf.int64)) if static is None else int(static.sum(dtype="int64"))
     if total is None:
-        check(valid, _BAD_COUNT)
-        check_length(summed)
+        check(valid, _BAD_COUNT, always=True)
+        check_length(summed, always=True)
         total = summed if known(summed) else tf.cast(summed, tf.int32)
     else:
         problem = "`repeats` must not be negative, and must add up to `output_size`"

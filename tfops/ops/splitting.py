@@ -114,7 +114,7 @@ def unbind(input: Data, dim: int = 0, *, num: int | None = None) -> Pieces:
 def narrow(input: Data, dim: int, start: Amount, length: Amount) -> tf.Tensor:
     """`length` slices along `dim` from `start` on, which may count from the end. Unlike slicing, it never clamps."""
     axis = read_axis(dim, input.shape.rank)
-    size, first, count = sizes_of(input)[axis], read_size(start, "start"), read_size(length, "length")
+    size, first, count = sizes_of(input)[axis], read_size(start, "start", is_data=True), read_size(length, "length")
     check(all_of(count >= 0, count <= size), "`length` must lie between 0 and the size of the axis")
     position = select(first < 0, first + size, first)
     fits, problem = all_of(position >= 0, position <= size - count), "`start` and `length` reach outside the axis"

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import tensorflow as tf
 
+from tfops.core.checks import in_scope
 from tfops.ops.composite.layer import apply_as_layer, is_symbolic
 from tfops.ops.composite.masks import run_with_masks
 from tfops.ops.composite.op import OPS, Op
@@ -26,6 +27,8 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         arguments = op.bind(*args, **kwargs)
+        if in_scope():
+            return op.run(arguments)
         return apply_as_layer(op, arguments) if is_symbolic(arguments) else run_with_masks(op, arguments)
 
     return tf.autograph.experimental.do_not_convert(dispatch)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.core.arguments import read_fill, read_tensor, read_tensors
-from tfops.core.checks import Call
+from tfops.core.checks import checking
 from tfops.ops.composite.roles import Role
 
 Arguments: TypeAlias = Mapping[str, Any]
@@ -47,9 +47,8 @@ class Op:
         return self._inline(arguments, exportable=True)
 
     def _inline(self, arguments: Arguments, exportable: bool) -> Any:
-        call = Call(self.name, arguments, exportable)
-        with call.running():
-            return tf.nest.map_structure(call.guarded, self.function(**self._with_tensors(arguments)))
+        with tf.name_scope(self.name), checking(f"tfops.{self.name}", arguments, exportable=exportable) as scope:
+            return tf.nest.map_structure(scope.guarded, self.function(**self._with_tensors(arguments)))
 
     def _with_tensors(self, arguments: Arguments) -> dict[str, Any]:
         read = dict(arguments)
@@ -64,7 +63,7 @@ class Op:
         return read
 
     def _run_traced(self, arguments: Arguments) -> Any:
-        with Call(self.name, arguments, exportable=False).running():
+        with checking(f"tfops.{self.name}", arguments):
             arguments = self._with_tensors(arguments)
         tensors, fed, fixed = [], [], []
         for name, value in arguments.items():
