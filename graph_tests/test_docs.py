@@ -10,7 +10,7 @@ import pytest
 
 import tfops
 from tfops.cli import main
-from tfops.ops.composite.op import OPS
+from tfops.ops.composite.registry import USER_OPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +33,7 @@ def name_of(page):
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
-    known_ops, names, printed = set(OPS), vars(module), ""
+    known_ops, names, printed = set(USER_OPS), vars(module), ""
     for number, (language, text) in enumerate(blocks(page)):
         if language == "python":
             source = tmp_path / f"example_{number}.py"  # AutoGraph reads a function's source from its file.
@@ -48,8 +48,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     for name, test in names.items():
         if name.startswith("test_"):
             test(runtime="function", seed=0)
-    for name in OPS.keys() - known_ops:
-        del OPS[name]
+    for name in USER_OPS.keys() - known_ops:
+        del USER_OPS[name]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -24,6 +24,8 @@ MOVES = {
     "split_channels": (lambda x: tfops.chunk(x, 2, -1), [[[1, 1, 0]]] * 2),
     "stack_before": (lambda x: layers.Stack(1)([x, tfops.roll(x, 1, 1)]), [[[[1, 1, 0], [0, 1, 1]]]]),
     "stack_behind": (lambda x: tfops.stack([x, x], -1), [[[1, 1, 0]]]),
+    "pack_behind": (lambda x: tfops.pack([x, x], -1), [[[1, 1, 0]]]),
+    "pack_before": (lambda x: tfops.pack([x, x]), [[[[1, 1, 0]]] * 2]),
     "unbind_channels": (lambda x: tfops.unbind(x, 2)[0], [[[1, 1, 0]]]),
     "cat_unmasked": (lambda x: tfops.cat([x, np.ones((1, 1, 4), np.float32)], 1), [[[1, 1, 0, 1]]]),
     "select": (lambda x: tfops.index_select(x, 1, [2, 0]), [[[0, 1]]]),

@@ -18,7 +18,7 @@ class NamedLayer(BaseOpLayer):
     """A layer over one op. Its `settings` are its constructor's arguments; they become attributes and its config."""
 
     def __init__(self, op: str, arguments: Arguments, settings: Arguments, **kwargs: Any) -> None:
-        super().__init__(op, arguments, **kwargs)
+        super().__init__(op, arguments, builtin=True, **kwargs)
         self._setting_names = tuple(settings)
         for name, value in settings.items():
             plain = np.asarray(value).tolist()

@@ -5,18 +5,30 @@ import tensorflow as tf
 from tfops.core.checks import check
 from tfops.core.primitives import reshape
 from tfops.core.sizes import equal, sizes_of
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
+from tfops.ops.composite.op import Arguments, MaskOf, Op
 from tfops.ops.composite.roles import Data
 
 
-@composite
+def _same_mask(op: Op, arguments: Arguments, mask_of: MaskOf) -> tf.Tensor | None:
+    return mask_of(arguments["input"])
+
+
+def _mask_before_the_pairs(op: Op, arguments: Arguments, mask_of: MaskOf) -> tf.Tensor | None:
+    """A mask that reaches the last axis has no place in the result."""
+    pairs = arguments["input"]
+    mask = tf.convert_to_tensor(mask_of(pairs))
+    return mask if mask.shape.rank < len(pairs.shape) else None
+
+
+@builtin(masks=_same_mask)
 def view_as_real(input: Data) -> tf.Tensor:
     """The real and imaginary parts along a new last axis of size 2."""
     check(input.dtype.is_complex, "`input` must be complex", TypeError)
     return tf.stack([tf.math.real(input), tf.math.imag(input)], input.shape.rank)
 
 
-@composite
+@builtin(masks=_mask_before_the_pairs)
 def view_as_complex(input: Data) -> tf.Tensor:
     """Complex numbers from a last axis of size 2 that holds the real and imaginary parts."""
     check(input.dtype in (tf.float32, tf.float64), "`input` must be float32 or float64", TypeError)

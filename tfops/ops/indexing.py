@@ -17,13 +17,13 @@ from tfops.core.sizes import (
     sizes_of,
     surely,
 )
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Data, Fill, Index
 
 _FLOAT32_INTEGERS = 2**24
 
 
-@composite
+@builtin()
 def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
     """Read `input` at `index` along `dim` and at the index's own position on the other axes, as `torch.gather` does.
 
@@ -38,7 +38,7 @@ def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
     return reshape(lookup(x, [product(sizes_of(x))], flat), sizes)
 
 
-@composite
+@builtin()
 def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Tensor:
     """`gather` with broadcasting on the other axes, as `torch.take_along_dim`.
 
@@ -63,7 +63,7 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
     return reshape(lookup(input, [product(sizes)], flat), sizes_of(index))
 
 
-@composite
+@builtin()
 def index_select(input: Data, dim: int, index: Index) -> tf.Tensor:
     """The slices along `dim` that a vector of indices names, as `torch.index_select`."""
     x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
@@ -74,7 +74,7 @@ def index_select(input: Data, dim: int, index: Index) -> tf.Tensor:
     return result if input.shape.rank else reshape(result, [])
 
 
-@composite
+@builtin()
 def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fill = None) -> tf.Tensor:
     """A copy of `input` with `src` written where `gather` would read, as `torch.scatter`.
 
@@ -102,7 +102,7 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
     return reshape(lookup(both, sizes_of(both), chosen, once=True), sizes_of(input))
 
 
-@composite
+@builtin()
 def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
     """A copy of `input` with `src` added where `gather` would read, in PyTorch's order, as `torch.scatter_add`."""
     x, source, positions = _at_least_1d(input), _at_least_1d(src), _at_least_1d(read_index(index, "index"))

@@ -9,24 +9,25 @@ from tfops.core.arguments import read_axis
 from tfops.core.checks import check, fail
 from tfops.core.dtypes import promoted
 from tfops.core.sizes import equal, replaced, sizes_of
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
+from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import DataList
 
 
-@composite
+@builtin(masks=moved(axis="dim"))
 def stack(tensors: DataList, dim: int = 0) -> tf.Tensor:
     """Join tensors of one shape along a new axis, as `torch.stack` does: mixed dtypes are promoted."""
     return _pack(promoted(tensors), "tensors", read_axis(dim, tensors[0].shape.rank + 1))
 
 
-@composite
+@builtin(masks=moved(axis="axis"))
 def pack(values: DataList, axis: int | None = None) -> tf.Tensor:
     """One `Pack` node, by that node's own rules: a single dtype, and an `axis` of None means 0."""
     check(len({value.dtype for value in values}) == 1, "`values` must share one dtype", TypeError)
     return _pack(values, "values", read_axis(0 if axis is None else axis, values[0].shape.rank + 1, "axis"))
 
 
-@composite
+@builtin()
 def cat(tensors: DataList, dim: int = 0) -> tf.Tensor:
     """Join along an existing axis, as `torch.cat` does: mixed dtypes are promoted, and shape `(0,)` fits anywhere."""
     check(all(tensor.shape.rank > 0 for tensor in tensors), "`tensors` must not be scalars")

@@ -6,13 +6,13 @@ from tfops.core import borders
 from tfops.core.arguments import DataFormat, is_channels_last, is_scalar, read_size, read_sizes
 from tfops.core.checks import check, check_length
 from tfops.core.sizes import Size, all_of, any_of, known, minimum, sizes_of, wide
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Amounts, Data, Fill
 
 MODES = ("constant", *borders.MODES)
 
 
-@composite
+@builtin()
 def pad(
     input: Data, pad: Amounts, mode: str = "constant", value: Fill = None, *, data_format: DataFormat = "channels_first"
 ) -> tf.Tensor:
@@ -36,19 +36,19 @@ def pad(
     return _pad(input, read_sizes(pad, "pad"), "pad", mode, value, data_format)
 
 
-@composite
+@builtin()
 def replication_pad1d(input: Data, padding: Amounts, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
     """Repeat the ends of the last spatial axis. `padding` is an int or `(left, right)`."""
     return _replication_pad(input, padding, 1, data_format)
 
 
-@composite
+@builtin()
 def replication_pad2d(input: Data, padding: Amounts, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
     """Repeat the edges of two spatial axes. `padding` is an int or `(left, right, top, bottom)`."""
     return _replication_pad(input, padding, 2, data_format)
 
 
-@composite
+@builtin()
 def replication_pad3d(input: Data, padding: Amounts, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
     """Repeat the faces of three spatial axes. `padding` is an int or `(left, right, top, bottom, front, back)`."""
     return _replication_pad(input, padding, 3, data_format)

@@ -21,13 +21,20 @@ from tfops.core.sizes import (
     surely,
     wide,
 )
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
+from tfops.ops.composite.masks import moved
+from tfops.ops.composite.op import Arguments, MaskOf, Op
 from tfops.ops.composite.roles import Amounts, Data, Index, OptionalAmount, OptionalIndex
 
 _BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
 
 
-@composite
+def _repeated_mask(op: Op, arguments: Arguments, mask_of: MaskOf) -> tf.Tensor | None:
+    """Without `repeats`, the input holds counts, and none of its steps reaches the result."""
+    return None if arguments.get("repeats") is None else moved()(op, arguments, mask_of)
+
+
+@builtin(masks=_repeated_mask)
 def repeat_interleave(
     input: Data, repeats: OptionalIndex = None, dim: int | None = None, *, output_size: OptionalAmount = None
 ) -> tf.Tensor:
@@ -70,7 +77,7 @@ def repeat_interleave(
     return take(x, {axis: _sources(counts, total)})
 
 
-@composite
+@builtin()
 def batch_repeat_interleave(
     input: Data, repeats: Index, dim: int = 1, *, output_size: OptionalAmount = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -117,7 +124,7 @@ def batch_repeat_interleave(
     return reshape(padded, replaced(sizes, axis, total)), tf.cast(lengths, counts.dtype)
 
 
-@composite
+@builtin()
 def tile(input: Data, dims: Amounts) -> tf.Tensor:
     """Repeat the whole tensor along each axis, as `torch.tile` does: the shorter of shape and `dims` gains ones."""
     multiples = read_sizes(dims, "dims")
@@ -135,7 +142,7 @@ def expand(input: Data, *size: Integer | Integers) -> tf.Tensor:
     return _expand(input, size[0] if len(size) == 1 and not is_scalar(size[0]) else size)
 
 
-@composite
+@builtin()
 def _expand(input: Data, size: Amounts) -> tf.Tensor:
     wanted = read_sizes(size, "size")
     added = len(wanted) - input.shape.rank

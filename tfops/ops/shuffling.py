@@ -6,11 +6,11 @@ from tfops.core.arguments import DataFormat, is_channels_last, read_size
 from tfops.core.checks import check, check_length
 from tfops.core.primitives import around, reshape
 from tfops.core.sizes import Size, all_of, equal, product, sizes_of, wide
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Amount, Data
 
 
-@composite
+@builtin()
 def pixel_shuffle(input: Data, upscale_factor: Amount, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
     """Turn `(..., C * r * r, H, W)` into `(..., C, H * r, W * r)`, as `torch.pixel_shuffle` does."""
     channels_last = is_channels_last(data_format)
@@ -25,7 +25,7 @@ def pixel_shuffle(input: Data, upscale_factor: Amount, *, data_format: DataForma
     return reshape(x, [*batch, c, height * r, width * r])
 
 
-@composite
+@builtin()
 def pixel_unshuffle(input: Data, downscale_factor: Amount, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
     """Turn `(..., C, H * r, W * r)` into `(..., C * r * r, H, W)`, as `torch.pixel_unshuffle` does."""
     channels_last = is_channels_last(data_format)
@@ -40,7 +40,7 @@ def pixel_unshuffle(input: Data, downscale_factor: Amount, *, data_format: DataF
     return reshape(x, [*batch, channels * r * r, h, w])
 
 
-@composite
+@builtin()
 def channel_shuffle(input: Data, groups: Amount, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
     """Deal the channels of `(N, C, ...)` out across `groups` groups, as `torch.channel_shuffle` does."""
     sizes = sizes_of(input)

@@ -11,11 +11,12 @@ from tfops.core.checks import check, check_length
 from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
+from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import Amount, Amounts, Data
 
 
-@composite
+@builtin()
 def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) -> tf.Tensor:
     """Shift along each of `dims`, wrapping around, as `torch.roll` does. Without `dims`, shift the flattened tensor."""
     amounts = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
@@ -36,7 +37,7 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
     return reshape(with_transpose(lambda x: _started_at(x, starts), back, x), sizes_of(input))
 
 
-@composite
+@builtin(masks=moved(axis=-1))
 def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor:
     """Windows of `size` elements, `step` apart, as `Tensor.unfold`: each window lies along a new last axis."""
     sizes = sizes_of(input) or [1]

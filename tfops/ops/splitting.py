@@ -22,11 +22,12 @@ from tfops.core.sizes import (
     surely,
     wide,
 )
-from tfops.ops.composite import composite
+from tfops.ops.composite import builtin
+from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import Amount, Amounts, Data, Pieces
 
 
-@composite
+@builtin()
 def split(tensor: Data, split_size_or_sections: Amounts, dim: int = 0, *, num: int | None = None) -> Pieces:
     """Cut into pieces of a given size, or of each size in a list, as `torch.split` does.
 
@@ -50,21 +51,21 @@ def split(tensor: Data, split_size_or_sections: Amounts, dim: int = 0, *, num: i
     return _split_evenly(tensor, axis, size, _settled_count(count, num))
 
 
-@composite
+@builtin()
 def split_with_sizes(input: Data, split_sizes: Amounts, dim: int = 0) -> Pieces:
     """Cut into pieces of the listed sizes, which add up to the length of the axis."""
     axis = read_axis(dim, input.shape.rank)
     return _split_by_lengths(input, axis, read_sizes(split_sizes, "split_sizes"), "split_sizes")
 
 
-@composite
+@builtin()
 def split_with_sizes_copy(input: Data, split_sizes: Amounts, dim: int = 0) -> Pieces:
     """The same as `split_with_sizes`: TensorFlow has no views."""
     axis = read_axis(dim, input.shape.rank)
     return _split_by_lengths(input, axis, read_sizes(split_sizes, "split_sizes"), "split_sizes")
 
 
-@composite
+@builtin()
 def chunk(input: Data, chunks: Amount, dim: int = 0, *, num: int | None = None) -> Pieces:
     """Cut into at most `chunks` pieces of equal size (the last may be smaller), as `torch.chunk` does.
 
@@ -80,7 +81,7 @@ def chunk(input: Data, chunks: Amount, dim: int = 0, *, num: int | None = None) 
     return _split_evenly(input, axis, size, _settled_count(count, num))
 
 
-@composite
+@builtin()
 def tensor_split(input: Data, indices_or_sections: Amounts, dim: int = 0) -> Pieces:
     """Cut into a number of nearly equal pieces, or at the listed indices, as `torch.tensor_split` does."""
     name = "indices_or_sections"
@@ -98,7 +99,7 @@ def tensor_split(input: Data, indices_or_sections: Amounts, dim: int = 0) -> Pie
     return tuple(cut(input, axis, start, size) for start, size in spans)
 
 
-@composite
+@builtin(masks=moved(axis="dim"))
 def unbind(input: Data, dim: int = 0, *, num: int | None = None) -> Pieces:
     """Every slice along `dim`, without that axis. A graph needs `num` where the length is unknown."""
     sizes = sizes_of(input)
@@ -110,7 +111,7 @@ def unbind(input: Data, dim: int = 0, *, num: int | None = None) -> Pieces:
     return tuple(tf.unstack(x, count, axis))
 
 
-@composite
+@builtin()
 def narrow(input: Data, dim: int, start: Amount, length: Amount) -> tf.Tensor:
     """`length` slices along `dim` from `start` on, which may count from the end. Unlike slicing, it never clamps."""
     axis = read_axis(dim, input.shape.rank)

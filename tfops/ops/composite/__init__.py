@@ -1,5 +1,5 @@
-"""What makes an op of a plain function: the decorator, the roles of arguments, and the bridge to Keras."""
+"""What makes an op of a plain function: the decorators, the roles of arguments, and the bridge to Keras."""
 
-from tfops.ops.composite.decorators import composite
+from tfops.ops.composite.decorators import builtin, composite
 
-__all__ = ["composite"]
+__all__ = ["builtin", "composite"]

@@ -1,4 +1,4 @@
-"""The decorator that turns a plain function into an op."""
+"""The decorators that turn a plain function into an op: `builtin` for ours, and `composite` for a user's."""
 
 import functools
 from collections.abc import Callable
@@ -8,23 +8,45 @@ import tensorflow as tf
 
 from tfops.core.checks import in_scope
 from tfops.ops.composite.layer import apply_as_layer, is_symbolic
-from tfops.ops.composite.masks import run_with_masks
-from tfops.ops.composite.op import OPS, Op
+from tfops.ops.composite.masks import moved, run_with_masks
+from tfops.ops.composite.op import MaskRule, Op
+from tfops.ops.composite.registry import USER_OPS, register_builtin
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def composite(function: Callable[P, R]) -> Callable[P, R]:
-    """Make an op of a function whose arguments are annotated with the kinds in `tfops.ops.composite.roles`.
+    """Make an op of a function whose arguments are annotated with the roles in `tfops.ops.composite.roles`.
 
-    Called eagerly, the op runs as a traced function that is generic over sizes and amounts. Inside a graph, its nodes
-    are inlined under its name. Given a `KerasTensor`, it becomes a serialisable layer.
+    Called eagerly, the function runs as it is. Inside a graph, its nodes are inlined under its name. Given a
+    `KerasTensor`, it becomes a serialisable layer. A mask is put through it as booleans; if it adds or removes an
+    axis, name the argument that says where `dim`.
     """
-    op = Op(function)
-    OPS[op.name] = op
+    op = Op(function, moved(axis="dim"), traced=False)
+    USER_OPS[op.name] = op
+    return _dispatching(op)
 
-    @functools.wraps(function)
+
+def builtin(*, masks: MaskRule | None = None, traced: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make one of tfops's own ops. It is like `composite`, but says here what is special about the op.
+
+    Args:
+        masks: What becomes of a Keras mask. By default it is `moved()` with the data.
+        traced: Whether eager calls share a concrete function that serves every size and amount. Turn it off for an op
+            whose best nodes depend on those.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        op = Op(function, masks or moved(), traced=traced)
+        register_builtin(op)
+        return _dispatching(op)
+
+    return decorate
+
+
+def _dispatching(op: Op) -> Callable[..., Any]:
+    @functools.wraps(op.function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         arguments = op.bind(*args, **kwargs)
         if in_scope():

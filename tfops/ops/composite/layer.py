@@ -13,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from tfops.ops.composite.masks import moved_masks
-from tfops.ops.composite.op import OPS, Arguments, Op
+from tfops.ops.composite.masks import masks_of_results
+from tfops.ops.composite.op import Arguments, Op
+from tfops.ops.composite.registry import BUILTIN_OPS, find_op
 
 
 def slot(position: int | None = None) -> dict[str, int | None]:
@@ -28,6 +29,10 @@ class Template:
 
     op: str
     arguments: Arguments
+    builtin: bool
+
+    def find_op(self) -> Op:
+        return find_op(self.op, builtin=self.builtin)
 
     def filled(self, inputs: Any) -> Arguments:
         def fill(value: Any) -> Any:
@@ -52,14 +57,13 @@ class Template:
 class BaseOpLayer(keras.layers.Layer):
     """Runs an op. It keeps the dtype of its input and moves a mask along with the data."""
 
-    def __init__(self, op: str, arguments: Arguments, **kwargs: Any) -> None:
+    def __init__(self, op: str, arguments: Arguments, builtin: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        if op not in OPS:
-            raise ValueError(f"This model uses the op {op!r}, which this version of tfops lacks. Upgrade tfops.")
-        self._template = Template(op, _map_arguments(_storable, arguments))
+        self._template = Template(op, _map_arguments(_storable, arguments), builtin)
+        self._template.find_op()  # Fails while the model loads, and not at its first call.
 
     def call(self, inputs: Any) -> Any:
-        return OPS[self._template.op].run(self._template.filled(inputs))
+        return self._template.find_op().run(self._template.filled(inputs))
 
     def compute_output_spec(self, inputs: Any) -> Any:
         return _symbolic_results(self.call, inputs)
@@ -80,7 +84,7 @@ class BaseOpLayer(keras.layers.Layer):
         layout = _symbolic_results(lambda both: _move_masks(self._template, **both), both)
         if layout is None:
             return None
-        moved = iter(OpMask(self._template.op, self._template.arguments)(both))
+        moved = iter(OpMask(**vars(self._template))(both))
         return _map_tensors(lambda _: next(moved), layout)
 
 
@@ -89,7 +93,7 @@ class OpLayer(BaseOpLayer):
     """What a call of an op on a `KerasTensor` leaves in a model."""
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "op": self._template.op, "arguments": self._template.arguments}
+        return {**super().get_config(), **vars(self._template)}
 
 
 @keras.saving.register_keras_serializable("tfops")
@@ -118,7 +122,8 @@ def apply_as_layer(op: Op, arguments: Arguments) -> Any:
 
     template = _map_arguments(lift, arguments)
     name = f"tfops_{op.name}"
-    return OpLayer(op.name, template, name=f"{name}_{keras.backend.get_uid(name)}")(inputs)
+    builtin = BUILTIN_OPS.get(op.name) is op
+    return OpLayer(op.name, template, builtin, name=f"{name}_{keras.backend.get_uid(name)}")(inputs)
 
 
 def _symbolic_results(function: Callable[[Any], Any], inputs: Any) -> Any:
@@ -130,7 +135,7 @@ def _symbolic_results(function: Callable[[Any], Any], inputs: Any) -> Any:
 def _move_masks(template: Template, inputs: Any, masks: dict[str, tf.Tensor]) -> Any:
     tensors = tf.nest.flatten(inputs)
     by_tensor = {id(tensors[int(place)]): mask for place, mask in masks.items()}
-    return moved_masks(OPS[template.op], template.filled(inputs), lambda tensor: by_tensor.get(id(tensor)))
+    return masks_of_results(template.find_op(), template.filled(inputs), lambda tensor: by_tensor.get(id(tensor)))
 
 
 def _storable(value: Any) -> Any:

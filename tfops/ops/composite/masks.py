@@ -1,10 +1,9 @@
-"""Keras masks, moved by the same op that moves the data.
+"""Keras masks, and the rules that an op can choose from for them.
 
-A mask covers the leading axes of its tensor. It is spread over the whole tensor, put through the op, and gathered
-again: a step counts when any of its elements came from one that counted.
+A mask covers the leading axes of its tensor. The usual rule spreads it over the whole tensor, puts it through the op,
+and gathers it again: a step counts when any of its elements came from one that counted.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -12,56 +11,75 @@ import tensorflow as tf
 from tfops._internals import attach_keras_mask, keras_mask
 from tfops.core.arguments import is_scalar
 from tfops.core.sizes import shape_tensor, sizes_of
-from tfops.ops.composite.op import Arguments, Op
+from tfops.ops.composite.op import Arguments, MaskOf, MaskRule, Op
 from tfops.ops.composite.roles import Role
-
-_MOVED = (Role.DATA, Role.PIECES, Role.FILL)
 
 
 def run_with_masks(op: Op, arguments: Arguments) -> Any:
-    """Run the op, and where the data carries a mask as Keras attaches it, attach the moved one to the results."""
+    """Run the op, and where the data carries a mask as Keras attaches it, attach new ones to the results."""
     results = op.run(arguments)
-    masks = moved_masks(op, arguments, keras_mask)
+    masks = masks_of_results(op, arguments, keras_mask)
     if masks is not None:
         for result, mask in zip(tf.nest.flatten(results), tf.nest.flatten(masks), strict=True):
             attach_keras_mask(result, mask)
     return results
 
 
-def moved_masks(op: Op, arguments: Arguments, mask_of: Callable[[Any], tf.Tensor | None]) -> Any:
-    """A mask or None for each result, or just None when the data has no mask."""
-    data = {name: value for name, value in arguments.items() if op.roles.get(name) in _MOVED and value is not None}
-    masked = (
-        (tensor, mask) for tensor in tf.nest.flatten(list(data.values())) if (mask := mask_of(tensor)) is not None
-    )
-    first = next(masked, None)
-    if first is None or (op.name == "repeat_interleave" and arguments.get("repeats") is None):
-        return None
-    rank, mask_rank = (len(tensor.shape) for tensor in first)
-    if op.name.startswith("view_as_"):  # They take no booleans, and touch only the last axis.
-        return first[1] if mask_rank < rank or op.name == "view_as_real" else None
-
-    def spread(name: str, value: Any) -> Any:
-        if op.roles[name] is Role.PIECES:
-            return [_spread(piece, mask_of(piece)) for piece in value]
-        return False if op.roles[name] is Role.FILL and is_scalar(value) else _spread(value, mask_of(value))
-
-    def gathered(moved: tf.Tensor) -> tf.Tensor | None:
-        if moved.dtype != tf.bool:
-            return None
-        # Axes that the op adds or removes count towards the mask, unless they lie behind it.
-        dim = arguments.get("dim")
-        behind = op.name == "unfold" or (dim is not None and dim % max(rank, moved.shape.rank) >= mask_rank)
-        kept = mask_rank if behind else max(mask_rank + moved.shape.rank - rank, 1)
-        return tf.reduce_any(moved, list(range(kept, moved.shape.rank))) if kept < moved.shape.rank else moved
-
-    return tf.nest.map_structure(gathered, op.run({**arguments, **{name: spread(name, data[name]) for name in data}}))
+def masks_of_results(op: Op, arguments: Arguments, mask_of: MaskOf) -> Any:
+    """A mask or None for each result, or just None."""
+    return op.masks(op, arguments, mask_of) if _masked(op, arguments, mask_of) else None
 
 
-def _spread(value: Any, mask: tf.Tensor | None) -> tf.Tensor:
+def moved(*, axis: str | int | None = None, dtype: tf.DType = tf.bool) -> MaskRule:
+    """The rule that puts the mask through the op.
+
+    Args:
+        axis: Where the op adds or removes an axis, or the name of the argument that says so. Such an axis counts
+            towards the mask unless it lies behind it. Without `axis`, any change of rank counts towards the mask.
+        dtype: What the op is given in place of booleans, if it computes and does not just move.
+    """
+
+    def rule(op: Op, arguments: Arguments, mask_of: MaskOf) -> Any:
+        first = _masked(op, arguments, mask_of)[0]
+        rank, mask_rank = len(first.shape), len(tf.convert_to_tensor(mask_of(first)).shape)
+        changed = arguments.get(axis) if isinstance(axis, str) else axis
+
+        def spread(name: str, value: Any) -> Any:
+            if op.roles[name] is Role.DATA_LIST:
+                return [_spread(piece, mask_of(piece), dtype) for piece in value]
+            return False if op.roles[name] is Role.FILL and is_scalar(value) else _spread(value, mask_of(value), dtype)
+
+        def gathered(result: tf.Tensor) -> tf.Tensor | None:
+            if result.dtype != dtype:  # Lengths or indices.
+                return None
+            mask, new_rank = tf.cast(result, tf.bool), result.shape.rank
+            is_behind = changed is not None and changed % max(rank, new_rank) >= mask_rank
+            kept = mask_rank if is_behind else max(mask_rank + new_rank - rank, 1)
+            return tf.reduce_any(mask, list(range(kept, new_rank))) if kept < new_rank else mask
+
+        masks = {name: spread(name, value) for name, value in _data(op, arguments).items()}
+        return tf.nest.map_structure(gathered, op.run({**arguments, **masks}))
+
+    return rule
+
+
+def dropped(op: Op, arguments: Arguments, mask_of: MaskOf) -> None:
+    """The rule for an op whose result has no steps that stand for those of its input."""
+
+
+def _data(op: Op, arguments: Arguments) -> dict[str, Any]:
+    roles = (Role.DATA, Role.DATA_LIST, Role.FILL)
+    return {name: value for name, value in arguments.items() if op.roles.get(name) in roles and value is not None}
+
+
+def _masked(op: Op, arguments: Arguments, mask_of: MaskOf) -> list[Any]:
+    return [tensor for tensor in tf.nest.flatten(list(_data(op, arguments).values())) if mask_of(tensor) is not None]
+
+
+def _spread(value: Any, mask: tf.Tensor | None, dtype: tf.DType) -> tf.Tensor:
     """The mask at the full shape of its tensor. Without one, every element counts."""
     tensor = tf.convert_to_tensor(value)
-    mask = tf.constant(True) if mask is None else tf.cast(mask, tf.bool)
+    mask = tf.cast(True if mask is None else tf.cast(mask, tf.bool), dtype)
     for _ in range(tensor.shape.rank - mask.shape.rank):
         mask = tf.expand_dims(mask, -1)
     return tf.broadcast_to(mask, shape_tensor(sizes_of(tensor)))

@@ -1,9 +1,7 @@
-"""An op as an object: its plain function, what its arguments are, and the two ways to run it."""
+"""An op as an object: its plain function, what is special about it, and the two ways to run it."""
 
-import contextlib
 import functools
 import inspect
-import typing
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,24 +9,24 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.core.arguments import read_fill, read_tensor, read_tensors
-from tfops.core.checks import checking
-from tfops.ops.composite.roles import Role
+from tfops.core.checks import Policy, checking
+from tfops.ops.composite.roles import Role, read_roles, returns_pieces
 
 Arguments: TypeAlias = Mapping[str, Any]
-
-OPS: dict[str, "Op"] = {}
-"""Every op by name. Saved layers refer to these names."""
+MaskOf: TypeAlias = Callable[[Any], tf.Tensor | None]
+MaskRule: TypeAlias = Callable[["Op", Arguments, MaskOf], Any]
+"""For a call with masked data: a mask or None for each result, or just None."""
 
 
 class Op:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], masks: MaskRule, *, traced: bool) -> None:
         self.name = function.__name__.lstrip("_")
         self.function = function
+        self.masks = masks
         self.signature = inspect.signature(function)
-        hints = typing.get_type_hints(function, include_extras=True)
-        self.roles: dict[str, Role] = {
-            name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")
-        }
+        self.roles = read_roles(function)
+        # With any number of inputs or outputs, a trace for each number would only add cost.
+        self.traced = traced and Role.DATA_LIST not in self.roles.values() and not returns_pieces(function)
 
     def bind(self, *args: Any, **kwargs: Any) -> Arguments:
         try:
@@ -39,45 +37,53 @@ class Op:
         return bound.arguments
 
     def run(self, arguments: Arguments) -> Any:
-        # An op with any number of inputs or outputs is one node, and a trace for each number would only add cost.
-        if tf.executing_eagerly() and Role.PIECES not in self.roles.values():
-            # A generic trace knows too little to explain a failure. The plain function below does.
-            with contextlib.suppress(TypeError, ValueError, IndexError, tf.errors.InvalidArgumentError):
-                return self._run_traced(arguments)
-        return self._inline(arguments, exportable=True)
+        if not (self.traced and tf.executing_eagerly()):
+            return self._inline(arguments)
+        try:
+            return self._run_traced(arguments)
+        except (TypeError, ValueError, IndexError, tf.errors.InvalidArgumentError):
+            # A trace for all sizes knows too little to word the error. The plain function raises a better one.
+            self._inline(arguments)
+            raise
 
-    def _inline(self, arguments: Arguments, exportable: bool) -> Any:
-        with tf.name_scope(self.name), checking(f"tfops.{self.name}", arguments, exportable=exportable) as scope:
+    def _inline(self, arguments: Arguments, policy: Policy | None = None, exportable: bool = True) -> Any:
+        opened = checking(f"tfops.{self.name}", arguments, policy=policy, exportable=exportable)
+        with tf.name_scope(self.name), opened as scope:
             return tf.nest.map_structure(scope.guarded, self.function(**self._with_tensors(arguments)))
 
     def _with_tensors(self, arguments: Arguments) -> dict[str, Any]:
         read = dict(arguments)
-        for name, value in arguments.items():
-            match self.roles.get(name):
-                case Role.DATA:
-                    read[name] = read_tensor(value, name)
-                case Role.PIECES:
-                    read[name] = read_tensors(value, name)
-                case Role.FILL if value is not None:
-                    read[name] = read_fill(value, name, read["input"].dtype)
+        data = [name for name, role in self.roles.items() if role is Role.DATA]
+        for name in data:
+            read[name] = read_tensor(arguments[name], name)
+        for name, role in self.roles.items():
+            if role is Role.DATA_LIST:
+                read[name] = read_tensors(arguments[name], name)
+            elif role is Role.FILL and arguments.get(name) is not None:
+                read[name] = read_fill(arguments[name], name, read["input" if "input" in data else data[0]].dtype)
         return read
 
     def _run_traced(self, arguments: Arguments) -> Any:
-        with checking(f"tfops.{self.name}", arguments):
+        with checking(f"tfops.{self.name}", arguments) as scope:
             arguments = self._with_tensors(arguments)
         tensors, fed, fixed = [], [], []
         for name, value in arguments.items():
-            if value is None or name not in self.roles:
-                fixed.append((name, _hashable(value), repr(value)))  # The repr tells 1 from True and 1.0.
+            tensor = _as_fed(value) if name in self.roles else None
+            if tensor is None:
+                plain = _hashable(value)
+                fixed.append((name, plain, repr(plain)))  # The repr tells 1 from True and 1.0.
                 continue
-            tensor = tf.convert_to_tensor(value if tf.is_tensor(value) else np.asarray(value))
-            shape = tuple(tensor.shape) if self.roles[name] is Role.AMOUNT else (None,) * tensor.shape.rank
+            # PyTorch has rules of its own for empty tensors, so a size of 0 stays known.
+            stays_known = self.roles[name] is Role.AMOUNT
+            shape = tuple(size if stays_known or size == 0 else None for size in tensor.shape)
             tensors.append(tensor)
             fed.append((name, shape, tensor.dtype))
-        return self._traced(tuple(fed), tuple(fixed))(*tensors)
+        return self._traced(tuple(fed), tuple(fixed), scope.policy)(*tensors)
 
     @functools.lru_cache(maxsize=256)  # noqa: B019 (ops live as long as the process)
-    def _traced(self, fed: tuple[tuple[str, Any, tf.DType], ...], fixed: tuple[tuple[str, Any, str], ...]) -> Any:
+    def _traced(
+        self, fed: tuple[tuple[str, Any, tf.DType], ...], fixed: tuple[tuple[str, Any, str], ...], policy: Policy
+    ) -> Any:
         """The op as a concrete function that serves every size and amount."""
 
         def generic(*tensors: tf.Tensor) -> Any:
@@ -86,12 +92,22 @@ class Op:
             in_order = {name: given[name] for name in self.signature.parameters if name in given}
             # A trace made inside one replica must serve the others too.
             with tf.device(None):
-                return self._inline(in_order, exportable=False)
+                return self._inline(in_order, policy, exportable=False)
 
         generic.__name__ = self.name
         function = tf.function(generic, autograph=False)
         return function.get_concrete_function(*(tf.TensorSpec(shape, dtype) for _, shape, dtype in fed))
 
 
+def _as_fed(value: Any) -> tf.Tensor | None:
+    """The value as a tensor, unless it is a Python value that no integer tensor stands for, such as an empty list."""
+    if tf.is_tensor(value):
+        return tf.convert_to_tensor(value)
+    array = np.asarray(value)
+    return tf.convert_to_tensor(array) if hasattr(value, "dtype") or array.dtype.kind in "iu" else None
+
+
 def _hashable(value: Any) -> Hashable:
-    return tuple(value) if isinstance(value, list) else value
+    if hasattr(value, "dtype"):
+        value = np.asarray(value).tolist()
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple | tf.TensorShape) else value

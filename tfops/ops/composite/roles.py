@@ -1,12 +1,18 @@
-"""The kinds of argument that ops take.
+"""The roles that an op's annotations give its arguments.
 
-An op's annotations tell the `composite` decorator what each argument is. Any other argument, such as a dim or a mode,
-is a plain Python value.
+Any other argument, such as a dim or a mode, is a plain Python value. These rules are checked when an op is defined:
+
+- Every argument can be passed by name, since that is how a layer stores the call. There is no `*args` or `**kwargs`.
+- An argument has at most one role.
+- A `Fill` needs a `Data` argument, whose dtype it takes: the one named `input`, or else the first.
+- `DataList` is an argument and `Pieces` is a result. No argument is `Pieces`.
 """
 
 import enum
-from collections.abc import Sequence
-from typing import Annotated, TypeAlias
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NoReturn, TypeAlias
 
 import tensorflow as tf
 
@@ -15,24 +21,53 @@ from tfops.core.arguments import Integer, Integers, TensorLike
 
 class Role(enum.Enum):
     DATA = enum.auto()
-    PIECES = enum.auto()
+    DATA_LIST = enum.auto()
     FILL = enum.auto()
     AMOUNT = enum.auto()
     INDEX = enum.auto()
 
 
 Data: TypeAlias = Annotated[TensorLike, Role.DATA]
-"""What the op moves. The op receives a tensor of known rank."""
-DataList: TypeAlias = Annotated[Sequence[TensorLike], Role.PIECES]
+"""What the op works on. The op receives a tensor of known rank."""
+DataList: TypeAlias = Annotated[Sequence[TensorLike], Role.DATA_LIST]
 """Any number of `Data` tensors, but at least one."""
-Pieces: TypeAlias = Annotated[tuple[tf.Tensor, ...], Role.PIECES]
-"""A result whose length depends on the arguments."""
 Fill: TypeAlias = Annotated[TensorLike | None, Role.FILL]
 """A value to write into the data. A Python scalar arrives as a tensor of the data's dtype."""
 Amount: TypeAlias = Annotated[Integer, Role.AMOUNT]
+"""An integer that may be fed as a tensor."""
 OptionalAmount: TypeAlias = Annotated[Integer | None, Role.AMOUNT]
 Amounts: TypeAlias = Annotated[Integers, Role.AMOUNT]
-"""A list of amounts whose length is known while tracing."""
+"""One amount, or a list of them whose length is known while tracing."""
+OptionalAmounts: TypeAlias = Annotated[Integers | Sequence[Integer | None] | None, Role.AMOUNT]
 Index: TypeAlias = Annotated[TensorLike, Role.INDEX]
-OptionalIndex: TypeAlias = Annotated[TensorLike | None, Role.INDEX]
 """An integer tensor of any size: indices or counts."""
+OptionalIndex: TypeAlias = Annotated[TensorLike | None, Role.INDEX]
+
+Pieces: TypeAlias = Annotated[tuple[tf.Tensor, ...], "pieces"]
+"""Not a role, but a result whose length depends on the arguments."""
+
+
+def read_roles(function: Callable[..., Any]) -> dict[str, Role]:
+    """The role of each argument that has one. Raises `TypeError` for a function that breaks a rule."""
+
+    def refuse(problem: str) -> NoReturn:
+        raise TypeError(f"tfops: {function.__name__} cannot be an op, because {problem}.")
+
+    hints, roles = typing.get_type_hints(function, include_extras=True), {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            refuse(f"`{name}` cannot be passed by name")
+        if hints.get(name) == Pieces:
+            refuse(f"`{name}` is annotated with Pieces, which is a result; a list of inputs is a DataList")
+        given = [note for note in getattr(hints.get(name), "__metadata__", ()) if isinstance(note, Role)]
+        if len(given) > 1:
+            refuse(f"`{name}` has more than one role")
+        if given:
+            roles[name] = given[0]
+    if Role.FILL in roles.values() and Role.DATA not in roles.values():
+        refuse("it has a Fill but no Data to take the dtype from")
+    return roles
+
+
+def returns_pieces(function: Callable[..., Any]) -> bool:
+    return typing.get_type_hints(function, include_extras=True).get("return") == Pieces

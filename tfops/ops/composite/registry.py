@@ -1,0 +1,24 @@
+"""Ops by the names under which layers store them."""
+
+from tfops.ops.composite.op import Op
+
+BUILTIN_OPS: dict[str, Op] = {}
+USER_OPS: dict[str, Op] = {}
+"""Apart from ours, since a user may have an op called `interpolate` too. Defining one again replaces it."""
+
+
+def register_builtin(op: Op) -> None:
+    if op.name in BUILTIN_OPS:
+        raise ValueError(f"tfops has two ops named {op.name!r}, so a stored layer could mean either.")
+    BUILTIN_OPS[op.name] = op
+
+
+def find_op(name: str, *, builtin: bool) -> Op:
+    """Layers of the first release do not say whose op they mean. There, a user's op comes before ours."""
+    op = BUILTIN_OPS.get(name) if builtin or name not in USER_OPS else USER_OPS[name]
+    if op is None:
+        remedy = (
+            "Upgrade tfops" if builtin else "Upgrade tfops, or if it is your own, import the module that defines it"
+        )
+        raise ValueError(f"This model uses the op {name!r}, which this version of tfops lacks. {remedy}.")
+    return op
