@@ -129,6 +129,19 @@ def offsets(coordinates: Sequence[Size], sizes: Sequence[Size]) -> tf.Tensor:
     return total
 
 
+def flat_positions(index: tf.Tensor, sizes: list[Size], axis: int, *, broadcast: bool = False) -> tf.Tensor:
+    """What each element of the index addresses in a flattened tensor of `sizes`, as a vector."""
+    given = sizes_of(index)
+    coordinates = [
+        tf.minimum(tf.range(length), size - 1) if broadcast else length
+        for length, size in zip(given, sizes, strict=True)
+    ]
+    outer, inner = product(given[:axis]), product(given[axis + 1 :])
+    bases = reshape(offsets(replaced(coordinates, axis, 1), sizes), [outer, 1, inner])
+    index, stride = reshape(index, [outer, given[axis], inner]), product(sizes[axis + 1 :])
+    return reshape(bases + (index if surely(equal(stride, 1)) else index * stride), [product(given)])
+
+
 def has_wide_rows(x: tf.Tensor, axis: int) -> bool:
     """Whether what lies behind the axis may be worth gathering as rows."""
     behind = x.shape[axis + 1 :]

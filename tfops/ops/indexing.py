@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfops.core.arguments import read_axis, read_index, within
 from tfops.core.checks import check, checked
-from tfops.core.primitives import cut, lookup, offsets, reshape, take, tiled
+from tfops.core.primitives import cut, flat_positions, lookup, reshape, take, tiled
 from tfops.core.sizes import (
     Size,
     all_of,
@@ -12,7 +12,6 @@ from tfops.core.sizes import (
     equal,
     maximum,
     product,
-    replaced,
     select,
     sizes_of,
     surely,
@@ -34,7 +33,7 @@ def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
     sizes = sizes_of(positions)
     if surely(equal(product(sizes), 0)):
         return _nothing(x, sizes)
-    flat = _flat_positions(_fitted(_at_least_1d(positions), x, axis, "index"), sizes_of(x), axis)
+    flat = flat_positions(_fitted(_at_least_1d(positions), x, axis, "index"), sizes_of(x), axis)
     return reshape(lookup(x, [product(sizes_of(x))], flat), sizes)
 
 
@@ -59,7 +58,7 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
     period = tf.cast(maximum(sizes[axis], 1), index.dtype)
     index = tiled(tf.cast((index % period + period) % period, tf.int32), multiples)
     check(any_of(sizes[axis] > 0, equal(product(sizes_of(index)), 0)), "`indices` point into an empty axis", IndexError)
-    flat = _flat_positions(index, sizes, axis, broadcast=True)
+    flat = flat_positions(index, sizes, axis, broadcast=True)
     return reshape(lookup(input, [product(sizes)], flat), sizes_of(index))
 
 
@@ -89,14 +88,14 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
     check(source.dtype == x.dtype, "`src` must have the dtype of the input", TypeError)
-    targets = _flat_positions(_fitted(positions, x, axis, "index"), sizes, axis)
+    targets = flat_positions(_fitted(positions, x, axis, "index"), sizes, axis)
     if source.shape.rank == 0:
         return _overwritten(input, _written(targets, product(sizes)), source)
 
     # Scatter nodes multiply by a mask and add up repeats in LiteRT, so find each target's last writer and gather.
     _check_source(source, positions)
     writer = _last_writers(targets, sizes_of(positions), axis, product(sizes))
-    from_source = product(sizes) + _flat_positions(reshape(writer, sizes), sizes_of(source), axis)
+    from_source = product(sizes) + flat_positions(reshape(writer, sizes), sizes_of(source), axis)
     both = tf.concat([reshape(tensor, [product(sizes_of(tensor))]) for tensor in (x, source)], 0)
     chosen = tf.where(writer >= 0, from_source, tf.range(product(sizes)))
     return reshape(lookup(both, sizes_of(both), chosen, once=True), sizes_of(input))
@@ -111,7 +110,7 @@ def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
     check(source.dtype == x.dtype, "`src` must have the dtype of the input", TypeError)
-    targets = _flat_positions(_fitted(positions, x, axis, "index"), sizes, axis)
+    targets = flat_positions(_fitted(positions, x, axis, "index"), sizes, axis)
     _check_source(source, positions)
     for other, length in enumerate(sizes_of(positions)):
         source = cut(source, other, 0, tf.minimum(length, sizes_of(source)[other]) if tf.is_tensor(length) else length)
@@ -154,19 +153,6 @@ def _check_source(source: tf.Tensor, index: tf.Tensor) -> None:
     given = sizes_of(index)
     fits = all_of(*(length <= size for length, size in zip(given, sizes_of(source), strict=True)))
     check(any_of(fits, equal(product(given), 0)), "`index` must not be larger than `src`")
-
-
-def _flat_positions(index: tf.Tensor, sizes: list[Size], axis: int, *, broadcast: bool = False) -> tf.Tensor:
-    """What each element of the index addresses in a flattened tensor of `sizes`, as a vector."""
-    given = sizes_of(index)
-    coordinates = [
-        tf.minimum(tf.range(length), size - 1) if broadcast else length
-        for length, size in zip(given, sizes, strict=True)
-    ]
-    outer, inner = product(given[:axis]), product(given[axis + 1 :])
-    bases = reshape(offsets(replaced(coordinates, axis, 1), sizes), [outer, 1, inner])
-    index, stride = reshape(index, [outer, given[axis], inner]), product(sizes[axis + 1 :])
-    return reshape(bases + (index if surely(equal(stride, 1)) else index * stride), [product(given)])
 
 
 def _written(targets: tf.Tensor, count: Size) -> tf.Tensor:
