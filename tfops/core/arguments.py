@@ -9,8 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
+from tfops._internals import under_xla
 from tfops.core.checks import MAX_SIZE, check, fail, trusts_sizes
-from tfops.core.sizes import Condition, Size, all_of
+from tfops.core.sizes import Condition, Size, all_of, known
 
 TensorLike: TypeAlias = Any
 """A tensor, a `KerasTensor`, or whatever `tf.convert_to_tensor` takes."""
@@ -119,6 +120,16 @@ def within(values: tf.Tensor, low: int, high: Size) -> Condition:
         least, most = int(static.min()), int(static.max())
         return all_of(least >= low, most <= MAX_SIZE, min(most, MAX_SIZE) <= high)
     return all_of(tf.reduce_min(values) >= low, tf.reduce_max(values) <= tf.cast(high, values.dtype))
+
+
+def are_indices(values: tf.Tensor, size: Size) -> Condition:
+    """Whether every one of the integers addresses an axis of this size."""
+    if tf.get_static_value(values) is not None or values.shape.num_elements() == 0:
+        return within(values, 0, size - 1)
+    limit = size if known(size) else tf.cast(size, values.dtype)
+    if under_xla():  # It fuses these into one pass, and not the two reductions below.
+        return tf.reduce_all((values >= 0) & (values < limit))
+    return all_of(tf.reduce_min(values) >= 0, tf.reduce_max(values) < limit)
 
 
 def is_channels_last(data_format: Any) -> bool:

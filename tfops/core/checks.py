@@ -38,6 +38,7 @@ class Scope:
     policy: Policy
     exportable: bool
     """False in the functions behind eager calls, which need neither guards nor messages."""
+    valid_indices: list[tf.Tensor] = field(default_factory=list)
     open_sizes: list[tf.Tensor] = field(default_factory=list)
     open_values: list[tf.Tensor] = field(default_factory=list)
     dependencies: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -54,6 +55,11 @@ class Scope:
             return result
         return guards.after(self._size_guard, result)
 
+    def trust_indices(self, index: tf.Tensor) -> tf.Tensor:
+        """Vouch that the caller made this very tensor to be in range. The ops in this scope then do not check it."""
+        self.valid_indices.append(index)
+        return index
+
     def run_first(self, failure: tf.Operation | tf.Tensor) -> None:
         """Make the rest of this scope's nodes wait for one that may fail."""
         self.dependencies.enter_context(tf.control_dependencies([failure]))
@@ -64,6 +70,8 @@ class Scope:
 
     @functools.cached_property
     def _run_time_facts(self) -> list[Any]:
+        if self.policy is Policy.TRUST_SIZES:  # They would cost as many nodes as the check.
+            return []
         return [fact for name, value in self.arguments.items() for fact in messages.run_time_facts(name, value)]
 
     @functools.cached_property
@@ -86,10 +94,8 @@ def checking(
         policy: By default that of the enclosing scope, or else `Policy.CHECK_ALL`.
         exportable: False if only this process will run the nodes.
     """
-    outer = _current.get(None)
-    if outer is not None:
-        policy, exportable = policy or outer.policy, exportable and outer.exportable
-    scope = Scope(name, arguments or {}, policy or Policy.CHECK_ALL, exportable)
+    outer = _current.get(None) or Scope(name, {}, Policy.CHECK_ALL, exportable=True)
+    scope = Scope(name, arguments or {}, policy or outer.policy, exportable and outer.exportable, outer.valid_indices)
     token = _current.set(scope)
     try:
         with scope.dependencies:
@@ -110,6 +116,10 @@ def current_scope() -> Scope:
 
 def trusts_sizes() -> bool:
     return current_scope().policy is Policy.TRUST_SIZES
+
+
+def is_trusted_index(index: tf.Tensor) -> bool:
+    return any(index is valid for valid in current_scope().valid_indices)
 
 
 def size_checks(function: Callable[P, None]) -> Callable[P, None]:

@@ -21,9 +21,8 @@ def size_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
 
 def value_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
     """For a condition on data, which must not make a shape depend on it."""
-    # [0][0] is 0, and [1][1] is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
-    failed = tf.reshape(_failed(ok), [1])
-    return tf.gather_nd(failed, tf.cast(failed, tf.int64), name=_node_name(problem))
+    # Position 1 is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
+    return tf.gather_nd([0], tf.where(ok, [0], [1]), name=_node_name(problem))
 
 
 def after(guard: tf.Tensor, result: tf.Tensor) -> tf.Tensor:

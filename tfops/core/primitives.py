@@ -11,7 +11,18 @@ from tfops._internals import under_xla
 from tfops.core.arguments import is_scalar
 from tfops.core.checks import check_length
 from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import PORTABLE_RANK, Size, equal, known, product, replaced, shape_tensor, sizes_of, surely
+from tfops.core.sizes import (
+    PORTABLE_RANK,
+    Size,
+    equal,
+    known,
+    product,
+    replaced,
+    select,
+    shape_tensor,
+    sizes_of,
+    surely,
+)
 
 WIDE_ROW = 8
 """From this many elements on, gathering a row costs about what copying it does."""
@@ -109,6 +120,44 @@ def take(x: tf.Tensor, indices: Mapping[int, tf.Tensor], *, once: bool = False) 
     return reshape(lookup(x, merged, rows, axis=int(first > 0), once=once), result_sizes)
 
 
+def slices_at(x: tf.Tensor, axis: int, index: tf.Tensor) -> tf.Tensor:
+    """One stock gather along the axis, by a vector of valid int32 indices."""
+
+    def gather(x: tf.Tensor) -> tf.Tensor:
+        if axis == 0:  # The gradient of this reshape turns IndexedSlices dense.
+            return tf.gather(tf.reshape(x, tf.shape(x)), index)
+        return tf.gather(x, index, axis=axis)
+
+    def sum_rows(gradient: tf.Tensor) -> tf.Tensor:
+        sizes = sizes_of(x)
+        outer, length, inner = around(sizes, axis)
+        rows = offsets([outer, index], [outer, length])
+        sums = tf.math.unsorted_segment_sum(reshape(gradient, [*sizes_of(rows), inner]), rows, product([outer, length]))
+        return reshape(sums, sizes)
+
+    if axis == 0 or not has_wide_rows(x, axis):
+        return copying(gather, x, None)
+    # The stock gradient transposes the axis to the front and back again.
+    return copying(lambda x: with_transpose(gather, sum_rows, x), x, None)
+
+
+def broadcast(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
+    """Stretch the axes of size 1, and add leading ones."""
+    if known(*sizes) and x.shape.as_list() == sizes:
+        return x
+    if len(sizes) <= PORTABLE_RANK:
+        return copying(lambda x: tf.broadcast_to(x, shape_tensor(sizes)), x, None)
+    x = with_rank(x, len(sizes))
+    multiples = [select(equal(have, 1), size, 1) for have, size in zip(sizes_of(x), sizes, strict=True)]
+    return reshape(tiled(x, multiples), sizes)
+
+
+def with_rank(x: tf.Tensor, rank: int) -> tf.Tensor:
+    """With leading axes of size 1, if it has fewer axes."""
+    added: Sequence[Size] = [1] * (rank - x.shape.rank)
+    return reshape(x, [*added, *sizes_of(x)]) if added else x
+
+
 def lookup(x: tf.Tensor, sizes: Sequence[Size], index: tf.Tensor, axis: int = 0, *, once: bool = False) -> tf.Tensor:
     """Gather from `x` seen with the given sizes. The gradient of that reshape turns IndexedSlices dense."""
     for size in filter(known, sizes):
@@ -129,15 +178,21 @@ def offsets(coordinates: Sequence[Size], sizes: Sequence[Size]) -> tf.Tensor:
     return total
 
 
-def flat_positions(index: tf.Tensor, sizes: list[Size], axis: int, *, broadcast: bool = False) -> tf.Tensor:
-    """What each element of the index addresses in a flattened tensor of `sizes`, as a vector."""
+def flat_positions(
+    index: tf.Tensor, sizes: list[Size], axis: int, *, first: Size = 0, stretch: bool = False
+) -> tf.Tensor:
+    """What each element of the index addresses in a flattened tensor of `sizes`, as a vector.
+
+    Positions count from `first`. With `stretch`, axes of size 1 are broadcast to those of the index.
+    """
     given = sizes_of(index)
     coordinates = [
-        tf.minimum(tf.range(length), size - 1) if broadcast else length
-        for length, size in zip(given, sizes, strict=True)
+        tf.minimum(tf.range(length), size - 1) if stretch else length for length, size in zip(given, sizes, strict=True)
     ]
     outer, inner = product(given[:axis]), product(given[axis + 1 :])
     bases = reshape(offsets(replaced(coordinates, axis, 1), sizes), [outer, 1, inner])
+    if not surely(equal(first, 0)):
+        bases += first
     index, stride = reshape(index, [outer, given[axis], inner]), product(sizes[axis + 1 :])
     return reshape(bases + (index if surely(equal(stride, 1)) else index * stride), [product(given)])
 

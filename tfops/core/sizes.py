@@ -33,6 +33,10 @@ def sizes_of(tensor: tf.Tensor) -> list[Size]:
     return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
 
 
+def size_of(tensor: tf.Tensor, axis: int) -> Size:
+    return sizes_of(tensor)[axis] if tensor.shape[axis] is None else tensor.shape[axis]
+
+
 def known(*sizes: Size) -> bool:
     return all(isinstance(size, int) for size in sizes)
 

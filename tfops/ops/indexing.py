@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tfops.core.arguments import read_axis, read_index, within
-from tfops.core.checks import check, checked
-from tfops.core.primitives import cut, flat_positions, lookup, reshape, take, tiled
+from tfops.core.arguments import are_indices, read_axis, read_index
+from tfops.core.checks import check, checked, is_trusted_index
+from tfops.core.primitives import cut, flat_positions, lookup, reshape, slices_at, tiled
 from tfops.core.sizes import (
     Size,
     all_of,
@@ -13,6 +13,7 @@ from tfops.core.sizes import (
     maximum,
     product,
     select,
+    size_of,
     sizes_of,
     surely,
 )
@@ -33,7 +34,7 @@ def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
     sizes = sizes_of(positions)
     if surely(equal(product(sizes), 0)):
         return _nothing(x, sizes)
-    flat = flat_positions(_fitted(_at_least_1d(positions), x, axis, "index"), sizes_of(x), axis)
+    flat = _targets(_at_least_1d(positions), x, axis)
     return reshape(lookup(x, [product(sizes_of(x))], flat), sizes)
 
 
@@ -46,7 +47,7 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
     index = read_index(indices, "indices")
     if dim is None:
         x, index = (reshape(tensor, [product(sizes_of(tensor))]) for tensor in (input, index))
-        return take(x, {0: _in_range(index, sizes_of(x)[0], "indices")})
+        return _selected(x, 0, index, "indices")
     check(index.shape.rank == input.shape.rank, "`indices` must have the rank of the input")
     axis, sizes = read_axis(dim, input.shape.rank), sizes_of(input)
     multiples: list[Size] = []
@@ -58,7 +59,7 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
     period = tf.cast(maximum(sizes[axis], 1), index.dtype)
     index = tiled(tf.cast((index % period + period) % period, tf.int32), multiples)
     check(any_of(sizes[axis] > 0, equal(product(sizes_of(index)), 0)), "`indices` point into an empty axis", IndexError)
-    flat = flat_positions(index, sizes, axis, broadcast=True)
+    flat = flat_positions(index, sizes, axis, stretch=True)
     return reshape(lookup(input, [product(sizes)], flat), sizes_of(index))
 
 
@@ -68,8 +69,9 @@ def index_select(input: Data, dim: int, index: Index) -> tf.Tensor:
     x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
     axis = read_axis(dim, x.shape.rank)
     check(positions.shape.rank == 1, "`index` must be a vector", IndexError)
-    check(input.shape.rank > 0 or equal(sizes_of(positions)[0], 1), "`index` into a scalar must hold one value")
-    result = take(x, {axis: _in_range(positions, sizes_of(x)[axis], "index")})
+    if input.shape.rank == 0:
+        check(equal(size_of(positions, 0), 1), "`index` into a scalar must hold one value")
+    result = _selected(x, axis, positions, "index")
     return result if input.shape.rank else reshape(result, [])
 
 
@@ -88,7 +90,7 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
     check(source.dtype == x.dtype, "`src` must have the dtype of the input", TypeError)
-    targets = flat_positions(_fitted(positions, x, axis, "index"), sizes, axis)
+    targets = _targets(positions, x, axis)
     if source.shape.rank == 0:
         return _overwritten(input, _written(targets, product(sizes)), source)
 
@@ -110,7 +112,7 @@ def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
     check(source.dtype == x.dtype, "`src` must have the dtype of the input", TypeError)
-    targets = flat_positions(_fitted(positions, x, axis, "index"), sizes, axis)
+    targets = _targets(positions, x, axis)
     _check_source(source, positions)
     for other, length in enumerate(sizes_of(positions)):
         source = cut(source, other, 0, tf.minimum(length, sizes_of(source)[other]) if tf.is_tensor(length) else length)
@@ -134,18 +136,26 @@ def _nothing(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
     return reshape(cut(reshape(x, [product(sizes_of(x))]), 0, 0, 0), sizes)
 
 
-def _in_range(index: tf.Tensor, size: Size, name: str) -> tf.Tensor:
-    problem = f"`{name}` is out of range for its axis"
-    return checked(tf.cast(index, tf.int32), within(index, 0, size - 1), problem, IndexError)
+def _checked_by(values: Size, index: tf.Tensor, x: tf.Tensor, axis: int, name: str) -> Size:
+    """The values, made to depend on the check that the index is in range for that axis."""
+    if is_trusted_index(index):
+        return values
+    return checked(values, are_indices(index, size_of(x, axis)), f"`{name}` is out of range for its axis", IndexError)
 
 
-def _fitted(index: tf.Tensor, x: tf.Tensor, axis: int, name: str) -> tf.Tensor:
-    """The index as int32, once it is known to address `x`."""
-    check(index.shape.rank == x.shape.rank, f"`{name}` must have the rank of the input")
+def _selected(x: tf.Tensor, axis: int, index: tf.Tensor, name: str) -> tf.Tensor:
+    return slices_at(x, axis, _checked_by(tf.cast(index, tf.int32), index, x, axis, name))
+
+
+def _targets(index: tf.Tensor, x: tf.Tensor, axis: int) -> tf.Tensor:
+    """What each element of the index addresses in the flattened `x`, once it is known to fit."""
+    check(index.shape.rank == x.shape.rank, "`index` must have the rank of the input")
     given, sizes = sizes_of(index), sizes_of(x)
     fits = all_of(*(given[other] <= sizes[other] for other in range(len(sizes)) if other != axis))
-    check(any_of(fits, equal(product(given), 0)), f"`{name}` must not be larger than the input, apart from `dim`")
-    return _in_range(index, sizes[axis], name)
+    check(any_of(fits, equal(product(given), 0)), "`index` must not be larger than the input, apart from `dim`")
+    # The check rides on the first position, which spares a pass over the whole index.
+    first = _checked_by(0, index, x, axis, "index")
+    return flat_positions(tf.cast(index, tf.int32), sizes, axis, first=first)
 
 
 def _check_source(source: tf.Tensor, index: tf.Tensor) -> None:

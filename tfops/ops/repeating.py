@@ -1,12 +1,10 @@
 """Ops that copy elements: repeat_interleave, its batched form, tile and expand."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
 from tfops.core.arguments import Integer, Integers, is_scalar, read_axis, read_index, read_size, read_sizes, within
-from tfops.core.checks import MAX_SIZE, check, check_length, checked
-from tfops.core.primitives import around, joined, lookup, repeated, reshape, take, tiled
+from tfops.core.checks import MAX_SIZE, check, check_length, checked, size_checks
+from tfops.core.primitives import around, broadcast, joined, lookup, repeated, reshape, take, tiled, with_rank
 from tfops.core.sizes import (
     Size,
     all_of,
@@ -128,7 +126,7 @@ def batch_repeat_interleave(
 def tile(input: Data, dims: Amounts) -> tf.Tensor:
     """Repeat the whole tensor along each axis, as `torch.tile` does: the shorter of shape and `dims` gains ones."""
     multiples = read_sizes(dims, "dims")
-    x = _with_rank(input, len(multiples))
+    x = with_rank(input, len(multiples))
     multiples = [1] * (x.shape.rank - len(multiples)) + multiples
     for size, multiple in zip(sizes_of(x), multiples, strict=True):
         check(multiple >= 0, "`dims` must not be negative")
@@ -145,22 +143,24 @@ def expand(input: Data, *size: Integer | Integers) -> tf.Tensor:
 @builtin()
 def _expand(input: Data, size: Amounts) -> tf.Tensor:
     wanted = read_sizes(size, "size")
+    check(len(wanted) >= input.shape.rank, "`size` must have an entry for each axis of the input")
     added = len(wanted) - input.shape.rank
-    check(added >= 0, "`size` must have an entry for each axis of the input")
-    x = _with_rank(input, len(wanted))
-    multiples, result_sizes = [], []
-    for axis, (have, want) in enumerate(zip(sizes_of(x), wanted, strict=True)):
-        check(want >= (0 if axis < added else -1), "`size` must not be negative, but for -1 on an existing axis")
-        keeps = any_of(equal(want, -1), equal(want, have))
-        check(any_of(keeps, equal(have, 1)), "`size` can only stretch an axis of size 1")
-        multiples.append(select(keeps, 1, want))
-        result_sizes.append(have if known(have) and have != 1 else select(equal(want, -1), have, want))
-    return reshape(tiled(x, multiples), result_sizes)
+    _check_expansion(input, wanted)
+    result_sizes = wanted[:added]
+    for have, want in zip(sizes_of(input), wanted[added:], strict=True):
+        cannot_stretch = known(have) and have != 1
+        result_sizes.append(have if cannot_stretch else select(want < 0, have, want))
+    return broadcast(input, result_sizes)
 
 
-def _with_rank(x: tf.Tensor, rank: int) -> tf.Tensor:
-    added: Sequence[Size] = [1] * (rank - x.shape.rank)
-    return reshape(x, [*added, *sizes_of(x)]) if added else x
+@size_checks
+def _check_expansion(x: tf.Tensor, wanted: list[Size]) -> None:
+    added = len(wanted) - x.shape.rank
+    valid = all_of(*(want >= (0 if axis < added else -1) for axis, want in enumerate(wanted)))
+    check(valid, "`size` must not be negative, but for -1 on an existing axis")
+    pairs = zip(sizes_of(x), wanted[added:], strict=True)
+    fits = all_of(*(any_of(equal(want, -1), equal(want, have), equal(have, 1)) for have, want in pairs))
+    check(fits, "`size` can only stretch an axis of size 1")
 
 
 def _read_length(output_size: Integer) -> Size:
