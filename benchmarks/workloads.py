@@ -129,9 +129,44 @@ def stock_pixel_shuffle(x):
     return tf.reshape(tf.transpose(tf.reshape(x, [n, c // 4, 2, 2, h, w]), [0, 1, 4, 2, 5, 3]), [n, -1, 2 * h, 2 * w])
 
 
-def stock_pairs(index):
-    rows = tf.broadcast_to(tf.range(index.shape[0], dtype=index.dtype)[:, None], index.shape)
-    return tf.stack([rows, index], -1)
+def stock_coordinates(index):
+    """A full coordinate for each element of an index along axis 1."""
+    grid = tf.meshgrid(*(tf.range(size, dtype=index.dtype) for size in index.shape), indexing="ij")
+    return tf.stack([grid[0], index, *grid[2:]], -1)
+
+
+def stock_gather(x, index):
+    return tf.gather(x, index, batch_dims=1) if x.shape.rank == 2 else tf.gather_nd(x, stock_coordinates(index))
+
+
+def indexing(where, shape, read, written):
+    """`gather` by one index along axis 1, and both scatters by another, which has no repeats."""
+    return [
+        Workload(
+            f"gather, {where}",
+            [shape],
+            lambda x, index: tfops.gather(x, 1, index),
+            stock_gather,
+            lambda x, index: x.gather(1, index),
+            [read],
+        ),
+        Workload(
+            f"scatter, {where}",
+            [shape, written.shape],
+            lambda x, src, index: tfops.scatter(x, 1, index, src),
+            lambda x, src, index: tf.tensor_scatter_nd_update(x, stock_coordinates(index), src),
+            lambda x, src, index: x.scatter(1, index, src),
+            [written],
+        ),
+        Workload(
+            f"scatter_add, {where}",
+            [shape, written.shape],
+            lambda x, src, index: tfops.scatter_add(x, 1, index, src),
+            lambda x, src, index: tf.tensor_scatter_nd_add(x, stock_coordinates(index), src),
+            lambda x, src, index: x.scatter_add(1, index, src),
+            [written],
+        ),
+    ]
 
 
 def stock_regulator(x, counts):
@@ -149,6 +184,8 @@ def family():
     image, matrix = (4, 64, 128, 128), (1024, 1024)
     permutations = RANDOM.permuted(np.tile(np.arange(1024), (1024, 1)), axis=1)
     half = permutations[:, :512].copy()
+    cube = (64, 256, 128)
+    along_the_middle = RANDOM.random(cube).argsort(1)
     return [
         stack(8, (64, 128, 128), 0),
         stack(3, (512, 1024), 2),
@@ -172,14 +209,8 @@ def family():
             lambda x: x[:, :, 16:112],
             lambda x: x.narrow_copy(2, 16, 96),
         ),
-        Workload(
-            "gather",
-            [matrix],
-            lambda x, index: tfops.gather(x, 1, index),
-            lambda x, index: tf.gather(x, index, batch_dims=1),
-            lambda x, index: x.gather(1, index),
-            [permutations],
-        ),
+        *indexing("last axis", matrix, permutations, half),
+        *indexing("middle axis", cube, along_the_middle, along_the_middle),
         Workload(
             "index_select",
             [(16, 1024, 256)],
@@ -187,22 +218,6 @@ def family():
             lambda x, index: tf.gather(x, index, axis=1),
             lambda x, index: x.index_select(1, index),
             [permutations[0]],
-        ),
-        Workload(
-            "scatter",
-            [matrix, half.shape],
-            lambda x, src, index: tfops.scatter(x, 1, index, src),
-            lambda x, src, index: tf.tensor_scatter_nd_update(x, stock_pairs(index), src),
-            lambda x, src, index: x.scatter(1, index, src),
-            [half],
-        ),
-        Workload(
-            "scatter_add",
-            [matrix, half.shape],
-            lambda x, src, index: tfops.scatter_add(x, 1, index, src),
-            lambda x, src, index: tf.tensor_scatter_nd_add(x, stock_pairs(index), src),
-            lambda x, src, index: x.scatter_add(1, index, src),
-            [half],
         ),
         Workload(
             "pixel_shuffle",

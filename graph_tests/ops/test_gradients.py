@@ -212,9 +212,11 @@ def test_a_tapes_shortcut_composes_and_leaves_the_graph_alone(shortcut):
     assert "_gradient_op_type" not in str(derivatives.get_concrete_function().graph.as_graph_def())
 
 
-def test_only_the_last_writer_of_a_scatter_gets_a_gradient():
-    x, src = tf.ones([3]), tf.ones([2])
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_only_the_last_writer_of_a_scatter_gets_a_gradient(jit_compile):
+    x, src = tf.ones([3]), tf.constant([5.0, 7.0])
     with tf.GradientTape() as tape:
         tape.watch([x, src])
-        y = tfops.scatter(x, 0, [1, 1], src)
+        y = tf.function(tfops.scatter, jit_compile=jit_compile)(x, 0, tf.constant([1, 1]), src)
+    assert y.numpy().tolist() == [1, 7, 1]
     assert [gradient.numpy().tolist() for gradient in tape.gradient(y, [x, src])] == [[1, 0, 1], [0, 1]]

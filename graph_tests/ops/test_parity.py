@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfops
-from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, filled, seeded
+from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, data, filled, index, seeded
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
 
 BAD = {f"{entry.name}-{n}": (entry, *bad) for entry in CATALOGUE.values() for n, bad in enumerate(entry.bad)}
@@ -24,13 +24,13 @@ def test_every_public_op_has_an_entry():
 
 @pytest.mark.parametrize("name", CATALOGUE)
 @seeded
-@given(data=st.data())
-def test_agrees_with_pytorch(name, data):
+@given(drawn=st.data())
+def test_agrees_with_pytorch(name, drawn):
     entry = CATALOGUE[name]
-    case = data.draw(entry.strategy)
+    case = drawn.draw(entry.strategy)
     dtypes = [dtype for dtype in entry.dtypes if dtype != "string" or "value" not in case]
-    arguments = fill(entry, case, data.draw(st.sampled_from(dtypes)))
-    fed = entry.with_fed_amounts(arguments, data.draw(st.sampled_from([np.int32, np.int64])))
+    arguments = fill(entry, case, drawn.draw(st.sampled_from(dtypes)))
+    fed = entry.with_fed_amounts(arguments, drawn.draw(st.sampled_from([np.int32, np.int64])))
     try:
         expected = entry.expected(arguments)
     except (RuntimeError, ValueError, IndexError):
@@ -44,7 +44,7 @@ def test_agrees_with_pytorch(name, data):
     assert_identical(entry.call(**arguments), expected)
     pieces = len(expected) if isinstance(expected, tuple) else None
     fixed = entry.as_function(arguments)
-    open_ended = entry.as_function(data.draw(st.sampled_from([fed, arguments])), pieces)
+    open_ended = entry.as_function(drawn.draw(st.sampled_from([fed, arguments])), pieces)
     assert_identical(fixed.traced(fixed.known)(*fixed.tensors), expected)
     assert_identical(open_ended.traced(open_ended.unknown)(*open_ended.tensors), expected)
 
@@ -67,6 +67,18 @@ def test_xla_agrees_with_amounts_fed(example):
     expected = entry.expected(arguments)
     bound = entry.as_function(entry.with_fed_amounts(arguments), len(expected))
     assert_identical(bound.traced(bound.unknown, jit_compile=True)(*bound.tensors), expected)
+
+
+@pytest.mark.parametrize("name", ["scatter", "scatter_add"])
+def test_xla_scatters_every_dtype(name):
+    """It has nodes of its own for these two."""
+    entry = CATALOGUE[name]
+    case = dict(input=data(2, 3), dim=1, index=index(2, 4, below=3), src=data(2, 4))
+    cases = [fill(entry, case, dtype) for dtype in entry.dtypes if dtype != "string"]
+    bound = [entry.as_function(arguments) for arguments in cases]
+    compiled = tf.function(lambda inputs: [b.ours(*x) for b, x in zip(bound, inputs, strict=True)], jit_compile=True)
+    for actual, arguments in zip(compiled([b.tensors for b in bound]), cases, strict=True):
+        assert_identical(actual, entry.expected(arguments))
 
 
 @pytest.mark.parametrize("example", EXAMPLES)

@@ -55,6 +55,12 @@ class Scope:
             return result
         return guards.after(self._size_guard, result)
 
+    def take_open_values(self) -> Condition:
+        """Whether the checks on data that XLA left open hold. It is then the caller's job to spoil the result."""
+        ok = all_of(*self.open_values)
+        self.open_values.clear()
+        return ok
+
     def trust_indices(self, index: tf.Tensor) -> tf.Tensor:
         """Vouch that the caller made this very tensor to be in range. The ops in this scope then do not check it."""
         self.valid_indices.append(index)

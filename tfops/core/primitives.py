@@ -37,6 +37,10 @@ def reshape(x: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
     return tf.reshape(x, shape_tensor(sizes))
 
 
+def flattened(x: tf.Tensor) -> tf.Tensor:
+    return reshape(x, [product(sizes_of(x))])
+
+
 def around(sizes: list[Size], axis: int) -> list[Size]:
     """Three sizes: all before the axis, the axis, and all after it."""
     return [product(sizes[:axis]), sizes[axis], product(sizes[axis + 1 :])]
@@ -164,6 +168,21 @@ def lookup(x: tf.Tensor, sizes: Sequence[Size], index: tf.Tensor, axis: int = 0,
         check_length(size)
     flat_index = reshape(index, [product(sizes_of(index))])
     return copying(lambda y: tf.gather(tf.reshape(y, tf.stack(sizes)), flat_index, axis=axis), x, 1 if once else None)
+
+
+def elements_at(x: tf.Tensor, positions: tf.Tensor, *, once: bool = False) -> tf.Tensor:
+    """The elements of the flattened `x` at a vector of valid int32 positions."""
+    count = product(sizes_of(x))
+    if under_xla():
+        return lookup(x, [count], positions, once=once)
+    if known(count):
+        check_length(count)
+
+    # GatherNd moves single elements a third faster than Gather does. Only on a matrix is its gradient as fast.
+    def gather(x: tf.Tensor) -> tf.Tensor:
+        return tf.gather_nd(tf.reshape(x, [-1, 1]), tf.expand_dims(positions, 1))
+
+    return reshape(copying(gather, x, 1 if once else None), sizes_of(positions))
 
 
 def offsets(coordinates: Sequence[Size], sizes: Sequence[Size]) -> tf.Tensor:

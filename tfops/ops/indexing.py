@@ -4,13 +4,15 @@ import tensorflow as tf
 
 from tfops.core.arguments import are_indices, read_axis, read_index
 from tfops.core.checks import check, checked, is_trusted_index
-from tfops.core.primitives import cut, flat_positions, lookup, reshape, slices_at, tiled
+from tfops.core.primitives import cut, elements_at, flat_positions, flattened, reshape, slices_at, tiled
+from tfops.core.scattering import added_at, written_at
 from tfops.core.sizes import (
     Size,
     all_of,
     any_of,
     equal,
     maximum,
+    minimum,
     product,
     select,
     size_of,
@@ -19,8 +21,6 @@ from tfops.core.sizes import (
 )
 from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Data, Fill, Index
-
-_FLOAT32_INTEGERS = 2**24
 
 
 @builtin()
@@ -35,7 +35,7 @@ def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
     if surely(equal(product(sizes), 0)):
         return _nothing(x, sizes)
     flat = _targets(_at_least_1d(positions), x, axis)
-    return reshape(lookup(x, [product(sizes_of(x))], flat), sizes)
+    return reshape(elements_at(x, flat), sizes)
 
 
 @builtin()
@@ -46,7 +46,7 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
     """
     index = read_index(indices, "indices")
     if dim is None:
-        x, index = (reshape(tensor, [product(sizes_of(tensor))]) for tensor in (input, index))
+        x, index = flattened(input), flattened(index)
         return _selected(x, 0, index, "indices")
     check(index.shape.rank == input.shape.rank, "`indices` must have the rank of the input")
     axis, sizes = read_axis(dim, input.shape.rank), sizes_of(input)
@@ -60,7 +60,7 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
     index = tiled(tf.cast((index % period + period) % period, tf.int32), multiples)
     check(any_of(sizes[axis] > 0, equal(product(sizes_of(index)), 0)), "`indices` point into an empty axis", IndexError)
     flat = flat_positions(index, sizes, axis, stretch=True)
-    return reshape(lookup(input, [product(sizes)], flat), sizes_of(index))
+    return reshape(elements_at(input, flat), sizes_of(index))
 
 
 @builtin()
@@ -86,45 +86,29 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
     check(value is None or value.shape.rank == 0, "`value` must be a scalar")
     source: tf.Tensor = src if value is None else value
     x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
-    axis, sizes = read_axis(dim, x.shape.rank), sizes_of(x)
+    axis = read_axis(dim, x.shape.rank)
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
     check(source.dtype == x.dtype, "`src` must have the dtype of the input", TypeError)
     targets = _targets(positions, x, axis)
-    if source.shape.rank == 0:
-        return _overwritten(input, _written(targets, product(sizes)), source)
-
-    # Scatter nodes multiply by a mask and add up repeats in LiteRT, so find each target's last writer and gather.
-    _check_source(source, positions)
-    writer = _last_writers(targets, sizes_of(positions), axis, product(sizes))
-    from_source = product(sizes) + flat_positions(reshape(writer, sizes), sizes_of(source), axis)
-    both = tf.concat([reshape(tensor, [product(sizes_of(tensor))]) for tensor in (x, source)], 0)
-    chosen = tf.where(writer >= 0, from_source, tf.range(product(sizes)))
-    return reshape(lookup(both, sizes_of(both), chosen, once=True), sizes_of(input))
+    if source.shape.rank > 0:
+        _check_source(source, positions)
+        source = _corner(source, sizes_of(positions))
+    return reshape(written_at(x, targets, source, axis), sizes_of(input))
 
 
 @builtin()
 def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
     """A copy of `input` with `src` added where `gather` would read, in PyTorch's order, as `torch.scatter_add`."""
     x, source, positions = _at_least_1d(input), _at_least_1d(src), _at_least_1d(read_index(index, "index"))
-    axis, sizes = read_axis(dim, x.shape.rank), sizes_of(x)
+    axis = read_axis(dim, x.shape.rank)
     check(x.dtype != tf.string, "`input` must hold numbers", TypeError)
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
     check(source.dtype == x.dtype, "`src` must have the dtype of the input", TypeError)
     targets = _targets(positions, x, axis)
     _check_source(source, positions)
-    for other, length in enumerate(sizes_of(positions)):
-        source = cut(source, other, 0, tf.minimum(length, sizes_of(source)[other]) if tf.is_tensor(length) else length)
-
-    # Each sum starts from the input's element, so that it rounds as PyTorch's does.
-    count = product(sizes)
-    terms = tf.concat([reshape(x, [count]), reshape(source, sizes_of(targets))], 0)
-    terms = tf.cast(terms, tf.int32) if x.dtype == tf.bool else terms
-    sums = tf.cast(tf.math.unsorted_segment_sum(terms, tf.concat([tf.range(count), targets], 0), count), x.dtype)
-    if x.dtype.is_integer or x.dtype.is_bool:
-        return reshape(sums, sizes_of(input))
-    return _overwritten(input, _written(targets, count), sums)  # A sum from zero would lose an untouched -0.0.
+    return reshape(added_at(x, targets, _corner(source, sizes_of(positions))), sizes_of(input))
 
 
 def _at_least_1d(x: tf.Tensor) -> tf.Tensor:
@@ -133,7 +117,7 @@ def _at_least_1d(x: tf.Tensor) -> tf.Tensor:
 
 def _nothing(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
     """An empty result that still passes a gradient of zeros."""
-    return reshape(cut(reshape(x, [product(sizes_of(x))]), 0, 0, 0), sizes)
+    return reshape(cut(flattened(x), 0, 0, 0), sizes)
 
 
 def _checked_by(values: Size, index: tf.Tensor, x: tf.Tensor, axis: int, name: str) -> Size:
@@ -165,23 +149,8 @@ def _check_source(source: tf.Tensor, index: tf.Tensor) -> None:
     check(any_of(fits, equal(product(given), 0)), "`index` must not be larger than `src`")
 
 
-def _written(targets: tf.Tensor, count: Size) -> tf.Tensor:
-    return tf.math.unsorted_segment_sum(tf.ones_like(targets), targets, count) > 0
-
-
-def _overwritten(x: tf.Tensor, where: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    sizes = sizes_of(x)
-    return reshape(tf.where(where, values, reshape(x, [product(sizes)])), sizes)
-
-
-def _last_writers(targets: tf.Tensor, index_sizes: list[Size], axis: int, count: Size) -> tf.Tensor:
-    """For each of `count` elements, the last position along the index's axis that writes it, or -1."""
-    length = index_sizes[axis]
-    # tf2onnx takes a segment maximum only of floats, and LiteRT has none of float64.
-    dtype = tf.float64 if surely(length > _FLOAT32_INTEGERS) else tf.float32
-    limit = f"an `index` of unknown size must not be longer than {_FLOAT32_INTEGERS} along `dim`"
-    check(dtype == tf.float64 or length <= _FLOAT32_INTEGERS, limit, always=True)
-    along = reshape(tf.cast(tf.range(length), dtype), [1, length, 1])
-    along = tiled(along, [product(index_sizes[:axis]), 1, product(index_sizes[axis + 1 :])])
-    last = tf.math.unsorted_segment_max(reshape(along, sizes_of(targets)), targets, count)
-    return tf.cast(tf.maximum(last, -1), tf.int32)
+def _corner(source: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
+    """The part of the source that an index of these sizes uses. An empty index may be longer on other axes."""
+    for axis, length in enumerate(sizes):
+        source = cut(source, axis, 0, minimum(length, size_of(source, axis)))
+    return source

@@ -4,7 +4,18 @@ import tensorflow as tf
 
 from tfops.core.arguments import Integer, Integers, is_scalar, read_axis, read_index, read_size, read_sizes, within
 from tfops.core.checks import MAX_SIZE, check, check_length, checked, size_checks
-from tfops.core.primitives import around, broadcast, joined, lookup, repeated, reshape, take, tiled, with_rank
+from tfops.core.primitives import (
+    around,
+    broadcast,
+    flattened,
+    joined,
+    lookup,
+    repeated,
+    reshape,
+    take,
+    tiled,
+    with_rank,
+)
 from tfops.core.sizes import (
     Size,
     all_of,
@@ -51,7 +62,7 @@ def repeat_interleave(
         check(counts.shape.rank == 1 and dim is None, "without `repeats`, `input` must be a vector of counts")
         return tf.cast(_sources(counts, total), counts.dtype)
 
-    x = reshape(input, [product(sizes_of(input))]) if dim is None else input
+    x = flattened(input) if dim is None else input
     axis = 0 if dim is None else read_axis(dim, x.shape.rank)
     length = sizes_of(x)[axis]
     counts = read_index(repeats, "repeats")

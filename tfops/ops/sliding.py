@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfops.core.arguments import is_scalar, read_axis, read_size, read_sizes
 from tfops.core.checks import check, check_length
-from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take
+from tfops.core.primitives import around, cut, flattened, has_wide_rows, joined, reshape, take
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
 from tfops.ops.composite import builtin
@@ -22,7 +22,7 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
     amounts = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
     listed = [] if dims is None else np.ravel(dims).tolist()
     check(len(amounts) == max(len(listed), 1), "`shifts` and `dims` must have the same length")
-    x = input if listed else reshape(input, [product(sizes_of(input))])
+    x = input if listed else flattened(input)
     sizes = sizes_of(x)
     # For each axis, where the element lies that comes first afterwards.
     starts: dict[int, Size] = {}
