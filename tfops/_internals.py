@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.function.capture import restore_captures
-from tensorflow.python.eager import context, record
+from tensorflow.python.eager import context, forwardprop_util, record
 from tensorflow.python.framework import ops
 from tensorflow.python.ops.parallel_for import control_flow_ops
 from tensorflow.python.saved_model import function_deserialization, loader_impl
@@ -103,15 +103,20 @@ def under_xla() -> bool:
 
 
 def is_taped(x: tf.Tensor) -> bool:
-    """Whether a `GradientTape` is recording what happens to `x`. A tape can be asked only by whoever holds it."""
-    return record.should_record_backprop([x])
+    """Whether a `GradientTape` or a `ForwardAccumulator` follows `x`. In public, only their holder can ask them."""
+    _, tangents = forwardprop_util.pack_tangents([x])
+    return bool(tangents) or record.should_record_backprop([x])
 
 
 def taped_as_one_step(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, backward: Callable[..., Any]) -> Any:
-    """`function(x)`, which tapes record with this backward pass. `tf.custom_gradient` would also mark the graph."""
+    """`function(x)`, which tapes record as one step. `tf.custom_gradient` would also mark the graph.
+
+    `backward` takes the gradient of the result, and the result's shape.
+    """
     with record.stop_recording():
         y = tf.identity(function(x))
-    record.record_operation("Transposable", [y], [x], backward)
+    shape = y.shape
+    record.record_operation("Transposable", [y], [x], lambda gradient: [backward(gradient, shape)])
     return y
 
 

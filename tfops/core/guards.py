@@ -21,8 +21,10 @@ def size_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
 
 def value_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
     """For a condition on data, which must not make a shape depend on it."""
-    # Position 1 is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
-    return tf.gather_nd([0], tf.where(ok, [0], [1]), name=_node_name(problem))
+    # [0][0] is 0, and [-1][1] is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
+    # Its table cannot be a constant in tf.vectorized_map, nor the very tensor of its index in tf2onnx.
+    failed = tf.where(ok, [0], [1])
+    return tf.gather_nd(-failed, failed, name=_node_name(problem))
 
 
 def after(guard: tf.Tensor, result: tf.Tensor) -> tf.Tensor:

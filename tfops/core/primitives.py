@@ -172,17 +172,7 @@ def lookup(x: tf.Tensor, sizes: Sequence[Size], index: tf.Tensor, axis: int = 0,
 
 def elements_at(x: tf.Tensor, positions: tf.Tensor, *, once: bool = False) -> tf.Tensor:
     """The elements of the flattened `x` at a vector of valid int32 positions."""
-    count = product(sizes_of(x))
-    if under_xla():
-        return lookup(x, [count], positions, once=once)
-    if known(count):
-        check_length(count)
-
-    # GatherNd moves single elements a third faster than Gather does. Only on a matrix is its gradient as fast.
-    def gather(x: tf.Tensor) -> tf.Tensor:
-        return tf.gather_nd(tf.reshape(x, [-1, 1]), tf.expand_dims(positions, 1))
-
-    return reshape(copying(gather, x, 1 if once else None), sizes_of(positions))
+    return lookup(x, [product(sizes_of(x))], positions, once=once)
 
 
 def offsets(coordinates: Sequence[Size], sizes: Sequence[Size]) -> tf.Tensor:

@@ -19,10 +19,23 @@ def with_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
     if not is_taped(x):
         return move(x)
 
-    def backward(gradient: tf.Tensor) -> list[tf.Tensor]:
+    def backward(gradient: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
         dense = tf.convert_to_tensor(gradient)
-        dense.set_shape(y.shape)
-        return [transpose(dense)]
+        dense.set_shape(shape)
+        return transpose(dense)
 
-    y = taped_as_one_step(move, x, backward)
-    return y
+    return taped_as_one_step(move, x, backward)
+
+
+def with_opaque_transpose(move: Move, transpose: Move, x: tf.Tensor, *, exportable: bool) -> tf.Tensor:
+    """The same for a transpose that TensorFlow cannot differentiate. Its own transpose is the move.
+
+    A graph that is not `exportable` stays in this process, so there the graph itself may be marked.
+    """
+
+    def back(gradient: tf.Tensor) -> tf.Tensor:
+        return with_opaque_transpose(transpose, move, gradient, exportable=exportable)
+
+    if exportable:
+        return with_transpose(move, back, x)
+    return tf.custom_gradient(lambda x: (move(x), back))(x)
