@@ -41,6 +41,15 @@ def flattened(x: tf.Tensor) -> tf.Tensor:
     return reshape(x, [product(sizes_of(x))])
 
 
+def transposed(x: tf.Tensor, order: Sequence[int]) -> tf.Tensor:
+    # If only axes of size 1 move, tf2onnx makes a reshape of its own, whose sizes come out wrong after another reshape.
+    longer = [axis for axis in order if x.shape[axis] != 1]
+    if longer == sorted(longer):
+        sizes = sizes_of(x)
+        return reshape(x, [sizes[axis] for axis in order])
+    return tf.transpose(x, order)
+
+
 def around(sizes: list[Size], axis: int) -> list[Size]:
     """Three sizes: all before the axis, the axis, and all after it."""
     return [product(sizes[:axis]), sizes[axis], product(sizes[axis + 1 :])]
@@ -143,6 +152,12 @@ def slices_at(x: tf.Tensor, axis: int, index: tf.Tensor) -> tf.Tensor:
         return copying(gather, x, None)
     # The stock gradient transposes the axis to the front and back again.
     return copying(lambda x: with_transpose(gather, sum_rows, x), x, None)
+
+
+def rows_of_slices(x: tf.Tensor, axis: int, positions: tf.Tensor) -> tf.Tensor:
+    """The slices at a matrix of positions along the axis, as `(all before it, rows, columns, all after it)`."""
+    outer, _, inner = sizes = around(sizes_of(x), axis)
+    return reshape(slices_at(reshape(x, sizes), 1, flattened(positions)), [outer, *sizes_of(positions), inner])
 
 
 def broadcast(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:

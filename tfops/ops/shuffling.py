@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfops.core.arguments import DataFormat, is_channels_last, read_size
 from tfops.core.checks import check, check_length
-from tfops.core.primitives import around, reshape
+from tfops.core.primitives import around, reshape, transposed
 from tfops.core.sizes import Size, all_of, equal, product, sizes_of, wide
 from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Amount, Data
@@ -68,4 +68,4 @@ def _read_factor(factor: Amount, name: str) -> Size:
 
 
 def _permuted(x: tf.Tensor, sizes: list[Size], order: list[int]) -> tf.Tensor:
-    return tf.transpose(reshape(x, sizes), order)
+    return transposed(reshape(x, sizes), order)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfops.core.arguments import is_scalar, read_axis, read_size, read_sizes
 from tfops.core.checks import check, check_length
-from tfops.core.primitives import around, cut, flattened, has_wide_rows, joined, reshape, take
+from tfops.core.primitives import around, cut, flattened, has_wide_rows, joined, reshape, take, transposed
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
 from tfops.ops.composite import builtin
@@ -60,7 +60,7 @@ def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor
     index = tf.expand_dims(tf.range(count) * (stride // block), 1) + tf.range(width // block)
     windows = take(x, {1: reshape(index, [product([count, width // block])])})
     if axis + 1 < len(sizes):
-        windows = tf.transpose(reshape(windows, [product([outer, count]), width, inner]), [0, 2, 1])
+        windows = transposed(reshape(windows, [product([outer, count]), width, inner]), [0, 2, 1])
     if input.shape.rank == 0:
         return reshape(windows, [width])
     return reshape(windows, [*replaced(sizes, axis, count), width])
