@@ -189,7 +189,7 @@ def test_amounts_may_mix_ints_numpy_values_and_tensors():
         (lambda: tfops.pad([1], (1, 0), data_format="NHWC"), ValueError, "`data_format` must be"),
         (lambda: tfops.repeat_interleave([1], 2.0), TypeError, "`repeats` must be int32 or int64"),
         (lambda: tfops.repeat_interleave([1], 2, dim=0.0), TypeError, "`dim` must be an integer"),
-        (lambda: tfops.repeat_interleave([1], 2, axis=0), TypeError, "tfops.repeat_interleave: .* 'axis'"),
+        (lambda: tfops.repeat_interleave([1], 2, 0, axis=0), TypeError, "tfops.repeat_interleave: .* 'axis'"),
         (lambda: tfops.stack([]), ValueError, "at least one tensor"),
         (lambda: tfops.stack(tf.ones([2, 2])), TypeError, "must be a list or tuple"),
         (lambda: tfops.stack([["a"], [1]]), TypeError, "mix string and int32"),

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfops.core.arguments import are_indices, read_axis, read_index
+from tfops.core.arguments import are_indices, read_axis, read_index, read_tensor
 from tfops.core.checks import check, checked, is_trusted_index
 from tfops.core.primitives import cut, elements_at, flat_positions, flattened, reshape, slices_at, tiled
 from tfops.core.scattering import added_at, written_at
@@ -24,12 +24,19 @@ from tfops.ops.composite.roles import Data, Fill, Index
 
 
 @builtin()
-def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
+def gather(input: Data, dim: int, index: Index, *, sparse_grad: bool = False) -> tf.Tensor:
     """Read `input` at `index` along `dim` and at the index's own position on the other axes, as `torch.gather` does.
 
-    The index has the input's rank, may be smaller on any axis, and does not broadcast. The result has its shape.
+    Args:
+        input: The tensor to read.
+        dim: The axis that the indices address.
+        index: Of the input's rank, and no larger on the other axes. It does not broadcast. The result has its shape.
+        sparse_grad: Has no effect: the gradient has the same values, and is always dense.
+
+    >>> tfops.gather([[1, 2], [3, 4]], 1, [[1], [0]]).numpy().tolist()
+    [[2], [3]]
     """
-    x, positions = _at_least_1d(input), read_index(index, "index")
+    x, positions = _at_least_1d(input), _read_positions(index)
     axis = read_axis(dim, x.shape.rank)
     sizes = sizes_of(positions)
     if surely(equal(product(sizes), 0)):
@@ -42,7 +49,13 @@ def gather(input: Data, dim: int, index: Index) -> tf.Tensor:
 def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Tensor:
     """`gather` with broadcasting on the other axes, as `torch.take_along_dim`.
 
-    Along a `dim`, indices wrap around as they do in PyTorch. Without one, both tensors are flattened and none wraps.
+    Args:
+        input: The tensor to read.
+        indices: Of the input's rank. Along a `dim` they wrap around, as they do in PyTorch.
+        dim: The axis. Without one, both tensors are flattened and no index wraps.
+
+    >>> tfops.take_along_dim([[1, 2], [3, 4]], [[-1]], 1).numpy().tolist()
+    [[2], [4]]
     """
     index = read_index(indices, "indices")
     if dim is None:
@@ -65,7 +78,16 @@ def take_along_dim(input: Data, indices: Index, dim: int | None = None) -> tf.Te
 
 @builtin()
 def index_select(input: Data, dim: int, index: Index) -> tf.Tensor:
-    """The slices along `dim` that a vector of indices names, as `torch.index_select`."""
+    """The slices along `dim` that a vector of indices names, as `torch.index_select`.
+
+    Args:
+        input: The tensor to read.
+        dim: The axis that the indices address.
+        index: A vector of positions along that axis.
+
+    >>> tfops.index_select([[1, 2], [3, 4]], 1, [1, 1, 0]).numpy().tolist()
+    [[2, 2, 1], [4, 4, 3]]
+    """
     x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
     axis = read_axis(dim, x.shape.rank)
     check(positions.shape.rank == 1, "`index` must be a vector", IndexError)
@@ -79,13 +101,20 @@ def index_select(input: Data, dim: int, index: Index) -> tf.Tensor:
 def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fill = None) -> tf.Tensor:
     """A copy of `input` with `src` written where `gather` would read, as `torch.scatter`.
 
-    The source is a tensor at least as large as the index, or a scalar (`src` or `value`). Where indices repeat, the
-    last one wins, and it alone gets the gradient.
+    Args:
+        input: The tensor to start from.
+        dim: The axis that the indices address.
+        index: As for `gather`. Where indices repeat, the last one wins, and it alone gets the gradient.
+        src: A tensor at least as large as the index, or a scalar.
+        value: A scalar, in place of `src`.
+
+    >>> tfops.scatter([0, 0, 0], 0, [2, 0], [5, 6]).numpy().tolist()
+    [6, 0, 5]
     """
     check((src is None) != (value is None), "give either `src` or `value`", TypeError)
     check(value is None or value.shape.rank == 0, "`value` must be a scalar")
     source: tf.Tensor = src if value is None else value
-    x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
+    x, positions = _at_least_1d(input), _at_least_1d(_read_positions(index))
     axis = read_axis(dim, x.shape.rank)
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
@@ -99,8 +128,18 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
 
 @builtin()
 def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
-    """A copy of `input` with `src` added where `gather` would read, in PyTorch's order, as `torch.scatter_add`."""
-    x, source, positions = _at_least_1d(input), _at_least_1d(src), _at_least_1d(read_index(index, "index"))
+    """A copy of `input` with `src` added where `gather` would read, in PyTorch's order, as `torch.scatter_add`.
+
+    Args:
+        input: The tensor to start from.
+        dim: The axis that the indices address.
+        index: As for `gather`.
+        src: A tensor at least as large as the index.
+
+    >>> tfops.scatter_add([1, 1], 0, [1, 1], [5, 6]).numpy().tolist()
+    [1, 12]
+    """
+    x, source, positions = _at_least_1d(input), _at_least_1d(src), _at_least_1d(_read_positions(index))
     axis = read_axis(dim, x.shape.rank)
     check(x.dtype != tf.string, "`input` must hold numbers", TypeError)
     if surely(equal(product(sizes_of(positions)), 0)):
@@ -109,6 +148,14 @@ def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
     targets = _targets(positions, x, axis)
     _check_source(source, positions)
     return reshape(added_at(x, targets, _corner(source, sizes_of(positions))), sizes_of(input))
+
+
+def _read_positions(index: Index) -> tf.Tensor:
+    """The index of a gather or a scatter. PyTorch does not look at the dtype of an empty one."""
+    shape = tf.TensorShape(getattr(index, "shape", None))
+    if shape.rank and 0 in shape.as_list():
+        index = tf.cast(read_tensor(index, "index"), tf.int32)
+    return read_index(index, "index")
 
 
 def _at_least_1d(x: tf.Tensor) -> tf.Tensor:

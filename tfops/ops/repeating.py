@@ -1,5 +1,7 @@
 """Ops that copy elements: repeat_interleave, its batched form, tile and expand."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfops.core.arguments import Integer, Integers, is_scalar, read_axis, read_index, read_size, read_sizes, within
@@ -34,6 +36,7 @@ from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import moved
 from tfops.ops.composite.op import Arguments, MaskOf, Op
 from tfops.ops.composite.roles import Amounts, Data, Index, OptionalAmount, OptionalIndex
+from tfops.ops.composite.spellings import with_spellings
 
 _BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
 
@@ -43,7 +46,7 @@ def _repeated_mask(op: Op, arguments: Arguments, mask_of: MaskOf) -> tf.Tensor |
     return None if arguments.get("repeats") is None else moved()(op, arguments, mask_of)
 
 
-@builtin(masks=_repeated_mask)
+@builtin(masks=_repeated_mask, spellings={"repeats": "input"})
 def repeat_interleave(
     input: Data, repeats: OptionalIndex = None, dim: int | None = None, *, output_size: OptionalAmount = None
 ) -> tf.Tensor:
@@ -55,6 +58,9 @@ def repeat_interleave(
         dim: The axis. By default the input is flattened.
         output_size: The length of the result along `dim`. Give it with fed counts to keep that length known, which
             also lets XLA compile once for all counts.
+
+    >>> tfops.repeat_interleave([1, 2, 3], [2, 0, 1]).numpy().tolist()
+    [1, 1, 3]
     """
     total = None if output_size is None else _read_length(output_size)
     if repeats is None:
@@ -101,6 +107,9 @@ def batch_repeat_interleave(
 
     Returns:
         The rows, padded at their ends with zeros, and the length of each in the dtype of `repeats`.
+
+    >>> [y.numpy().tolist() for y in tfops.batch_repeat_interleave([[1, 2], [3, 4]], [[2, 1], [0, 2]])]
+    [[[1, 1, 2], [4, 4, 0]], [3, 2]]
     """
     sizes = sizes_of(input)
     axis = read_axis(dim, len(sizes))
@@ -133,9 +142,23 @@ def batch_repeat_interleave(
     return reshape(padded, replaced(sizes, axis, total)), tf.cast(lengths, counts.dtype)
 
 
+@with_spellings
+def tile(input: Data, dims: Integer | Integers, *more_dims: Integer) -> tf.Tensor:
+    """Repeat the whole tensor along each axis, as `torch.tile` does.
+
+    Args:
+        input: The tensor to repeat. It gains leading axes if `dims` is longer than its shape.
+        dims: The number of copies along each of the last axes.
+        *more_dims: The rest of `dims`, if they are given one by one as in `Tensor.tile`.
+
+    >>> tfops.tile([1, 2], 2, 2).numpy().tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
+    return _tile(input, _listed((dims, *more_dims)))
+
+
 @builtin()
-def tile(input: Data, dims: Amounts) -> tf.Tensor:
-    """Repeat the whole tensor along each axis, as `torch.tile` does: the shorter of shape and `dims` gains ones."""
+def _tile(input: Data, dims: Amounts) -> tf.Tensor:
     multiples = read_sizes(dims, "dims")
     x = with_rank(input, len(multiples))
     multiples = [1] * (x.shape.rank - len(multiples)) + multiples
@@ -146,9 +169,27 @@ def tile(input: Data, dims: Amounts) -> tf.Tensor:
     return tiled(x, multiples)
 
 
-def expand(input: Data, *size: Integer | Integers) -> tf.Tensor:
-    """Stretch axes of size 1 and add leading axes, as `Tensor.expand` does. A size of -1 keeps the axis as it is."""
-    return _expand(input, size[0] if len(size) == 1 and not is_scalar(size[0]) else size)
+@with_spellings
+def expand(input: Data, *sizes: Integer | Integers, size: Integers | None = None, implicit: bool = False) -> tf.Tensor:
+    """Stretch axes of size 1 and add leading axes, as `Tensor.expand` does.
+
+    Args:
+        input: The tensor to stretch.
+        *sizes: The new shape, as a list or one by one. A size of -1 keeps its axis as it is.
+        size: The same list, by keyword.
+        implicit: Has no effect, as in PyTorch.
+
+    >>> tfops.expand([[1], [2]], -1, 2).numpy().tolist()
+    [[1, 1], [2, 2]]
+    """
+    if sizes and size is not None:
+        raise TypeError("tfops.expand: give the sizes either by position or as `size`")
+    return _expand(input, _listed(sizes) if size is None else size)
+
+
+def _listed(given: tuple[Any, ...]) -> Any:
+    """Integers that came as one list, or one by one."""
+    return given[0] if len(given) == 1 and not is_scalar(given[0]) else given
 
 
 @builtin()

@@ -1,7 +1,7 @@
 """The decorators that turn a plain function into an op: `builtin` for ours, and `composite` for a user's."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 import tensorflow as tf
@@ -11,6 +11,7 @@ from tfops.ops.composite.layer import apply_as_layer, is_symbolic
 from tfops.ops.composite.masks import moved, run_with_masks
 from tfops.ops.composite.op import MaskRule, Op
 from tfops.ops.composite.registry import USER_OPS, register_builtin
+from tfops.ops.composite.spellings import with_spellings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,19 +29,20 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     return _dispatching(op)
 
 
-def builtin(*, masks: MaskRule | None = None, traced: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Make one of tfops's own ops. It is like `composite`, but says here what is special about the op.
+def builtin(
+    *, masks: MaskRule | None = None, spellings: Mapping[str, str] | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make one of tfops's own ops. Unlike a user's, its eager calls share a trace that serves all sizes.
 
     Args:
         masks: What becomes of a Keras mask. By default it is `moved()` with the data.
-        traced: Whether eager calls share a concrete function that serves every size and amount. Turn it off for an op
-            whose best nodes depend on those.
+        spellings: Other keywords that PyTorch accepts for this op, each with the argument that it stands for.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        op = Op(function, masks or moved(), traced=traced)
+        op = Op(function, masks or moved(), traced=True)
         register_builtin(op)
-        return _dispatching(op)
+        return with_spellings(_dispatching(op), spellings)
 
     return decorate
 
