@@ -23,14 +23,28 @@ def _mask_before_the_pairs(op: Op, arguments: Arguments, mask_of: MaskOf) -> tf.
 
 @builtin(masks=_same_mask)
 def view_as_real(input: Data) -> tf.Tensor:
-    """The real and imaginary parts along a new last axis of size 2."""
+    """The real and imaginary parts along a new last axis of size 2.
+
+    Args:
+        input: A complex tensor.
+
+    >>> tfops.view_as_real([1 + 2j]).numpy().tolist()
+    [[1.0, 2.0]]
+    """
     check(input.dtype.is_complex, "`input` must be complex", TypeError)
     return tf.stack([tf.math.real(input), tf.math.imag(input)], input.shape.rank)
 
 
 @builtin(masks=_mask_before_the_pairs)
 def view_as_complex(input: Data) -> tf.Tensor:
-    """Complex numbers from a last axis of size 2 that holds the real and imaginary parts."""
+    """Complex numbers from a last axis of size 2 that holds the real and imaginary parts.
+
+    Args:
+        input: A float32 or float64 tensor.
+
+    >>> tfops.view_as_complex([[1.0, 2.0]]).numpy().tolist()
+    [(1+2j)]
+    """
     check(input.dtype in (tf.float32, tf.float64), "`input` must be float32 or float64", TypeError)
     sizes = sizes_of(input)
     check(bool(sizes) and equal(sizes[-1], 2), "the last axis of `input` must have size 2")

@@ -16,20 +16,44 @@ from tfops.ops.composite.roles import DataList
 
 @builtin(masks=moved(axis="dim"))
 def stack(tensors: DataList, dim: int = 0) -> tf.Tensor:
-    """Join tensors of one shape along a new axis, as `torch.stack` does: mixed dtypes are promoted."""
+    """Join tensors of one shape along a new axis, as `torch.stack` does: mixed dtypes are promoted.
+
+    Args:
+        tensors: A list or tuple of at least one tensor.
+        dim: Where the new axis goes.
+
+    >>> tfops.stack([[1, 2], [3, 4]], 1).numpy().tolist()
+    [[1, 3], [2, 4]]
+    """
     return _pack(promoted(tensors), "tensors", read_axis(dim, tensors[0].shape.rank + 1))
 
 
 @builtin(masks=moved(axis="axis"))
 def pack(values: DataList, axis: int | None = None) -> tf.Tensor:
-    """One `Pack` node, by that node's own rules: a single dtype, and an `axis` of None means 0."""
+    """One `Pack` node, by that node's own rules.
+
+    Args:
+        values: A list or tuple of tensors of one shape and one dtype.
+        axis: Where the new axis goes. None means 0.
+
+    >>> tfops.pack([[1, 2], [3, 4]]).numpy().tolist()
+    [[1, 2], [3, 4]]
+    """
     check(len({value.dtype for value in values}) == 1, "`values` must share one dtype", TypeError)
     return _pack(values, "values", read_axis(0 if axis is None else axis, values[0].shape.rank + 1, "axis"))
 
 
 @builtin()
 def cat(tensors: DataList, dim: int = 0) -> tf.Tensor:
-    """Join along an existing axis, as `torch.cat` does: mixed dtypes are promoted, and shape `(0,)` fits anywhere."""
+    """Join along an existing axis, as `torch.cat` does: mixed dtypes are promoted.
+
+    Args:
+        tensors: A list or tuple of tensors that differ in size only along `dim`. Shape `(0,)` fits anywhere.
+        dim: The axis.
+
+    >>> tfops.cat([[1, 2], [0.5]]).numpy().tolist()
+    [1.0, 2.0, 0.5]
+    """
     check(all(tensor.shape.rank > 0 for tensor in tensors), "`tensors` must not be scalars")
     alike = promoted(tensors)
     if all(tensor.shape.as_list() == [0] for tensor in alike):

@@ -24,6 +24,9 @@ def pad(
         mode: "constant", "replicate", "reflect", "circular", or "symmetric" as in NumPy.
         value: The fill of mode "constant"; zero or the empty string by default.
         data_format: "channels_last" leaves the last axis alone and starts at the one before it.
+
+    >>> tfops.pad([1, 2, 3], (2, -1), "replicate").numpy().tolist()
+    [1, 1, 1, 2]
     """
     check(mode in MODES, f"`mode` must be one of {', '.join(MODES)}")
     if value is not None:
@@ -38,19 +41,46 @@ def pad(
 
 @builtin()
 def replication_pad1d(input: Data, padding: Amounts, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
-    """Repeat the ends of the last spatial axis. `padding` is an int or `(left, right)`."""
+    """Repeat the ends of one spatial axis, as `torch.nn.ReplicationPad1d` does.
+
+    Args:
+        input: The tensor to pad.
+        padding: One integer for all sides, or `(left, right)`. A negative amount crops.
+        data_format: "channels_last" leaves the last axis alone and pads those before it.
+
+    >>> tfops.replication_pad1d([[1, 2]], (2, 1)).numpy().tolist()
+    [[1, 1, 1, 2, 2]]
+    """
     return _replication_pad(input, padding, 1, data_format)
 
 
 @builtin()
 def replication_pad2d(input: Data, padding: Amounts, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
-    """Repeat the edges of two spatial axes. `padding` is an int or `(left, right, top, bottom)`."""
+    """Repeat the edges of two spatial axes, as `torch.nn.ReplicationPad2d` does.
+
+    Args:
+        input: The tensor to pad.
+        padding: One integer for all sides, or `(left, right, top, bottom)`. A negative amount crops.
+        data_format: "channels_last" leaves the last axis alone and pads those before it.
+
+    >>> tfops.replication_pad2d([[[1, 2]]], (1, 0, 0, 1)).numpy().tolist()
+    [[[1, 1, 2], [1, 1, 2]]]
+    """
     return _replication_pad(input, padding, 2, data_format)
 
 
 @builtin()
 def replication_pad3d(input: Data, padding: Amounts, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
-    """Repeat the faces of three spatial axes. `padding` is an int or `(left, right, top, bottom, front, back)`."""
+    """Repeat the faces of three spatial axes, as `torch.nn.ReplicationPad3d` does.
+
+    Args:
+        input: The tensor to pad.
+        padding: One integer for all sides, or `(left, right, top, bottom, front, back)`. A negative amount crops.
+        data_format: "channels_last" leaves the last axis alone and pads those before it.
+
+    >>> tfops.replication_pad3d([[[[1, 2]]]], (0, 1, 0, 0, 1, 0)).numpy().tolist()
+    [[[[1, 2, 2]], [[1, 2, 2]]]]
+    """
     return _replication_pad(input, padding, 3, data_format)
 
 

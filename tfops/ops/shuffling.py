@@ -12,7 +12,16 @@ from tfops.ops.composite.roles import Amount, Data
 
 @builtin()
 def pixel_shuffle(input: Data, upscale_factor: Amount, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
-    """Turn `(..., C * r * r, H, W)` into `(..., C, H * r, W * r)`, as `torch.pixel_shuffle` does."""
+    """Turn `(..., C * r * r, H, W)` into `(..., C, H * r, W * r)`, as `torch.pixel_shuffle` does.
+
+    Args:
+        input: An image, with any number of batch axes.
+        upscale_factor: The factor `r`.
+        data_format: "channels_last" if the channels are the last axis, of the input and of the result.
+
+    >>> tfops.pixel_shuffle([[[1]], [[2]], [[3]], [[4]]], 2).numpy().tolist()
+    [[[1, 2], [3, 4]]]
+    """
     channels_last = is_channels_last(data_format)
     batch, channels, height, width = _image_sizes(input, channels_last)
     r = _read_factor(upscale_factor, "upscale_factor")
@@ -27,7 +36,16 @@ def pixel_shuffle(input: Data, upscale_factor: Amount, *, data_format: DataForma
 
 @builtin()
 def pixel_unshuffle(input: Data, downscale_factor: Amount, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
-    """Turn `(..., C, H * r, W * r)` into `(..., C * r * r, H, W)`, as `torch.pixel_unshuffle` does."""
+    """Turn `(..., C, H * r, W * r)` into `(..., C * r * r, H, W)`, as `torch.pixel_unshuffle` does.
+
+    Args:
+        input: An image, with any number of batch axes.
+        downscale_factor: The factor `r`.
+        data_format: "channels_last" if the channels are the last axis, of the input and of the result.
+
+    >>> tfops.pixel_unshuffle([[[1, 2], [3, 4]]], 2).numpy().tolist()
+    [[[1]], [[2]], [[3]], [[4]]]
+    """
     channels_last = is_channels_last(data_format)
     batch, channels, height, width = _image_sizes(input, channels_last)
     r = _read_factor(downscale_factor, "downscale_factor")
@@ -42,7 +60,16 @@ def pixel_unshuffle(input: Data, downscale_factor: Amount, *, data_format: DataF
 
 @builtin()
 def channel_shuffle(input: Data, groups: Amount, *, data_format: DataFormat = "channels_first") -> tf.Tensor:
-    """Deal the channels of `(N, C, ...)` out across `groups` groups, as `torch.channel_shuffle` does."""
+    """Deal the channels of `(N, C, ...)` out across `groups` groups, as `torch.channel_shuffle` does.
+
+    Args:
+        input: A batch with channels and at least one more axis.
+        groups: The number of groups. It must divide the number of channels.
+        data_format: "channels_last" if the channels are the last axis, of the input and of the result.
+
+    >>> tfops.channel_shuffle([[[1], [2], [3], [4]]], 2).numpy().tolist()
+    [[[1], [3], [2], [4]]]
+    """
     sizes = sizes_of(input)
     check(len(sizes) >= 3, "`input` needs a batch axis, a channel axis and at least one more")
     outer, channels, inner = around(sizes, len(sizes) - 1 if is_channels_last(data_format) else 1)

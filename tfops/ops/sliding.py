@@ -18,7 +18,16 @@ from tfops.ops.composite.roles import Amount, Amounts, Data
 
 @builtin()
 def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) -> tf.Tensor:
-    """Shift along each of `dims`, wrapping around, as `torch.roll` does. Without `dims`, shift the flattened tensor."""
+    """Shift along some axes, wrapping around, as `torch.roll` does.
+
+    Args:
+        input: The tensor to shift.
+        shifts: How far, towards the end: one amount, or one for each of `dims`.
+        dims: The axes. Without them, the flattened tensor is shifted.
+
+    >>> tfops.roll([1, 2, 3], 1).numpy().tolist()
+    [3, 1, 2]
+    """
     amounts = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
     listed = [] if dims is None else np.ravel(dims).tolist()
     check(len(amounts) == max(len(listed), 1), "`shifts` and `dims` must have the same length")
@@ -39,7 +48,17 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
 
 @builtin(masks=moved(axis=-1))
 def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor:
-    """Windows of `size` elements, `step` apart, as `Tensor.unfold`: each window lies along a new last axis."""
+    """Windows along one axis, as `Tensor.unfold` gives them. For `torch.nn.functional.unfold`, see `im2col`.
+
+    Args:
+        input: The tensor to cut.
+        dimension: The axis. In the result it counts the windows, and each window lies along a new last axis.
+        size: The length of a window.
+        step: The distance between windows.
+
+    >>> tfops.unfold([1, 2, 3, 4, 5], 0, 3, 2).numpy().tolist()
+    [[1, 2, 3], [3, 4, 5]]
+    """
     sizes = sizes_of(input) or [1]
     axis = read_axis(dimension, len(sizes), "dimension")
     outer, length, inner = around(sizes, axis)

@@ -36,6 +36,9 @@ def split(tensor: Data, split_size_or_sections: Amounts, dim: int = 0, *, num: i
         split_size_or_sections: The size of each piece (the last may be smaller), or a list of sizes.
         dim: The axis.
         num: The number of pieces. A graph needs it where the sizes do not tell it while tracing.
+
+    >>> [piece.numpy().tolist() for piece in tfops.split([1, 2, 3, 4, 5], 2)]
+    [[1, 2], [3, 4], [5]]
     """
     name = "split_size_or_sections"
     axis = read_axis(dim, tensor.shape.rank)
@@ -53,14 +56,32 @@ def split(tensor: Data, split_size_or_sections: Amounts, dim: int = 0, *, num: i
 
 @builtin()
 def split_with_sizes(input: Data, split_sizes: Amounts, dim: int = 0) -> Pieces:
-    """Cut into pieces of the listed sizes, which add up to the length of the axis."""
+    """Cut into pieces of the listed sizes, as `torch.split_with_sizes` does.
+
+    Args:
+        input: The tensor to cut.
+        split_sizes: The size of each piece. They add up to the length of the axis.
+        dim: The axis.
+
+    >>> [piece.numpy().tolist() for piece in tfops.split_with_sizes([1, 2, 3], [1, 2])]
+    [[1], [2, 3]]
+    """
     axis = read_axis(dim, input.shape.rank)
     return _split_by_lengths(input, axis, read_sizes(split_sizes, "split_sizes"), "split_sizes")
 
 
 @builtin()
 def split_with_sizes_copy(input: Data, split_sizes: Amounts, dim: int = 0) -> Pieces:
-    """The same as `split_with_sizes`: TensorFlow has no views."""
+    """The same as `split_with_sizes`: TensorFlow has no views.
+
+    Args:
+        input: The tensor to cut.
+        split_sizes: The size of each piece. They add up to the length of the axis.
+        dim: The axis.
+
+    >>> [piece.numpy().tolist() for piece in tfops.split_with_sizes_copy([1, 2, 3], [2, 1])]
+    [[1, 2], [3]]
+    """
     axis = read_axis(dim, input.shape.rank)
     return _split_by_lengths(input, axis, read_sizes(split_sizes, "split_sizes"), "split_sizes")
 
@@ -69,7 +90,14 @@ def split_with_sizes_copy(input: Data, split_sizes: Amounts, dim: int = 0) -> Pi
 def chunk(input: Data, chunks: Amount, dim: int = 0, *, num: int | None = None) -> Pieces:
     """Cut into at most `chunks` pieces of equal size (the last may be smaller), as `torch.chunk` does.
 
-    Where the length is unknown while tracing, there must be `chunks` pieces, or `num` if that is given.
+    Args:
+        input: The tensor to cut.
+        chunks: The most pieces there may be.
+        dim: The axis.
+        num: The number of pieces, where the length is unknown while tracing. By default there must be `chunks`.
+
+    >>> [piece.numpy().tolist() for piece in tfops.chunk([1, 2, 3, 4, 5, 6], 4)]
+    [[1, 2], [3, 4], [5, 6]]
     """
     axis = read_axis(dim, input.shape.rank)
     length, most = sizes_of(input)[axis], read_size(chunks, "chunks")
@@ -83,7 +111,16 @@ def chunk(input: Data, chunks: Amount, dim: int = 0, *, num: int | None = None) 
 
 @builtin(spellings=dict.fromkeys(["sections", "indices", "tensor_indices_or_sections"], "indices_or_sections"))
 def tensor_split(input: Data, indices_or_sections: Amounts, dim: int = 0) -> Pieces:
-    """Cut into a number of nearly equal pieces, or at the listed indices, as `torch.tensor_split` does."""
+    """Cut into a number of nearly equal pieces, or at the listed indices, as `torch.tensor_split` does.
+
+    Args:
+        input: The tensor to cut.
+        indices_or_sections: The number of pieces, or a list of the positions before which to cut.
+        dim: The axis.
+
+    >>> [piece.numpy().tolist() for piece in tfops.tensor_split([1, 2, 3, 4], 3)]
+    [[1, 2], [3], [4]]
+    """
     name = "indices_or_sections"
     axis = read_axis(dim, input.shape.rank)
     length = sizes_of(input)[axis]
@@ -101,7 +138,16 @@ def tensor_split(input: Data, indices_or_sections: Amounts, dim: int = 0) -> Pie
 
 @builtin(masks=moved(axis="dim"))
 def unbind(input: Data, dim: int = 0, *, num: int | None = None) -> Pieces:
-    """Every slice along `dim`, without that axis. A graph needs `num` where the length is unknown."""
+    """Every slice along `dim`, without that axis, as `torch.unbind` gives them.
+
+    Args:
+        input: The tensor to cut.
+        dim: The axis.
+        num: The number of slices. A graph needs it where the length is unknown while tracing.
+
+    >>> [piece.numpy().tolist() for piece in tfops.unbind([[1, 2], [3, 4]], 1)]
+    [[1, 3], [2, 4]]
+    """
     sizes = sizes_of(input)
     axis = read_axis(dim, len(sizes))
     count = _settled_count(sizes[axis], num)
@@ -113,7 +159,17 @@ def unbind(input: Data, dim: int = 0, *, num: int | None = None) -> Pieces:
 
 @builtin()
 def narrow(input: Data, dim: int, start: Amount, length: Amount) -> tf.Tensor:
-    """`length` slices along `dim` from `start` on, which may count from the end. Unlike slicing, it never clamps."""
+    """A run of slices along `dim`, as `torch.narrow` gives it. Unlike slicing, it never clamps.
+
+    Args:
+        input: The tensor to cut.
+        dim: The axis.
+        start: The first slice. A negative one counts from the end.
+        length: The number of slices.
+
+    >>> tfops.narrow([1, 2, 3, 4], 0, -3, 2).numpy().tolist()
+    [2, 3]
+    """
     axis = read_axis(dim, input.shape.rank)
     size, first, count = sizes_of(input)[axis], read_size(start, "start", is_data=True), read_size(length, "length")
     check(all_of(count >= 0, count <= size), "`length` must lie between 0 and the size of the axis")
