@@ -124,6 +124,20 @@ def test_constant_arguments_are_stored_exactly(tmp_path):
     assert_identical(keras.saving.load_model(tmp_path / "model.keras")(x), expected)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "value", "x"),
+    [("complex64", 1j, 2), ("string", b"\xff\0", b"a"), ("string", b"", b"a"), ("float32", -np.inf, 2)],
+)
+def test_any_fill_of_a_constant_pad_is_stored(dtype, value, x, tmp_path):
+    inputs = keras.Input([1], dtype=dtype)
+    keras.Model(inputs, [layers.ConstantPad1d((1, 0), value)(inputs), tfops.pad(inputs, (1, 0), value=value)]).save(
+        tmp_path / "model.keras"
+    )
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert [y.numpy().tolist() for y in loaded(tf.constant([[x]], dtype))] == [[[value, x]]] * 2
+    assert loaded.layers[1].value == value
+
+
 def test_a_config_is_the_constructors_arguments():
     config = json.loads(json.dumps(layers.ConstantPad1d(np.array([1, 2]), -1.0, "channels_last").get_config()))
     assert config.items() >= {"padding": [1, 2], "value": -1.0, "data_format": "channels_last"}.items()

@@ -21,6 +21,11 @@ Integers: TypeAlias = Integer | Sequence[Integer] | npt.NDArray[np.integer[Any]]
 DataFormat: TypeAlias = Literal["channels_first", "channels_last"]
 
 
+def as_array(value: Any) -> npt.NDArray[Any]:
+    """`np.asarray`, which by itself would cut the zeros off the end of a string."""
+    return np.asarray(value, object if isinstance(value, str | bytes) else None)
+
+
 def read_tensor(value: Any, name: str) -> tf.Tensor:
     try:
         tensor = tf.convert_to_tensor(value)
@@ -42,7 +47,7 @@ def read_fill(value: Any, name: str, dtype: tf.DType) -> tf.Tensor:
     """A scalar in `dtype`. As in PyTorch, a fraction is cut off and a value out of range is refused."""
     if tf.is_tensor(value) or np.ndim(value) > 0:
         return read_tensor(value, name)
-    value = np.asarray(value).item()
+    value = as_array(value).item()
     if isinstance(value, complex) and not dtype.is_complex and value.imag == 0:
         value = value.real
     kind: Any = (str, bytes) if dtype == tf.string else numbers.Complex if dtype.is_complex else numbers.Real

@@ -35,7 +35,11 @@ class _ConstantPad(_Pad):
     mode = "constant"
 
     def __init__(
-        self, padding: int | Sequence[int], value: float, data_format: DataFormat = "channels_first", **kwargs: Any
+        self,
+        padding: int | Sequence[int],
+        value: complex | str | bytes,
+        data_format: DataFormat = "channels_first",
+        **kwargs: Any,
     ) -> None:
         self._init_pad(padding, data_format, {"value": value}, kwargs)
 

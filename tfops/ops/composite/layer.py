@@ -3,16 +3,14 @@
 A layer holds the call as a template: the op's arguments, with a slot wherever one of the layer's inputs goes.
 """
 
-import base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from tfops.ops.composite.constants import from_stored, to_stored
 from tfops.ops.composite.masks import masks_of_results
 from tfops.ops.composite.op import Arguments, Op
 from tfops.ops.composite.registry import BUILTIN_OPS, find_op
@@ -43,10 +41,8 @@ class Template:
                     if not isinstance(inputs, list | tuple) or position >= len(inputs):
                         raise TypeError(f"tfops.{self.op}: this layer is called on a list of {self._slot_names()}.")
                     return inputs[position]
-                case {"constant": str(encoded)}:
-                    return tf.make_ndarray(TensorProto.FromString(base64.b64decode(encoded)))
                 case _:
-                    return value
+                    return from_stored(value)
 
         return _map_arguments(fill, self.arguments)
 
@@ -59,7 +55,7 @@ class BaseOpLayer(keras.layers.Layer):
 
     def __init__(self, op: str, arguments: Arguments, builtin: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self._template = Template(op, _map_arguments(_storable, arguments), builtin)
+        self._template = Template(op, _map_arguments(to_stored, arguments), builtin)
         self._template.find_op()  # Fails while the model loads, and not at its first call.
 
     def call(self, inputs: Any) -> Any:
@@ -136,14 +132,6 @@ def _move_masks(template: Template, inputs: Any, masks: dict[str, tf.Tensor]) ->
     tensors = tf.nest.flatten(inputs)
     by_tensor = {id(tensors[int(place)]): mask for place, mask in masks.items()}
     return masks_of_results(template.find_op(), template.filled(inputs), lambda tensor: by_tensor.get(id(tensor)))
-
-
-def _storable(value: Any) -> Any:
-    if isinstance(value, tf.Variable | keras.Variable):
-        raise TypeError("tfops: a variable would be frozen into this model. Call the op inside a layer that owns it.")
-    if value is None or isinstance(value, dict) or type(value) in (bool, int, float, str):
-        return value
-    return {"constant": base64.b64encode(tf.make_tensor_proto(np.asarray(value)).SerializeToString()).decode()}
 
 
 def _map_arguments(function: Callable[[Any], Any], arguments: Arguments) -> dict[str, Any]:
