@@ -211,11 +211,11 @@ class _Body:
             return None
         if call.name not in self.callees:
             self.callees[call.name] = None  # Until it is known, in case the call feeds itself.
-            arguments = replace(self, depth=self.depth + 1)._arguments(name, _values_in(call))
+            arguments = replace(self, depth=self.depth + 1)._arguments(name, _values_in(call))  # noqa: SLF001
             self.callees[call.name] = replace(_Body.of(self.index, function, arguments), depth=self.depth + 1)
         body = self.callees[call.name]
         result = function.ret.get(function.signature.output_arg[position].name, "")
-        return body._file_name(result) if body else None
+        return body._file_name(result) if body else None  # noqa: SLF001
 
 
 def _values_in(node: NodeDef) -> list[str]:
