@@ -18,6 +18,8 @@ TensorLike: TypeAlias = Any
 Integer: TypeAlias = int | np.integer[Any] | tf.Tensor
 Integers: TypeAlias = Integer | Sequence[Integer] | npt.NDArray[np.integer[Any]]
 
+Ints: TypeAlias = int | Sequence[int]
+"""One plain integer for all spatial axes, or one for each."""
 DataFormat: TypeAlias = Literal["channels_first", "channels_last"]
 
 
@@ -72,6 +74,17 @@ def read_int(value: Any, name: str) -> int:
     return operator.index(static)
 
 
+def read_ints(values: Any, name: str, count: int, *, least: int) -> list[int]:
+    """One integer for each of `count` axes, or one for all. They shape the graph itself."""
+    if tf.is_tensor(values):
+        values = tf.get_static_value(values)
+        check(values is not None, f"`{name}` must be known while tracing", TypeError)
+    numbers = [read_int(values, name)] * count if is_scalar(values) else [read_int(value, name) for value in values]
+    check(len(numbers) == count, f"`{name}` must be one integer or {count} of them")
+    check(all(least <= number <= MAX_SIZE for number in numbers), f"`{name}` must lie between {least} and {MAX_SIZE}")
+    return numbers
+
+
 def read_axis(dim: Any, rank: int, name: str = "dim") -> int:
     axis = read_int(dim, name)
     allowed = f"from {-rank} to {rank - 1}" if rank else "an axis, and a scalar has none"
@@ -103,6 +116,13 @@ def read_sizes(values: Any, name: str) -> list[Size]:
         return read_sizes(static, name)
     dynamic = tf.unstack(_narrowed(vector, name))
     return [fed if size is None else read_size(size, name) for size, fed in zip(static, dynamic, strict=True)]
+
+
+def read_spatial_sizes(values: Any, name: str, count: int) -> list[Size]:
+    """One size for each of `count` axes, or one for all."""
+    sizes = [read_size(values, name)] * count if is_scalar(values) else read_sizes(values, name)
+    check(len(sizes) == count, f"`{name}` must be one integer or {count} of them")
+    return sizes
 
 
 def read_index(values: Any, name: str) -> tf.Tensor:

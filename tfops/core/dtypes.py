@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfops.core.checks import fail
+from tfops.core.checks import check, fail
 
 
 def promoted(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -33,3 +33,16 @@ def common_dtype(a: tf.DType, b: tf.DType) -> tf.DType:
         if inexact or common.is_integer:
             return common
     fail(f"`tensors` mix {a.name} and {b.name}, which have no common dtype", TypeError)
+
+
+def in_full_precision(tensor: tf.Tensor) -> tf.Tensor:
+    """Half precision as float32, in which PyTorch does the arithmetic on it too."""
+    return tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor
+
+
+def check_floating(tensor: tf.Tensor, name: str = "input") -> None:
+    check(tensor.dtype.is_floating, f"`{name}` must hold floating-point numbers", TypeError)
+
+
+def check_real(tensor: tf.Tensor, name: str = "input") -> None:
+    check(tensor.dtype.is_floating or tensor.dtype.is_integer, f"`{name}` must hold real numbers", TypeError)
