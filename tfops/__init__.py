@@ -1,4 +1,4 @@
-"""PyTorch-exact layout ops for TensorFlow, and a validator that runs one graph in every runtime."""
+"""PyTorch-exact ops for TensorFlow, and a validator that runs one graph in every runtime."""
 
 from tfops import _quiet_command, graph, layers, ops, runtimes, testing  # noqa: F401
 from tfops.ops import *  # noqa: F403

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, Phase, settings
 import tfops
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
+HALVES = [np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 NUMBERS = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
 DTYPES = [*NUMBERS, "string"]
@@ -33,10 +34,12 @@ seeded = settings(
 @dataclass(frozen=True)
 class Blank:
     shape: tuple
+    numbers: object = None
+    """From a random generator and a count to the values, if not just any will do."""
 
 
-def data(*shape):
-    return Blank(shape)
+def data(*shape, numbers=None):
+    return Blank(shape, numbers)
 
 
 def index(*shape, below):
@@ -63,14 +66,39 @@ class Entry:
     takes_num: bool = False
     gaps: dict = field(default_factory=dict)
     """By runtime, why the op cannot run there."""
+    rounds: object = False
+    """Whether the op computes, so that its result may differ from PyTorch's by rounding. Or a function of the case."""
+    extremes: bool = True
+    """Whether NaN, infinities and subnormal numbers must keep their bits where it does not round."""
+    has_right_gradient: object = lambda case: True
+    """Whether PyTorch's own gradient is right for a drawn case."""
+    draws: int = 1
+    """How many times the usual number of cases to draw, for an op with many modes."""
+
+    @property
+    def dtype(self):
+        """The one to use where a test tries only one."""
+        return "float32" if "float32" in self.dtypes else self.dtypes[0]
+
+    def is_exact(self, case):
+        return not (self.rounds(case) if callable(self.rounds) else self.rounds)
+
+    def filled(self, case, dtype=None):
+        return filled(case, dtype or self.dtype, extremes=self.extremes and self.is_exact(case))
+
+    def assert_agrees(self, actual, arguments):
+        compare = assert_identical if self.is_exact(arguments) else assert_close
+        compare(actual, self.expected(arguments))
 
     def call(self, **arguments):
-        if self.name == "expand":
-            return tfops.expand(arguments["input"], arguments["size"])
         return getattr(tfops, self.name)(**arguments)
 
     def expected(self, arguments):
         """PyTorch's result. Where it lacks the dtype, it moves the elements' numbers instead."""
+        halves = [leaf.dtype for leaf in tf.nest.flatten(arguments) if getattr(leaf, "dtype", None) in HALVES]
+        if halves and self.rounds:  # Some of PyTorch's kernels round each step to half precision. We round once.
+            full = self.expected(map_arrays(lambda x: x.astype("float32") if x.dtype in HALVES else x, arguments))
+            return map_arrays(lambda y: y.astype(halves[0]), full)
         try:
             return tf.nest.map_structure(to_numpy, self.oracle(**map_arrays(to_torch, arguments)))
         except (NotImplementedError, TypeError):
@@ -96,6 +124,7 @@ class Entry:
 
     def with_fed_amounts(self, arguments, dtype=np.int32):
         fed = {name for name in self.amounts if isinstance(arguments.get(name), int | list | tuple)}
+        fed = {name for name in fed if None not in tf.nest.flatten(arguments[name])}
         return {name: np.array(value, dtype) if name in fed else value for name, value in arguments.items()}
 
     def as_function(self, arguments, pieces=None):
@@ -157,6 +186,8 @@ def filled(case, dtype, *, extremes=True):
     def fill(leaf):
         if not isinstance(leaf, Blank):
             return leaf
+        if leaf.numbers:
+            return leaf.numbers(random, math.prod(leaf.shape)).astype(dtype).reshape(leaf.shape)
         return np.asarray(values(random, math.prod(leaf.shape), dtype, extremes)).reshape(leaf.shape)
 
     return tf.nest.map_structure(fill, case)
@@ -208,3 +239,13 @@ def assert_identical(actual, expected):
             ours, theirs = (np.where(np.isnan(array), array.dtype.type("nan"), array) for array in (ours, theirs))
         same = ours.tolist() == theirs.tolist() if theirs.dtype == object else ours.tobytes() == theirs.tobytes()
         assert same, f"{ours} is not {theirs}"
+
+
+def assert_close(actual, expected, steps=16):
+    """The same dtypes and shapes, and values that differ by so many steps of rounding at the scale of their tensor."""
+    for ours, theirs in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        ours = np.asarray(ours)
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        step = float(ml_dtypes.finfo(theirs.dtype).eps) * (1 if theirs.dtype in HALVES else steps)
+        ours, theirs = ours.astype(complex), theirs.astype(complex)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=step * np.abs(theirs[np.isfinite(theirs)]).max(initial=1))

@@ -13,13 +13,13 @@ import tensorflow as tf
 import torch
 
 import tfops
-from graph_tests.ops.cases import assert_identical, filled
-from graph_tests.ops.catalogue import EXAMPLES
+from graph_tests.ops.cases import filled
+from graph_tests.ops.catalogue import EXAMPLES, comparison
 
 
 def example_at(example, length=4):
     entry, make = EXAMPLES[example]
-    arguments = filled(make(length), "float32" if "float32" in entry.dtypes else "complex64", extremes=False)
+    arguments = filled(make(length), entry.dtype, extremes=False)
     expected = entry.expected(arguments)
     return entry.as_function(arguments, len(expected)), expected
 
@@ -30,7 +30,7 @@ def test_in_a_dataset_whose_elements_differ_in_size(example):
     elements = [tuple(short.arrays), tuple(long.arrays)]
     dataset = tf.data.Dataset.from_generator(lambda: elements, output_signature=tuple(short.unknown)).map(short.ours)
     for actual, expected in zip(dataset, (short_result, long_result), strict=True):
-        assert_identical(actual, expected)
+        comparison(example)(actual, expected)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -42,7 +42,7 @@ def test_vectorized_without_the_loop_fallback(example):
     actual = tf.vectorized_map(
         lambda xs: bound.ours(*xs, *bound.arrays[mapped:]), batches, fallback_to_while_loop=False
     )
-    assert_identical(actual, tf.nest.map_structure(lambda array: np.stack([array, array]), expected))
+    comparison(example)(actual, tf.nest.map_structure(lambda array: np.stack([array, array]), expected))
 
 
 def test_vectorized_rows_keep_their_own_indices_and_are_checked():

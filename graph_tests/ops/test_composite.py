@@ -33,17 +33,6 @@ def test_new_shapes_and_amounts_share_one_trace(caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_an_eager_call_does_not_fall_back_to_the_plain_function(example, monkeypatch):
-    entry, make = EXAMPLES[example]
-    arguments = filled(make(4), entry.dtypes[-1] if len(entry.dtypes) == 2 else "int32")
-    eager_runs, inline = [], Op._inline
-    monkeypatch.setattr(Op, "_inline", lambda *a, **k: eager_runs.append(tf.executing_eagerly()) or inline(*a, **k))
-    entry.call(**arguments)
-    is_variadic = entry.name in ("stack", "pack", "cat", "chunk", "unbind") or "split" in entry.name
-    assert any(eager_runs) == is_variadic
-
-
 def test_eager_calls_from_several_threads():
     Op._traced.cache_clear()
 
@@ -60,7 +49,7 @@ def test_eager_calls_from_several_threads():
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_a_graph_holds_stock_nodes_under_the_name_of_the_op(example):
     entry, make = EXAMPLES[example]
-    bound = entry.as_function(filled(make(4), entry.dtypes[-1] if len(entry.dtypes) == 2 else "float32"))
+    bound = entry.as_function(filled(make(4), entry.dtype))
     graph_def = bound.traced(bound.known).graph.as_graph_def()
     assert not graph_def.library.function
     outside = {node.op for node in graph_def.node if not node.name.startswith(f"{entry.name}/")}

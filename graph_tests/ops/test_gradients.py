@@ -1,4 +1,4 @@
-"""Gradients against PyTorch's. All values are small whole numbers, so every sum is exact in any order."""
+"""Gradients against PyTorch's. Where data is only moved, it is whole numbers, whose sums are exact in any order."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tfops
-from graph_tests.ops.cases import data, filled, seeded, to_numpy, to_torch
+from graph_tests.ops.cases import assert_close, data, filled, seeded, to_numpy, to_torch
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
 
 
@@ -20,7 +20,10 @@ class Problem:
     """One case, and the derivatives of `sum(weights * op(x) ** power)` in both libraries."""
 
     def __init__(self, entry, case, *, fed=False):
-        arguments = filled(case, "float64" if "float64" in entry.dtypes else "complex128", extremes=False)
+        self.is_exact = entry.is_exact(case)
+        # Ops that round take float32, because TensorFlow's kernel for resizing serves no other dtype.
+        exact_dtype = "float64" if "float64" in entry.dtypes else "complex128"
+        arguments = filled(case, exact_dtype if self.is_exact else "float32", extremes=False)
         expected = entry.expected(arguments)
         pieces = len(expected) if isinstance(expected, tuple) else None
         self.bound = entry.as_function(entry.with_fed_amounts(arguments) if fed else arguments, pieces)
@@ -56,22 +59,16 @@ class Problem:
             terms = [gradient * gradient for gradient in gradients]
         return [to_numpy(gradient) for gradient in gradients]
 
+    def assert_equal(self, actual, expected):
+        for ours, theirs in zip(actual, expected, strict=True):
+            if self.is_exact:
+                np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+            else:
+                assert_close(ours, theirs, steps=64)
+
     def traced(self, specs, order=1, **options):
         function = tf.function(lambda *x: self.ours(self.bound.ours, x, order), autograph=False, **options)
         return function.get_concrete_function(*specs)(*self.bound.tensors)
-
-
-def assert_equal(actual, expected):
-    for ours, theirs in zip(actual, expected, strict=True):
-        np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
-
-
-def writes_each_element_once(case):
-    """Where a scatter's indices repeat, PyTorch documents its gradient as incorrect."""
-    if "src" not in case:
-        return True
-    ordered = np.sort(np.atleast_1d(case["index"]), case["dim"])
-    return case["src"].shape == case["index"].shape and np.diff(ordered, axis=case["dim"]).all()
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
@@ -82,11 +79,11 @@ def test_traced_gradients_agree_with_pytorch(name, data):
     case, unknown = data.draw(entry.strategy), data.draw(st.booleans())
     try:
         problem = Problem(entry, case, fed=unknown)
-        assume(problem.weights and (name != "scatter" or writes_each_element_once(case)))
+        assume(problem.weights and entry.has_right_gradient(case))
         expected = problem.theirs()
     except (RuntimeError, ValueError, IndexError):
         assume(False)
-    assert_equal(problem.traced(problem.bound.unknown if unknown else problem.bound.known), expected)
+    problem.assert_equal(problem.traced(problem.bound.unknown if unknown else problem.bound.known), expected)
 
 
 @pytest.fixture(params=EXAMPLES)
@@ -96,20 +93,20 @@ def problem(request):
 
 
 def test_eager(problem):
-    assert_equal(problem.ours(problem.bound.ours, problem.bound.tensors), problem.theirs())
+    problem.assert_equal(problem.ours(problem.bound.ours, problem.bound.tensors), problem.theirs())
 
 
 def test_second_order(problem):
-    assert_equal(problem.traced(problem.bound.known, order=2), problem.theirs(order=2))
+    problem.assert_equal(problem.traced(problem.bound.known, order=2), problem.theirs(order=2))
 
 
 def test_under_xla_with_unknown_sizes(problem):
-    assert_equal(problem.traced(problem.bound.unknown, jit_compile=True), problem.theirs())
+    problem.assert_equal(problem.traced(problem.bound.unknown, jit_compile=True), problem.theirs())
 
 
 def test_after_a_reload(problem, tmp_path):
     tfops.export(problem.bound.ours, tmp_path / "model", *problem.bound.unknown)
-    assert_equal(problem.ours(tfops.load(tmp_path / "model"), problem.bound.tensors), problem.theirs())
+    problem.assert_equal(problem.ours(tfops.load(tmp_path / "model"), problem.bound.tensors), problem.theirs())
 
 
 def test_forward_mode(problem):
@@ -129,16 +126,23 @@ def test_forward_mode(problem):
 
     sources = tuple(to_torch(bound.arrays[place]) for place in places)
     _, expected = torch.autograd.functional.jvp(theirs, sources, tuple(map(to_torch, tangents)))
-    assert_equal(ours(*bound.tensors), list(map(to_numpy, expected)))
+    problem.assert_equal(ours(*bound.tensors), list(map(to_numpy, expected)))
 
 
-@pytest.mark.parametrize("example", ["replication_pad2d-rows", "repeat_interleave-counts"])
+@pytest.mark.parametrize("example", ["replication_pad2d-rows", "repeat_interleave-counts", "interpolate-bicubic"])
 def test_second_order_eagerly_and_after_a_reload(example, tmp_path):
     entry, make = EXAMPLES[example]
     problem = Problem(entry, make(4))
     tfops.export(problem.bound.ours, tmp_path / "model", *problem.bound.unknown)
     for op in (problem.bound.ours, tfops.load(tmp_path / "model")):
-        assert_equal(problem.ours(op, problem.bound.tensors, order=2), problem.theirs(order=2))
+        problem.assert_equal(problem.ours(op, problem.bound.tensors, order=2), problem.theirs(order=2))
+
+
+@pytest.mark.parametrize("example", ["interpolate-nearest_twice", "interpolate-bilinear", "max_pool2d-ceil_mode"])
+def test_second_order_eagerly(example):
+    entry, make = EXAMPLES[example]
+    problem = Problem(entry, make(4))
+    problem.assert_equal(problem.ours(problem.bound.ours, problem.bound.tensors, order=2), problem.theirs(order=2))
 
 
 def test_forward_mode_eagerly():
@@ -146,6 +150,9 @@ def test_forward_mode_eagerly():
     with tf.autodiff.ForwardAccumulator(x, tf.constant([10.0, 20.0])) as accumulator:
         y = tfops.replication_pad1d(x, (2, 1))
     assert accumulator.jvp(y).numpy().tolist() == [10, 10, 10, 20, 20]
+    with tf.autodiff.ForwardAccumulator(x, tf.constant([0.0, 4.0])) as accumulator:
+        y = tfops.interpolate(x[None, None], 4, mode="linear")
+    assert accumulator.jvp(y).numpy().tolist() == [[[0, 1, 3, 4]]]
 
 
 MANY_COPIES = {
@@ -198,7 +205,7 @@ def test_a_tapes_shortcut_composes_and_leaves_the_graph_alone(shortcut):
     name, case = SHORTCUTS[shortcut]
     problem = Problem(CATALOGUE[name], case)
     bound, (x,) = problem.bound, problem.bound.tensors
-    assert_equal(problem.traced(bound.unknown, order=2), problem.theirs(order=2))
+    problem.assert_equal(problem.traced(bound.unknown, order=2), problem.theirs(order=2))
 
     @tf.function(input_signature=bound.unknown, autograph=False)
     def derivatives(x):
@@ -208,7 +215,7 @@ def test_a_tapes_shortcut_composes_and_leaves_the_graph_alone(shortcut):
         return accumulator.jvp(gradient), each[1]
 
     # The loss is quadratic, so its Hessian times x is its gradient.
-    assert_equal(derivatives(x), problem.theirs() * 2)
+    problem.assert_equal(derivatives(x), problem.theirs() * 2)
     assert "_gradient_op_type" not in str(derivatives.get_concrete_function().graph.as_graph_def())
 
 

@@ -3,19 +3,14 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfops
-from graph_tests.ops.cases import FAILED, REJECTED, assert_identical, data, filled, index, seeded
+from graph_tests.ops.cases import FAILED, REJECTED, data, filled, index, seeded
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
 
 BAD = {f"{entry.name}-{n}": (entry, *bad) for entry in CATALOGUE.values() for n, bad in enumerate(entry.bad)}
-
-
-def fill(entry, case, dtype):
-    # Arithmetic owes no bits of a NaN, and TensorFlow flushes subnormal sums.
-    return filled(case, dtype, extremes=entry.name != "scatter_add")
 
 
 def test_every_public_op_has_an_entry():
@@ -23,13 +18,16 @@ def test_every_public_op_has_an_entry():
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-@seeded
-@given(drawn=st.data())
-def test_agrees_with_pytorch(name, drawn):
+def test_agrees_with_pytorch(name):
+    more = settings(seeded, max_examples=seeded.max_examples * CATALOGUE[name].draws)
+    more(given(drawn=st.data())(agrees_with_pytorch))(name)
+
+
+def agrees_with_pytorch(name, drawn):
     entry = CATALOGUE[name]
     case = drawn.draw(entry.strategy)
     dtypes = [dtype for dtype in entry.dtypes if dtype != "string" or "value" not in case]
-    arguments = fill(entry, case, drawn.draw(st.sampled_from(dtypes)))
+    arguments = entry.filled(case, drawn.draw(st.sampled_from(dtypes)))
     fed = entry.with_fed_amounts(arguments, drawn.draw(st.sampled_from([np.int32, np.int64])))
     try:
         expected = entry.expected(arguments)
@@ -41,32 +39,32 @@ def test_agrees_with_pytorch(name, drawn):
             open_ended.traced(open_ended.unknown)(*open_ended.tensors)
         return
 
-    assert_identical(entry.call(**arguments), expected)
+    entry.assert_agrees(entry.call(**arguments), arguments)
     pieces = len(expected) if isinstance(expected, tuple) else None
     fixed = entry.as_function(arguments)
     open_ended = entry.as_function(drawn.draw(st.sampled_from([fed, arguments])), pieces)
-    assert_identical(fixed.traced(fixed.known)(*fixed.tensors), expected)
-    assert_identical(open_ended.traced(open_ended.unknown)(*open_ended.tensors), expected)
+    entry.assert_agrees(fixed.traced(fixed.known)(*fixed.tensors), arguments)
+    entry.assert_agrees(open_ended.traced(open_ended.unknown)(*open_ended.tensors), arguments)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_every_dtype_keeps_its_bits(example):
+def test_every_dtype_agrees(example):
     entry, make = EXAMPLES[example]
     case = make(4)
-    cases = [fill(entry, case, dtype) for dtype in entry.dtypes if dtype != "string" or "value" not in case]
+    cases = [entry.filled(case, dtype) for dtype in entry.dtypes if dtype != "string" or "value" not in case]
     bound = [entry.as_function(arguments) for arguments in cases]
     all_at_once = tf.function(lambda inputs: [b.ours(*x) for b, x in zip(bound, inputs, strict=True)], autograph=False)
     for actual, arguments in zip(all_at_once([b.tensors for b in bound]), cases, strict=True):
-        assert_identical(actual, entry.expected(arguments))
+        entry.assert_agrees(actual, arguments)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_xla_agrees_with_amounts_fed(example):
     entry, make = EXAMPLES[example]
-    arguments = fill(entry, make(4), entry.dtypes[0] if len(entry.dtypes) == 2 else "float32")
+    arguments = entry.filled(make(4))
     expected = entry.expected(arguments)
     bound = entry.as_function(entry.with_fed_amounts(arguments), len(expected))
-    assert_identical(bound.traced(bound.unknown, jit_compile=True)(*bound.tensors), expected)
+    entry.assert_agrees(bound.traced(bound.unknown, jit_compile=True)(*bound.tensors), arguments)
 
 
 @pytest.mark.parametrize("name", ["scatter", "scatter_add"])
@@ -74,18 +72,18 @@ def test_xla_scatters_every_dtype(name):
     """It has nodes of its own for these two."""
     entry = CATALOGUE[name]
     case = dict(input=data(2, 3), dim=1, index=index(2, 4, below=3), src=data(2, 4))
-    cases = [fill(entry, case, dtype) for dtype in entry.dtypes if dtype != "string"]
+    cases = [entry.filled(case, dtype) for dtype in entry.dtypes if dtype != "string"]
     bound = [entry.as_function(arguments) for arguments in cases]
     compiled = tf.function(lambda inputs: [b.ours(*x) for b, x in zip(bound, inputs, strict=True)], jit_compile=True)
     for actual, arguments in zip(compiled([b.tensors for b in bound]), cases, strict=True):
-        assert_identical(actual, entry.expected(arguments))
+        entry.assert_agrees(actual, arguments)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_what_is_known_of_a_shape_stays_known(example):
     """Whichever sizes are the same for two lengths of the example must be known when only the others are open."""
     entry, make = EXAMPLES[example]
-    short, long = (filled(make(n), entry.dtypes[-1] if len(entry.dtypes) == 2 else "int8") for n in (4, 5))
+    short, long = (filled(make(n), entry.dtype) for n in (4, 5))
     results = entry.expected(short), entry.expected(long)
 
     def common(a, b):

@@ -34,7 +34,9 @@ def validate_example(example, sizes, runtimes):
     dynamic = sizes == "unknown" and [both_dtypes(example, 5)[2]]
     if dynamic:  # Every size, and not only those that differ between the two calls.
         ours.input_signature = map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), inputs)
-    report = assert_valid(ours, *inputs, reference=theirs, runtimes=runtimes, dynamic=dynamic, rtol=0, locate=False)
+    entry, make = EXAMPLES[example]
+    exactly = {"rtol": 0} if entry.is_exact(make(4)) else {}
+    report = assert_valid(ours, *inputs, reference=theirs, runtimes=runtimes, dynamic=dynamic, locate=False, **exactly)
     assert {result.status for result in report.results.values()} == {"match"}
 
 
@@ -91,6 +93,9 @@ GUARDS = {
     "index_negative": (lambda x, i: tfops.index_select(x, 0, i), [ROW, np.int32([2])], [ROW, np.int32([-1])]),
     "scatter_outside": (lambda x, i: tfops.scatter(x, 0, i, 1), [ROW, np.int32([2])], [ROW, np.int32([3])]),
     "narrow_outside": (lambda x: tfops.narrow(x, 0, 1, 2), [ROW], [ROW[:2]]),
+    "window_too_long": (lambda x: tfops.max_pool1d(x, 3, 2), [ROW[None]], [ROW[None, :2]]),
+    "scaled_to_nothing": (lambda x: tfops.interpolate(x, scale_factor=0.4), [ROW[None, None]], [ROW[None, None, :2]]),
+    "expand_a_longer_axis": (lambda x: tfops.expand(x, 2, 1), [ROW[:2, None]], [ROW[:, None]]),
     "stack_unequal": (lambda x, y: tfops.stack([x, y]), [ROW, ROW], [ROW, ROW[:1]]),
 }
 
@@ -104,6 +109,28 @@ def test_a_converted_graph_still_fails(converter, guard):
     assert_valid(graph, *right, runtimes=[converter])
     with pytest.raises(RuntimeError):
         tfops.run(graph, *wrong, runtime=converter)
+
+
+@pytest.mark.converters
+def test_a_gather_by_int32_indices_brings_no_int64_to_litert():
+    specs = tf.TensorSpec([2, 3]), tf.TensorSpec([2, 2], tf.int32)
+    concrete = tf.function(lambda x, index: tfops.gather(x, 1, index)).get_concrete_function(*specs)
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module()).convert()
+    dtypes = {tensor["dtype"] for tensor in Interpreter(model_content=model).get_tensor_details()}
+    assert dtypes == {np.float32, np.int32, np.bool_}
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("converter", CONVERTERS)
+def test_a_transpose_that_moves_only_an_axis_of_size_one(converter):
+    def ours(x):
+        return tfops.unfold(x, 1, 1, 2), tfops.adaptive_max_pool1d(x, 1)
+
+    x = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    expected = x[:, ::2, :, None], x.max(2, keepdims=True)
+    assert_valid(Graph.from_function(ours, tf.TensorSpec([None] * 3)), x, expected=expected, runtimes=[converter])
 
 
 @pytest.mark.converters

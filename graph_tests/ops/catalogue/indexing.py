@@ -63,6 +63,14 @@ def torch_index_select(input, dim, index):
     return torch.index_select(input, dim, index)
 
 
+def writes_each_element_once(case):
+    """Where a scatter's indices repeat, PyTorch documents its gradient as incorrect."""
+    if "src" not in case:
+        return True
+    ordered = np.sort(np.atleast_1d(case["index"]), case["dim"])
+    return case["src"].shape == case["index"].shape and np.diff(ordered, axis=case["dim"]).all()
+
+
 def out_of_range(**more):
     return [
         (dict(input=data(2, 3), dim=1, index=np.array([[0], [wrong]]), **more), "index") for wrong in (3, -1, 2**32)
@@ -114,6 +122,7 @@ ENTRIES = [
             "scalar": lambda n: dict(input=data(n, 3), dim=0, index=index(n + 1, 2, below=3), value=1),
         },
         [*out_of_range(value=1), (dict(input=data(2, 3), dim=1, index=index(2, 2, below=3), src=data(2, 1)), "src")],
+        has_right_gradient=writes_each_element_once,
     ),
     Entry(
         "scatter_add",
@@ -122,5 +131,6 @@ ENTRIES = [
         {"repeats": lambda n: dict(input=data(3, n), dim=1, index=index(2, n + 2, below=3), src=data(3, n + 3))},
         [*out_of_range(src=data(2, 1)), (dict(input=data(3), dim=0, index=index(2, below=3), src=data(1)), "src")],
         dtypes=[dtype for dtype in NUMBERS if dtype not in ("uint16", "uint32", "uint64")],
+        extremes=False,  # Arithmetic owes no bits of a NaN, and TensorFlow flushes subnormal sums.
     ),
 ]
