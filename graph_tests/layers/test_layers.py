@@ -9,8 +9,8 @@ import tensorflow as tf
 import torch
 
 import tfops
-from graph_tests.ops.cases import assert_identical, data, filled, map_arrays, to_numpy, to_torch
-from graph_tests.ops.catalogue import EXAMPLES
+from graph_tests.ops.cases import assert_close, assert_identical, data, filled, map_arrays, to_numpy, to_torch
+from graph_tests.ops.catalogue import EXAMPLES, comparison
 from tfops import layers
 
 
@@ -21,9 +21,27 @@ def pad_layers():
             yield name, ((padding, *arguments), getattr(torch.nn, name)(padding, *arguments), data(2, 3, *[4] * axes))
 
 
+def spatial_layers():
+    """Each with its arguments by position, since PyTorch's layers order some otherwise than its functions."""
+    for axes in (1, 2, 3):
+        image = data(2, 3, *[5] * axes)
+        yield f"MaxPool{axes}d", (2, 2, 0, 1, False, True), image
+        yield f"AvgPool{axes}d", (2, 2, 1, True, False), image
+        yield f"AdaptiveAvgPool{axes}d", ((3, None, 2)[:axes],), image
+        yield f"AdaptiveMaxPool{axes}d", (3, True), image
+    yield "Upsample", (None, (1.5, 0.7), "bicubic", True), data(2, 3, 4, 5)
+    yield "UpsamplingNearest2d", (None, 2), data(2, 3, 2, 3)
+    yield "UpsamplingBilinear2d", ((3, 5),), data(2, 3, 2, 3)
+    yield "Unfold", ((2, 3), 1, 1, 2), data(2, 3, 4, 5)
+    yield "Fold", ((3, 4), 2), data(2, 8, 6)
+
+
+SPATIAL = {name: (arguments, getattr(torch.nn, name)(*arguments), x) for name, arguments, x in spatial_layers()}
+
 # By name: the constructor's arguments, the same in PyTorch, and an input.
 LAYERS = {
     **dict(pad_layers()),
+    **SPATIAL,
     "RepeatInterleave": (
         (np.array([2, 0, 1]), 1),
         lambda x: x.repeat_interleave(torch.tensor([2, 0, 1]), 1),
@@ -41,11 +59,13 @@ LAYERS = {
 def layer_case(name, dtype="float32"):
     arguments, module, blanks = LAYERS[name]
     inputs = filled(blanks, dtype, extremes=False)
-    return (
-        getattr(layers, name)(*arguments),
-        inputs,
-        tf.nest.map_structure(to_numpy, module(map_arrays(to_torch, inputs))),
-    )
+    results = module(map_arrays(lambda x: to_torch(x.astype("float32")), inputs))
+    expected = tf.nest.map_structure(lambda y: to_numpy(y).astype(dtype if y.is_floating_point() else "int64"), results)
+    return getattr(layers, name)(*arguments), inputs, expected
+
+
+def comparison_of_layer(name):
+    return assert_close if name in SPATIAL and "Max" not in name else assert_identical
 
 
 def model_of(function, inputs):
@@ -55,7 +75,7 @@ def model_of(function, inputs):
 
 def example_case(example):
     entry, make = EXAMPLES[example]
-    arguments = filled(make(4), "float32" if "float32" in entry.dtypes else "complex64", extremes=False)
+    arguments = filled(make(4), entry.dtype, extremes=False)
     bound = entry.as_function(arguments)
     return (lambda tensors: bound.ours(*tensors)), bound.arrays, entry.expected(arguments)
 
@@ -71,17 +91,23 @@ def test_every_public_layer_has_a_case():
     assert sorted(LAYERS) == sorted(layers.__all__)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int32"])
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, dtype) for name in LAYERS for dtype in ("float32", "float16" if name in SPATIAL else "int32")],
+)
 @pytest.mark.usefixtures("mixed_float16")
 def test_a_layer_equals_pytorch_and_keeps_its_dtype_under_mixed_precision(name, dtype):
     layer, inputs, expected = layer_case(name, dtype)
-    assert_identical(layer(inputs), expected)
+    comparison_of_layer(name)(layer(inputs), expected)
     outputs = layer(map_arrays(lambda array: keras.Input(array.shape[1:], dtype=dtype), inputs))
     shapes = layer.compute_output_shape(map_arrays(lambda array: (None, *array.shape[1:]), inputs))
     shapes = shapes if isinstance(expected, tuple) else [shapes]
     for output, shape, array in zip(tf.nest.flatten(outputs), shapes, tf.nest.flatten(expected), strict=True):
-        assert (output.shape, shape, output.dtype) == ((None, *array.shape[1:]), (None, *array.shape[1:]), dtype)
+        assert (output.shape, shape, output.dtype) == (
+            (None, *array.shape[1:]),
+            (None, *array.shape[1:]),
+            array.dtype.name,
+        )
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -91,7 +117,7 @@ def test_an_op_on_symbolic_tensors(example):
     if "count" not in example and "longest" not in example:
         assert [y.shape for y in model.outputs] == [y.shape for y in tf.nest.flatten(expected)]
     assert [y.dtype for y in model.outputs] == [y.dtype.name for y in tf.nest.flatten(expected)]
-    assert_identical(tuple(tf.nest.flatten(model(inputs))), tuple(tf.nest.flatten(expected)))
+    comparison(example)(tuple(tf.nest.flatten(model(inputs))), tuple(tf.nest.flatten(expected)))
 
 
 def test_keras_files_open_in_safe_mode_in_a_fresh_process(tmp_path, run_script):
@@ -110,7 +136,11 @@ def test_keras_files_open_in_safe_mode_in_a_fresh_process(tmp_path, run_script):
         model = keras.saving.load_model("all.keras", safe_mode=True)
         np.savez("outputs.npz", *model(list(np.load("inputs.npz").values())))
     """)
-    assert_identical(tuple(np.load(tmp_path / "outputs.npz").values()), tuple(tf.nest.flatten([c[2] for c in cases])))
+    expected = [tuple(tf.nest.flatten(case[2])) for case in cases]
+    actual = tf.nest.pack_sequence_as(expected, list(np.load(tmp_path / "outputs.npz").values()))
+    comparisons = [*map(comparison_of_layer, LAYERS), *map(comparison, EXAMPLES)]
+    for compare, ours, theirs in zip(comparisons, actual, expected, strict=True):
+        compare(ours, theirs)
 
 
 def test_constant_arguments_are_stored_exactly(tmp_path):

@@ -29,6 +29,10 @@ MOVES = {
     "unbind_channels": (lambda x: tfops.unbind(x, 2)[0], [[[1, 1, 0]]]),
     "cat_unmasked": (lambda x: tfops.cat([x, np.ones((1, 1, 4), np.float32)], 1), [[[1, 1, 0, 1]]]),
     "select": (lambda x: tfops.index_select(x, 1, [2, 0]), [[[0, 1]]]),
+    "pool": (lambda x: layers.MaxPool1d(2, ceil_mode=True, return_indices=True, **LAST)(x), [[[1, 0]], None]),
+    "mean": (lambda x: tfops.avg_pool1d(x, 2, 1, **LAST), [[[1, 1]]]),
+    "resize": (lambda x: tfops.interpolate(x, scale_factor=2, **LAST), [[[1, 1, 1, 1, 0, 0]]]),
+    "patches": (lambda x: tfops.im2col(x, 1), [None]),
     "unfold": (lambda x: tfops.unfold(x, 1, 1, 2), [[[1, 0]]]),
     "complex": (lambda x: tfops.view_as_real(tfops.view_as_complex(tfops.unfold(x, 2, 2, 2))), [[[1, 1, 0]]]),
 }

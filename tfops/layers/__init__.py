@@ -14,9 +14,34 @@ from tfops.layers.padding import (
     ReplicationPad2d,
     ReplicationPad3d,
 )
+from tfops.layers.patches import Fold, Unfold
+from tfops.layers.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
 from tfops.layers.rearranging import ChannelShuffle, Chunk, PixelShuffle, PixelUnshuffle, RepeatInterleave, Split, Stack
+from tfops.layers.resizing import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 
 __all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
     "ChannelShuffle",
     "Chunk",
     "CircularPad1d",
@@ -25,6 +50,10 @@ __all__ = [
     "ConstantPad1d",
     "ConstantPad2d",
     "ConstantPad3d",
+    "Fold",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
     "PixelShuffle",
     "PixelUnshuffle",
     "ReflectionPad1d",
@@ -36,4 +65,8 @@ __all__ = [
     "ReplicationPad3d",
     "Split",
     "Stack",
+    "Unfold",
+    "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
 ]
