@@ -14,10 +14,11 @@ import numpy as np
 import tensorflow as tf
 import torch
 
-from benchmarks import workloads
+from benchmarks import spatial, workloads
 
 PASSES = ("forward", "training")
 TARGETS = {("forward", "stock"): 4.5, ("forward", "torch"): 0.9, ("training", "stock"): 2.5, ("training", "torch"): 1.2}
+SPATIAL_TARGETS = {("forward", "torch"): 1.8, ("training", "torch"): 1.0}
 
 
 def timed(contestants, rounds):
@@ -74,27 +75,30 @@ def in_pytorch(workload, floats, integers):
 
 def race(workload, rounds):
     """Times by pass and contestant, once all of them are seen to agree with PyTorch."""
-    floats = [workloads.RANDOM.integers(0, 256, shape).astype(np.float32) for shape in workload.shapes]
+    floats = [workload.values(shape).astype(np.float32) for shape in workload.shapes]
     pytorch, weights = in_pytorch(workload, floats, workload.integers)
     arguments = tf.nest.map_structure(tf.constant, (floats, workload.integers, weights))
     field = {
         "torch": pytorch,
-        "stock": in_tensorflow(workload.stock, *arguments),
         "tfops": in_tensorflow(workload.ours, *arguments),
         "xla": in_tensorflow(workload.ours, *arguments, jit_compile=True),
         "unknown": in_tensorflow(workload.ours, *arguments, unknown=True),
     }
+    if workload.stock:
+        field["stock"] = in_tensorflow(workload.stock, *arguments)
     expected = [workload.our_layout(y.detach()).numpy() for y in pytorch[1]()]
     for name in field.keys() - {"torch"}:
         field[name][0]()
         for actual, wanted in zip(field[name][1](), expected, strict=True):
-            assert np.array_equal(actual, wanted), f"{name} is wrong on {workload.name}"
+            allowed = 1e-5 * np.abs(wanted).max() if workload.rounds else 0
+            assert actual.shape == wanted.shape, f"{name} has the wrong shape on {workload.name}"
+            assert np.abs(actual - wanted).max() <= allowed, f"{name} is wrong on {workload.name}"
 
     source = torch.ones(sum(w.size for w in weights))
     target = torch.empty_like(source)
     contestants = {(kind, name): runs[number] for number, kind in enumerate(PASSES) for name, runs in field.items()}
     contestants["forward", "copy"] = lambda: target.copy_(source)
-    return timed(contestants, rounds)
+    return {(kind, "stock"): np.nan for kind in PASSES} | timed(contestants, rounds)
 
 
 def speedups(times, kind):
@@ -110,8 +114,16 @@ def print_table(results, kind):
         ours, xla = times[kind, "tfops"], times[kind, "xla"]
         row = [ours, xla, times[kind, "stock"], times[kind, "torch"], *speedups(times, kind).values()]
         row += [times[kind, "unknown"] / ours, min(ours, xla) / times["forward", "copy"]]
-        cells = (f"{value:{len(column)}.2f}" for value, column in zip(row, columns, strict=False))
+        cells = (f"{value:{len(column)}.2f}".replace("nan", "  -") for value, column in zip(row, columns, strict=False))
         print(f"| {name:38} | {' | '.join(cells)} |")
+
+
+def print_means(results, title, targets):
+    if results:
+        print(f"\nGeometric means of {len(results)} {title} workloads:")
+        for (kind, rival), target in targets.items():
+            mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in results.values())
+            print(f"  {kind} against {rival}: {mean:.2f}x (target {target}x{', MISSED' * (mean < target)})")
 
 
 def draw(results, path):
@@ -146,14 +158,12 @@ def main():
         chosen = [one for one in group if not options.only or any(word in one.name for word in options.only)]
         return {one.name: race(one, options.rounds) for one in chosen}
 
-    headline, family = run(workloads.headline()), run(workloads.family())
+    headline, images = run(workloads.headline()), run(spatial.headline())
+    results = headline | run(workloads.family()) | images | run(spatial.family())
     for kind in PASSES:
-        print_table(headline | family, kind)
-    if headline:
-        print(f"\nGeometric means of {len(headline)} headline workloads:")
-        for (kind, rival), target in TARGETS.items():
-            mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in headline.values())
-            print(f"  {kind} against {rival}: {mean:.2f}x (target {target}x{', MISSED' * (mean < target)})")
+        print_table(results, kind)
+    print_means(headline, "headline", TARGETS)
+    print_means(images, "spatial", SPATIAL_TARGETS)
     if options.chart:
         draw(headline, options.chart)
 

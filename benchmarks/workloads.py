@@ -18,7 +18,7 @@ class Workload:
     shapes: list[tuple[int, ...]]
     """Of the float32 inputs."""
     ours: Callable
-    stock: Callable
+    stock: Callable | None
     torch: Callable
     integers: list[np.ndarray] = field(default_factory=list)
     """Counts or indices, fed after the floats."""
@@ -26,6 +26,10 @@ class Workload:
     """Lays an input out as PyTorch's fastest kernel wants it. It is not timed."""
     our_layout: Callable = lambda y: y
     """The way back, for comparing results."""
+    values: Callable = lambda shape: RANDOM.integers(0, 256, shape)
+    """Of a float input. Sums of these are exact in any order."""
+    rounds: bool = False
+    """Whether results may differ from PyTorch's by rounding."""
 
 
 def stock_replicate(x, pad, channels_last):
