@@ -59,5 +59,11 @@ def test_links_lead_to_files(page):
 
 
 def test_every_op_is_listed():
-    listed = re.findall(r"`(\w+)`", (ROOT / "docs/ops.md").read_text(encoding="utf-8"))
-    assert set(tfops.ops.__all__) <= set(listed)
+    def text(*pages):
+        return "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
+
+    assert set(tfops.ops.__all__) <= set(re.findall(r"`(\w+)`", text("ops.md", "spatial.md")))
+
+
+def test_the_porting_page_sends_the_function_unfold_to_im2col():
+    assert "| `F.unfold(x, 3, 1, 1)` | `tfops.im2col(x, 3, 1, 1)` |" in (ROOT / "docs/porting.md").read_text("utf-8")
