@@ -99,8 +99,6 @@ def test_is_taped():
     with tf.GradientTape() as tape:
         tape.watch(x)
         assert (_internals.is_taped(x), _internals.is_taped(other)) == (True, False)
-    with tf.autodiff.ForwardAccumulator(x, x):
-        assert (_internals.is_taped(x), _internals.is_taped(other)) == (True, False)
 
 
 def test_taped_as_one_step():

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.function.capture import restore_captures
-from tensorflow.python.eager import context, forwardprop_util, record
+from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops
 from tensorflow.python.ops.parallel_for import control_flow_ops
 from tensorflow.python.saved_model import function_deserialization, loader_impl
@@ -103,9 +103,8 @@ def under_xla() -> bool:
 
 
 def is_taped(x: tf.Tensor) -> bool:
-    """Whether a `GradientTape` or a `ForwardAccumulator` follows `x`. In public, only their holder can ask them."""
-    _, tangents = forwardprop_util.pack_tangents([x])
-    return bool(tangents) or record.should_record_backprop([x])
+    """Whether a `GradientTape` is recording what happens to `x`. In public, only its holder can ask a tape."""
+    return record.should_record_backprop([x])
 
 
 def taped_as_one_step(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, backward: Callable[..., Any]) -> Any:

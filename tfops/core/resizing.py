@@ -192,8 +192,11 @@ def _rounded_down(positions: tf.Tensor) -> tf.Tensor:
 
 
 def _stock_kernels_serve() -> bool:
-    """XLA has no gradient for one and a slow one for the other, and `tf.vectorized_map` has no rule for either."""
-    return not under_xla() and not in_vectorized_map()
+    """XLA has no gradient for one and a slow one for the other, and `tf.vectorized_map` has no rule for either.
+
+    The trace behind eager calls does without them too, because a tape outside it could not take a second derivative.
+    """
+    return current_scope().exportable and not under_xla() and not in_vectorized_map()
 
 
 def _stock_nearest(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
@@ -206,7 +209,7 @@ def _stock_nearest(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
         size = tf.stack([axis.size for axis in axes])
         return tf.raw_ops.ResizeNearestNeighborGrad(grads=gradient, size=size, half_pixel_centers=True)
 
-    return with_opaque_transpose(resize, back, image, exportable=current_scope().exportable)
+    return with_opaque_transpose(resize, back, image)
 
 
 def _stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
@@ -222,7 +225,7 @@ def _stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     def back(gradient: tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.ResizeBilinearGrad(grads=gradient, original_image=image, **options)
 
-    return with_opaque_transpose(resize, back, image, exportable=current_scope().exportable)
+    return with_opaque_transpose(resize, back, image)
 
 
 def _sized(resized: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:

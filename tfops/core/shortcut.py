@@ -16,26 +16,18 @@ Move: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 
 def with_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
     """`move(x)`, for a linear move whose transpose is made of differentiable nodes, so that every order works."""
-    if not is_taped(x):
-        return move(x)
+    return _as_one_step(move, transpose, x) if is_taped(x) else move(x)
 
+
+def with_opaque_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
+    """The same for a transpose that TensorFlow cannot differentiate, so that forward mode needs the shortcut too."""
+    return _as_one_step(move, lambda gradient: with_opaque_transpose(transpose, move, gradient), x)
+
+
+def _as_one_step(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
     def backward(gradient: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
         dense = tf.convert_to_tensor(gradient)
         dense.set_shape(shape)
         return transpose(dense)
 
     return taped_as_one_step(move, x, backward)
-
-
-def with_opaque_transpose(move: Move, transpose: Move, x: tf.Tensor, *, exportable: bool) -> tf.Tensor:
-    """The same for a transpose that TensorFlow cannot differentiate. Its own transpose is the move.
-
-    A graph that is not `exportable` stays in this process, so there the graph itself may be marked.
-    """
-
-    def back(gradient: tf.Tensor) -> tf.Tensor:
-        return with_opaque_transpose(transpose, move, gradient, exportable=exportable)
-
-    if exportable:
-        return with_transpose(move, back, x)
-    return tf.custom_gradient(lambda x: (move(x), back))(x)

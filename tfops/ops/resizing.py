@@ -17,6 +17,7 @@ from tfops.core.scaling import scaled_size
 from tfops.core.sizes import Size, all_of
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import moved
+from tfops.ops.composite.op import Arguments
 from tfops.ops.composite.roles import Data, OptionalAmounts
 
 _AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
@@ -24,7 +25,12 @@ _AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilin
 MODES = ("nearest", "nearest-exact", "area", *_AXES_OF_MODE)
 
 
-@builtin(masks=moved(dtype=tf.float32))
+def _is_worth_tracing(arguments: Arguments) -> bool:
+    """Plain linear resizing is mostly one stock kernel, which an eager call does best to run directly."""
+    return arguments.get("mode") not in ("linear", "bilinear") or bool(arguments.get("antialias"))
+
+
+@builtin(masks=moved(dtype=tf.float32), traced=_is_worth_tracing)
 def interpolate(
     input: Data,
     size: OptionalAmounts = None,

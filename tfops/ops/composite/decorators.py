@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfops.core.checks import in_scope
 from tfops.ops.composite.layer import apply_as_layer, is_symbolic
 from tfops.ops.composite.masks import moved, run_with_masks
-from tfops.ops.composite.op import MaskRule, Op
+from tfops.ops.composite.op import Arguments, MaskRule, Op
 from tfops.ops.composite.registry import USER_OPS, register_builtin
 from tfops.ops.composite.spellings import with_spellings
 
@@ -24,23 +24,27 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     `KerasTensor`, it becomes a serialisable layer. A mask is put through it as booleans; if it adds or removes an
     axis, name the argument that says where `dim`.
     """
-    op = Op(function, moved(axis="dim"), traced=False)
+    op = Op(function, moved(axis="dim"), traced=lambda arguments: False)
     USER_OPS[op.name] = op
     return _dispatching(op)
 
 
 def builtin(
-    *, masks: MaskRule | None = None, spellings: Mapping[str, str] | None = None
+    *,
+    masks: MaskRule | None = None,
+    spellings: Mapping[str, str] | None = None,
+    traced: Callable[[Arguments], bool] = lambda arguments: True,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make one of tfops's own ops. Unlike a user's, its eager calls share a trace that serves all sizes.
 
     Args:
         masks: What becomes of a Keras mask. By default it is `moved()` with the data.
         spellings: Other keywords that PyTorch accepts for this op, each with the argument that it stands for.
+        traced: Whether an eager call with these arguments uses that trace. If not, it runs the plain function.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        op = Op(function, masks or moved(), traced=True)
+        op = Op(function, masks or moved(), traced=traced)
         register_builtin(op)
         return with_spellings(_dispatching(op), spellings)
 

@@ -19,14 +19,14 @@ MaskRule: TypeAlias = Callable[["Op", Arguments, MaskOf], Any]
 
 
 class Op:
-    def __init__(self, function: Callable[..., Any], masks: MaskRule, *, traced: bool) -> None:
+    def __init__(self, function: Callable[..., Any], masks: MaskRule, *, traced: Callable[[Arguments], bool]) -> None:
         self.name = function.__name__.lstrip("_")
         self.function = function
         self.masks = masks
         self.signature = inspect.signature(function)
         self.roles = read_roles(function)
-        # With any number of inputs or outputs, a trace for each number would only add cost.
-        self.traced = traced and Role.DATA_LIST not in self.roles.values() and not returns_pieces(function)
+        self.traced = traced
+        self.is_variadic = Role.DATA_LIST in self.roles.values() or returns_pieces(function)
 
     def bind(self, *args: Any, **kwargs: Any) -> Arguments:
         try:
@@ -37,7 +37,8 @@ class Op:
         return bound.arguments
 
     def run(self, arguments: Arguments) -> Any:
-        if not (self.traced and tf.executing_eagerly()):
+        # With any number of inputs or outputs, a trace for each number would only add cost.
+        if not tf.executing_eagerly() or self.is_variadic or not self.traced(arguments):
             return self._inline(arguments)
         try:
             return self._run_traced(arguments)
