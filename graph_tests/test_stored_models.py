@@ -21,6 +21,7 @@ STORED = [
     "demo/export",
     "demo/body.keras",
     "every_layer/layers.keras",
+    "spatial_layers/layers.keras",
     "causal_video/causal_video",
     "grouped_attention/grouped_attention",
     "grouped_attention/grouped_attention_no_cache",

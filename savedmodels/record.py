@@ -17,6 +17,7 @@ from savedmodels.demo.twin import in_pytorch as demo_in_pytorch
 from savedmodels.every_layer import recipe as every_layer
 from savedmodels.grouped_attention import recipe as grouped_attention
 from savedmodels.length_regulator import recipe as length_regulator
+from savedmodels.spatial_layers import recipe as spatial_layers
 from tfops.graph import Graph
 
 PORT_RECIPES = [causal_video, grouped_attention, length_regulator]
@@ -45,8 +46,8 @@ def main() -> None:
     record(beside(demo, "body.keras"), body.save, image, lambda x: demo_in_pytorch(x, *weights)[0])
     export_demo = lambda path: tfops.export(demo.Demo(body), path, body.input)  # noqa: E731
     record(beside(demo, "export"), export_demo, image, lambda x: demo_in_pytorch(x, *weights)[1])
-    layers = beside(every_layer, "layers.keras")
-    record(layers, every_layer.build().save, tuple(every_layer.example()), every_layer.in_pytorch)
+    for recipe in (every_layer, spatial_layers):
+        record(beside(recipe, "layers.keras"), recipe.build().save, tuple(recipe.example()), recipe.in_pytorch)
     for recipe in PORT_RECIPES:
         for port in recipe.ports():
             record(beside(recipe, port.name), port.prove, port.example(2, 3), port.module)

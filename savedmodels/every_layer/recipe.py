@@ -1,4 +1,4 @@
-"""One `.keras` file with every kind of layer that tfops stores, so that a change to their configs cannot slip by."""
+"""One `.keras` file with every layer that moves data, so that a change to their configs cannot slip by."""
 
 import keras
 import numpy as np
