@@ -4,13 +4,16 @@ OLDEST := "tensorflow==2.16.*" "keras==3.8.*"
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-converters lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-wheel test-git
+.PHONY: demo test test-matrix test-converters lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix"
+
+test-matrix: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m matrix
 
 test-converters: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m converters
@@ -43,7 +46,8 @@ test-dinov2: .venv/.models
 
 test-oldest: .venv-oldest/.dev
 	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters" \
-		graph_tests/ops graph_tests/layers graph_tests/savedmodel graph_tests/test_stored_models.py
+		graph_tests/core graph_tests/ops graph_tests/layers graph_tests/savedmodel \
+		graph_tests/test_stored_models.py graph_tests/test_internals.py
 
 # `build` makes the wheel from the sdist, so this tries both.
 test-wheel: .venv/.dev

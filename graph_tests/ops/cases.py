@@ -72,8 +72,8 @@ class Entry:
     """Whether NaN, infinities and subnormal numbers must keep their bits where it does not round."""
     has_right_gradient: object = lambda case: True
     """Whether PyTorch's own gradient is right for a drawn case."""
-    draws: int = 1
-    """How many times the usual number of cases to draw, for an op with many modes."""
+    draws: float = 1
+    """A factor on the number of cases to draw: more for an op with many modes, fewer for ops that share their code."""
 
     @property
     def dtype(self):

@@ -19,7 +19,7 @@ def test_every_public_op_has_an_entry():
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_agrees_with_pytorch(name):
-    more = settings(seeded, max_examples=seeded.max_examples * CATALOGUE[name].draws)
+    more = settings(seeded, max_examples=round(seeded.max_examples * CATALOGUE[name].draws))
     more(given(drawn=st.data())(agrees_with_pytorch))(name)
 
 

@@ -40,6 +40,7 @@ def validate_example(example, sizes, runtimes):
     assert {result.status for result in report.results.values()} == {"match"}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("sizes", ["known", "unknown"])
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_in_tensorflow(example, sizes):

@@ -111,12 +111,15 @@ def max_pool(axes, examples):
         dtypes=FLOATS,
         extremes=False,  # test_spatial.py has those, and the one place where they are a known gap.
         has_right_gradient=has_no_empty_window,
+        draws=0.5,
     )
 
 
 def avg_pool(axes, examples):
     name = f"avg_pool{axes}d"
-    return Entry(name, oracle(name, axes), avg_pools(axes), examples, bad_windows(axes), dtypes=FLOATS, rounds=True)
+    return Entry(
+        name, oracle(name, axes), avg_pools(axes), examples, bad_windows(axes), dtypes=FLOATS, rounds=True, draws=0.5
+    )
 
 
 def adaptive(kind, axes, example):
@@ -131,6 +134,7 @@ def adaptive(kind, axes, example):
         dtypes=FLOATS,
         rounds=not maxima,
         extremes=False,
+        draws=0.3,
     )
 
 

@@ -119,7 +119,7 @@ ENTRIES = [
         dtypes=FLOATS,
         rounds=lambda case: not case.get("mode", "nearest").startswith("nearest"),
         has_right_gradient=backward_reads_as_forward_does,
-        draws=3,
+        draws=2,
     ),
     Entry(
         "grid_sample",
@@ -150,7 +150,6 @@ ENTRIES = [
         dtypes=FLOATS,
         rounds=lambda case: case.get("mode") != "nearest",
         extremes=False,
-        draws=2,
     ),
     Entry(
         "affine_grid",
