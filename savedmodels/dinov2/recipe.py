@@ -1,9 +1,10 @@
 """A hand port of the pretrained facebook/dinov2-small, once right and once with a subtle fault: `make test-dinov2`.
 
-The right port must pass at the default tolerances. The other has Keras users' usual slip, a layer norm's epsilon, in
-its last block only. It must fail, and the report must name that layer.
+The right port must pass at the default tolerances, at two sizes of image. The other has Keras users' usual slip, a
+layer norm's epsilon, in its last block only. It must fail, and the report must name that layer.
 """
 
+import math
 import sys
 import time
 
@@ -15,8 +16,6 @@ import transformers
 
 import tfops
 from savedmodels.port import kernel_and_bias, noise
-
-SIZE = 224
 
 
 def dense(linear: torch.nn.Linear, x: tf.Tensor) -> tf.Tensor:
@@ -46,19 +45,34 @@ def attention(module: torch.nn.Module, x: tf.Tensor) -> tf.Tensor:
     return y
 
 
+class Positions(keras.layers.Layer):
+    """Turns a grid of patches into tokens, and adds the learned positions, resized to that grid."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        learned = values(module.position_embeddings)
+        side = math.isqrt(learned.shape[1] - 1)
+        self.first_token = values(module.cls_token) + learned[:, :1]
+        self.grid = learned[:, 1:].reshape(1, side, side, -1)
+
+    def call(self, patches: tf.Tensor) -> tf.Tensor:
+        shape = tf.shape(patches)
+        patches += tfops.interpolate(self.grid, shape[1:3], mode="bicubic", data_format="channels_last")
+        tokens = tf.reshape(patches, [shape[0], -1, self.grid.shape[-1]])
+        return tfops.cat([tfops.expand(self.first_token, shape[0], -1, -1), tokens], 1)
+
+
 def embeddings(module: torch.nn.Module, image: tf.Tensor) -> tf.Tensor:
     projection = module.patch_embeddings.projection
     layer = keras.layers.Conv2D(projection.out_channels, projection.kernel_size, projection.stride)
-    patches = keras.layers.Reshape([-1, projection.out_channels])(layer(keras.ops.transpose(image, [0, 2, 3, 1])))
+    patches = layer(keras.ops.transpose(image, [0, 2, 3, 1]))
     layer.set_weights(kernel_and_bias(projection))
-    tokens = keras.ops.concatenate([keras.ops.zeros_like(patches[:, :1]) + values(module.cls_token), patches], 1)
-    # The image's size is fixed, so the positions are resized once.
-    return tokens + values(module.interpolate_pos_encoding(torch.empty(1, *tokens.shape[1:]), SIZE, SIZE))
+    return Positions(module)(patches)
 
 
 def port(module: torch.nn.Module, last_epsilon: float) -> keras.Model:
     epsilon = module.config.layer_norm_eps
-    image = keras.Input([3, SIZE, SIZE], name="pixel_values")
+    image = keras.Input([3, None, None], name="pixel_values")
     x = embeddings(module.embeddings, image)
     for block in module.encoder.layer:
         normed = layer_norm(block.norm1, x, last_epsilon if block is module.encoder.layer[-1] else epsilon)
@@ -72,7 +86,7 @@ def port(module: torch.nn.Module, last_epsilon: float) -> keras.Model:
 def check(title: str, module: torch.nn.Module, last_epsilon: float) -> tfops.validation.Report:
     model = port(module, last_epsilon)
     start = time.perf_counter()
-    report = tfops.validate(model, noise(1, 3, SIZE, SIZE), reference=module)
+    report = tfops.validate(model, noise(1, 3, 224, 224), reference=module, dynamic=[(noise(2, 3, 98, 154),)])
     print(f"{title}, checked in {time.perf_counter() - start:.0f} s:\n\n{report}\n", flush=True)
     return report
 
