@@ -252,7 +252,7 @@ STOCK = {
     "bilinear": (lambda x: tfops.interpolate(x, (5, 9), mode="bilinear", **LAST), ["ResizeBilinear"]),
     "halve": (lambda x: tfops.max_pool2d(x, 2, **LAST), ["MaxPool"]),
     "same": (lambda x: tfops.max_pool2d(x, 3, 1, 1, **LAST), ["MaxPool"]),
-    "resnet": (lambda x: tfops.max_pool2d(x, 3, 2, 1, **LAST), ["PadV2", "MaxPool"]),
+    "padded": (lambda x: tfops.avg_pool2d(x, 3, 2, 1, **LAST), ["PadV2", "AvgPool"]),
     "inception": (lambda x: tfops.avg_pool2d(x, 3, 1, 1, count_include_pad=False, **LAST), ["AvgPool"]),
     "even": (lambda x: tfops.adaptive_avg_pool2d(x, 4, **LAST), ["AvgPool"]),
     "global": (lambda x: tfops.adaptive_avg_pool2d(x, 1, **LAST), ["Mean"]),
@@ -264,6 +264,28 @@ def test_the_stock_kernel_stands_alone_where_it_means_the_same(case):
     op, expected = STOCK[case]
     plumbing = ("Placeholder", "Const", "Identity", "Pack", "Shape", "Unpack")
     assert [node.type for node in nodes(op, None, 8, 8, 3) if node.type not in plumbing] == expected
+
+
+@pytest.mark.converters
+def test_a_padded_max_pool_survives_int8_quantisation():
+    from ai_edge_litert.interpreter import Interpreter
+
+    x = RANDOM.uniform(-2, -1, (1, 8, 8, 3)).astype("float32")
+    pool = tf.function(lambda x: tfops.max_pool2d(x, 3, 2, 1, **LAST)).get_concrete_function(x)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([pool], tf.Module())
+    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: [[x]]
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    interpreter = Interpreter(model_content=converter.convert())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+    interpreter.invoke()
+    expected = in_pytorch("max_pool2d", x.transpose(0, 3, 1, 2), kernel_size=3, stride=2, padding=1).transpose(
+        0, 2, 3, 1
+    )
+    np.testing.assert_allclose(
+        interpreter.get_tensor(interpreter.get_output_details()[0]["index"]), expected, atol=2 / 255
+    )
+    assert "MaxPool" in {node.type for node in pool.graph.get_operations()}
 
 
 @pytest.mark.xfail(reason="TensorFlow takes the gradient of ResizeBilinear for a constant", raises=AssertionError)

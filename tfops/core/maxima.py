@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops._internals import under_xla
+from tfops.core.borders import pad_from_input
 from tfops.core.checks import current_scope
 from tfops.core.images import Layout, spatial_sizes
 from tfops.core.primitives import (
@@ -25,7 +26,15 @@ from tfops.core.primitives import (
     slices_at,
 )
 from tfops.core.sizes import Size, equal, known, replaced, size_of, sizes_of, surely
-from tfops.core.windows import Window, adaptive_windows, equal_windows, is_same_padding, padded_for, pooled_by
+from tfops.core.windows import (
+    Window,
+    adaptive_windows,
+    borders_for,
+    equal_windows,
+    is_same_padding,
+    padded_for,
+    pooled_by,
+)
 
 Pooled: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]
 """The maxima, and their indices too if those were asked for."""
@@ -46,12 +55,14 @@ def as_results(maxima: Maxima, layout: Layout) -> Pooled:
 
 
 def sliding_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bool) -> Maxima:
-    lowest = -np.inf if image.dtype.is_floating else image.dtype.min
     if not with_indices and _suits_stock_kernel(image, windows):
         if is_same_padding(windows, image):
             return Maxima(pooled_by(tf.nn.max_pool2d, image, windows, "SAME"), None)
-        return Maxima(pooled_by(tf.nn.max_pool2d, padded_for(windows, image, lowest), windows, "VALID"), None)
+        # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
+        padded = pad_from_input(image, borders_for(windows, image), "replicate")
+        return Maxima(pooled_by(tf.nn.max_pool2d, padded, windows, "VALID"), None)
 
+    lowest = -np.inf if image.dtype.is_floating else image.dtype.min
     lengths = spatial_sizes(image)
     best = Maxima(padded_for(windows, image, lowest), _padded_indices(lengths, windows) if with_indices else None)
     for axis in range(len(windows), 0, -1):

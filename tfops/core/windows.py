@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tfops.core.arguments import read_ints
-from tfops.core.borders import pad_with_value
+from tfops.core.borders import Widths, pad_with_value
 from tfops.core.checks import check, size_checks
 from tfops.core.images import spatial_sizes
 from tfops.core.primitives import reshape
@@ -87,12 +87,16 @@ def check_windows_fit(lengths: Sequence[Size], windows: Sequence[Window]) -> Non
     check(all_of(*fits), "`kernel_size` must fit into the padded image")
 
 
-def padded_for(windows: Sequence[Window], image: tf.Tensor, value: float | None = None) -> tf.Tensor:
-    """The image with borders that hold all windows: of `value`, or else of zeros."""
-    fill = tf.zeros([], image.dtype) if value is None else tf.constant(value, image.dtype)
+def borders_for(windows: Sequence[Window], image: tf.Tensor) -> Widths:
+    """By axis of the image, the padding that holds all windows."""
     pairs = zip(windows, spatial_sizes(image), strict=True)
-    widths = {axis: window.borders(length) for axis, (window, length) in enumerate(pairs, 1)}
-    return pad_with_value(image, dict(widths), fill)
+    return {axis: window.borders(length) for axis, (window, length) in enumerate(pairs, 1)}
+
+
+def padded_for(windows: Sequence[Window], image: tf.Tensor, value: float | None = None) -> tf.Tensor:
+    """The image with those borders: of `value`, or else of zeros."""
+    fill = tf.zeros([], image.dtype) if value is None else tf.constant(value, image.dtype)
+    return pad_with_value(image, borders_for(windows, image), fill)
 
 
 def is_same_padding(windows: Sequence[Window], image: tf.Tensor) -> bool:
