@@ -198,6 +198,7 @@ def test_a_call_as_pytorch_takes_it(name):
 def test_arguments_that_no_integer_tensor_stands_for():
     assert tfops.index_select(X, 1, []).shape == (2, 0)
     assert_identical(tfops.pad(X, ()), X)
+    assert_identical(tfops.pad(X, np.array([0, -1], object)), X[:, :2])
     assert_identical(tfops.roll(X, np.int8([1]), np.array([1])), np.roll(X, 1, 1))
     assert_identical(tfops.expand(X, tf.TensorShape([1, 2, 3])), X[None])
 

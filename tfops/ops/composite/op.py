@@ -105,7 +105,8 @@ def _as_fed(value: Any) -> tf.Tensor | None:
     if tf.is_tensor(value):
         return tf.convert_to_tensor(value)
     array = np.asarray(value)
-    return tf.convert_to_tensor(array) if hasattr(value, "dtype") or array.dtype.kind in "iu" else None
+    has_own_dtype = hasattr(value, "dtype") and array.dtype != object
+    return tf.convert_to_tensor(array) if has_own_dtype or array.dtype.kind in "iu" else None
 
 
 def _hashable(value: Any) -> Hashable:
