@@ -20,7 +20,7 @@ from graph_tests.ops.cases import assert_identical, to_numpy
 from tfops._internals import keras_mask
 from tfops.ops.composite import builtin, composite, registry
 from tfops.ops.composite.op import Op
-from tfops.ops.composite.roles import Amount, Data, DataList, Fill, Pieces, Role
+from tfops.ops.composite.roles import Amount, Amounts, Data, DataList, Fill, Index, Pieces, Role
 
 STORED_NAMES = """
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
@@ -88,6 +88,14 @@ def test_a_users_op_may_use_python_values_when_eager():
     assert copies([1, 2], 2).numpy().tolist() == [[2, 4], [2, 4]]
 
 
+def test_a_users_op_gets_amounts_and_indices_as_tensors_when_eager():
+    @composite
+    def pick(input: Data, index: Index, shifts: Amounts):
+        return tf.gather(tf.roll(input, -shifts, [0]), index - 1)
+
+    assert pick([1, 2, 3], [1, 2], [1]).numpy().tolist() == [2, 3]
+
+
 def test_a_users_op_moves_a_mask_by_its_dim():
     @composite
     def twice(input: Data, dim: int):
@@ -131,8 +139,19 @@ def varargs(input: Data, *sizes: Amount): ...
     ],
 )
 def test_the_rules_of_roles_are_checked_at_definition(function, message):
-    with pytest.raises(TypeError, match=f"{function.__name__} cannot be an op, because .*{message}"):
+    expected = f"the op {function.__name__} breaks a rule: .*{message}"
+    with pytest.raises(TypeError, match=expected):
+        builtin()(function)
+    with pytest.warns(UserWarning, match=expected):
         composite(function)
+
+
+def test_a_users_op_that_takes_pieces_still_runs():
+    def total(tensors: Pieces):
+        return tensors[0] + tensors[1]
+
+    with pytest.warns(UserWarning, match="DataList"):
+        assert composite(total)([[1], [2]]).numpy().tolist() == [3]
 
 
 def test_a_fill_takes_the_dtype_of_data_under_any_name():

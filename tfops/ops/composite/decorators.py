@@ -1,6 +1,7 @@
 """The decorators that turn a plain function into an op: `builtin` for ours, and `composite` for a user's."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
@@ -9,8 +10,9 @@ import tensorflow as tf
 from tfops.core.checks import in_scope
 from tfops.ops.composite.layer import apply_as_layer, is_symbolic
 from tfops.ops.composite.masks import moved, run_with_masks
-from tfops.ops.composite.op import Arguments, MaskRule, Op
+from tfops.ops.composite.op import Arguments, MaskRule, Op, UserOp
 from tfops.ops.composite.registry import USER_OPS, register_builtin
+from tfops.ops.composite.roles import broken_rules
 from tfops.ops.composite.spellings import with_spellings
 
 P = ParamSpec("P")
@@ -20,11 +22,13 @@ R = TypeVar("R")
 def composite(function: Callable[P, R]) -> Callable[P, R]:
     """Make an op of a function whose arguments are annotated with the roles in `tfops.ops.composite.roles`.
 
-    Called eagerly, the function runs as it is. Inside a graph, its nodes are inlined under its name. Given a
-    `KerasTensor`, it becomes a serialisable layer. A mask is put through it as booleans; if it adds or removes an
-    axis, name the argument that says where `dim`.
+    Called eagerly, the function runs with its amounts and indices as tensors. Inside a graph, its nodes are inlined
+    under its name. Given a `KerasTensor`, it becomes a serialisable layer. A mask is put through it as booleans; if it
+    adds or removes an axis, name the argument that says where `dim`.
     """
-    op = Op(function, moved(axis="dim"), traced=lambda arguments: False)
+    for problem in broken_rules(function):
+        warnings.warn(problem, stacklevel=2)
+    op = UserOp(function, moved(axis="dim"))
     USER_OPS[op.name] = op
     return _dispatching(op)
 
@@ -44,6 +48,8 @@ def builtin(
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        if problems := broken_rules(function):
+            raise TypeError("\n".join(problems))
         op = Op(function, masks or moved(), traced=traced)
         register_builtin(op)
         return with_spellings(_dispatching(op), spellings)

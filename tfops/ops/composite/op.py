@@ -61,7 +61,7 @@ class Op:
             if role is Role.DATA_LIST:
                 read[name] = read_tensors(arguments[name], name)
             elif role is Role.FILL and arguments.get(name) is not None:
-                read[name] = read_fill(arguments[name], name, read["input" if "input" in data else data[0]].dtype)
+                read[name] = read_fill(arguments[name], name, read["input" if "input" in read else data[0]].dtype)
         return read
 
     def _run_traced(self, arguments: Arguments) -> Any:
@@ -98,6 +98,22 @@ class Op:
         generic.__name__ = self.name
         function = tf.function(generic, autograph=False)
         return function.get_concrete_function(*(tf.TensorSpec(shape, dtype) for _, shape, dtype in fed))
+
+
+class UserOp(Op):
+    """Its function may need more than a trace for all sizes knows, so an eager call runs it as it is."""
+
+    def __init__(self, function: Callable[..., Any], masks: MaskRule) -> None:
+        super().__init__(function, masks, traced=lambda arguments: False)
+
+    def _with_tensors(self, arguments: Arguments) -> dict[str, Any]:
+        """In an eager call, amounts and indices arrive as tensors, as they would in that trace."""
+        read = super()._with_tensors(arguments)
+        if tf.executing_eagerly() and not self.is_variadic:
+            for name, role in self.roles.items():
+                if role in (Role.AMOUNT, Role.INDEX) and (tensor := _as_fed(read.get(name))) is not None:
+                    read[name] = tensor
+        return read
 
 
 def _as_fed(value: Any) -> tf.Tensor | None:

@@ -6,13 +6,15 @@ Any other argument, such as a dim or a mode, is a plain Python value. These rule
 - An argument has at most one role.
 - A `Fill` needs a `Data` argument, whose dtype it takes: the one named `input`, or else the first.
 - `DataList` is an argument and `Pieces` is a result. No argument is `Pieces`.
+
+To break one is an error in an op of ours. A user's op gets a warning, since the first release had no rules.
 """
 
 import enum
 import inspect
 import typing
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NoReturn, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import tensorflow as tf
 
@@ -48,26 +50,31 @@ Pieces: TypeAlias = Annotated[tuple[tf.Tensor, ...], "pieces"]
 
 
 def read_roles(function: Callable[..., Any]) -> dict[str, Role]:
-    """The role of each argument that has one. Raises `TypeError` for a function that breaks a rule."""
+    """The role of each argument that has one."""
+    hints = typing.get_type_hints(function, include_extras=True)
+    hints.pop("return", None)
+    given = {name: _roles_in(DataList if hint == Pieces else hint) for name, hint in hints.items()}
+    return {name: roles[0] for name, roles in given.items() if roles}
 
-    def refuse(problem: str) -> NoReturn:
-        raise TypeError(f"tfops: {function.__name__} cannot be an op, because {problem}.")
 
-    hints, roles = typing.get_type_hints(function, include_extras=True), {}
+def broken_rules(function: Callable[..., Any]) -> list[str]:
+    hints, roles = typing.get_type_hints(function, include_extras=True), read_roles(function)
+    problems = []
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            refuse(f"`{name}` cannot be passed by name")
+            problems.append(f"`{name}` cannot be passed by name")
         if hints.get(name) == Pieces:
-            refuse(f"`{name}` is annotated with Pieces, which is a result; a list of inputs is a DataList")
-        given = [note for note in getattr(hints.get(name), "__metadata__", ()) if isinstance(note, Role)]
-        if len(given) > 1:
-            refuse(f"`{name}` has more than one role")
-        if given:
-            roles[name] = given[0]
+            problems.append(f"`{name}` is annotated with Pieces, which is a result; a list of inputs is a DataList")
+        if len(_roles_in(hints.get(name))) > 1:
+            problems.append(f"`{name}` has more than one role")
     if Role.FILL in roles.values() and Role.DATA not in roles.values():
-        refuse("it has a Fill but no Data to take the dtype from")
-    return roles
+        problems.append("it has a Fill but no Data to take the dtype from")
+    return [f"tfops: the op {function.__name__} breaks a rule: {problem}." for problem in problems]
 
 
 def returns_pieces(function: Callable[..., Any]) -> bool:
     return typing.get_type_hints(function, include_extras=True).get("return") == Pieces
+
+
+def _roles_in(hint: Any) -> list[Role]:
+    return [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, Role)]
