@@ -207,6 +207,22 @@ def test_a_grid_far_outside_or_not_finite(mode, padding_mode):
     assert_close(tfops.grid_sample(x, grid, **options), in_pytorch("grid_sample", x, grid, **options))
 
 
+SHARED_BY_MANY = {
+    "nearest": lambda x: tfops.interpolate(x, scale_factor=64),
+    "fraction": lambda x: tfops.interpolate(x, scale_factor=64.5),
+    "bicubic": lambda x: tfops.interpolate(x, 64, mode="bicubic"),
+    "grid": lambda x: tfops.grid_sample(x, tf.zeros([1, 64, 64, 2])),
+    "maximum": lambda x: tfops.max_pool2d(tfops.pad(x, [63] * 4), 64, 1),
+}
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+@pytest.mark.parametrize("op", SHARED_BY_MANY)
+def test_a_gradient_in_half_precision_does_not_stall(op, dtype):
+    gradient = tf.function(lambda x: tf.gradients(SHARED_BY_MANY[op](x), x)[0])(tf.ones([1, 1, 1, 1], dtype))
+    assert float(tf.cast(gradient, tf.float32).numpy().item()) == 4096
+
+
 def test_an_infinite_edge_does_not_reach_points_outside():
     assert tfops.grid_sample([[[[INF]]]], [[[[5.0, 0.0]]]]).numpy().item() == 0
 

@@ -17,6 +17,7 @@ from tfops.core.checks import current_scope
 from tfops.core.images import Layout, spatial_sizes
 from tfops.core.primitives import (
     around,
+    copying,
     cut,
     elements_at,
     flat_positions,
@@ -25,7 +26,7 @@ from tfops.core.primitives import (
     rows_of_slices,
     slices_at,
 )
-from tfops.core.sizes import Size, equal, known, replaced, size_of, sizes_of, surely
+from tfops.core.sizes import Size, ceil_divide, equal, known, product, replaced, size_of, sizes_of, surely
 from tfops.core.windows import (
     Window,
     adaptive_windows,
@@ -56,11 +57,8 @@ def as_results(maxima: Maxima, layout: Layout) -> Pooled:
 
 def sliding_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bool) -> Maxima:
     if not with_indices and _suits_stock_kernel(image, windows):
-        if is_same_padding(windows, image):
-            return Maxima(pooled_by(tf.nn.max_pool2d, image, windows, "SAME"), None)
-        # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
-        padded = pad_from_input(image, borders_for(windows, image), "replicate")
-        return Maxima(pooled_by(tf.nn.max_pool2d, padded, windows, "VALID"), None)
+        overlap = product(ceil_divide(window.size, window.stride) for window in windows)
+        return Maxima(copying(lambda image: _stock_maxima(image, windows), image, overlap), None)
 
     lowest = -np.inf if image.dtype.is_floating else image.dtype.min
     lengths = spatial_sizes(image)
@@ -90,6 +88,14 @@ def adaptive_maxima(image: tf.Tensor, counts: Sequence[Size], with_indices: bool
         values = reshape(elements_at(values, winners), new_sizes)
         indices = None if indices is None else reshape(elements_at(indices, winners), new_sizes)
     return Maxima(values, indices)
+
+
+def _stock_maxima(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+    if is_same_padding(windows, image):
+        return pooled_by(tf.nn.max_pool2d, image, windows, "SAME")
+    # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
+    padded = pad_from_input(image, borders_for(windows, image), "replicate")
+    return pooled_by(tf.nn.max_pool2d, padded, windows, "VALID")
 
 
 def _suits_stock_kernel(image: tf.Tensor, windows: Sequence[Window]) -> bool:

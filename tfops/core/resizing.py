@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfops._internals import in_vectorized_map, under_xla
 from tfops.core import resampling
 from tfops.core.checks import current_scope
-from tfops.core.primitives import take
+from tfops.core.primitives import copying, take
 from tfops.core.scaling import exact_quotient, product_less_half, quotient
 from tfops.core.shortcut import with_opaque_transpose
 from tfops.core.sizes import (
@@ -22,6 +22,7 @@ from tfops.core.sizes import (
     known,
     maximum,
     minimum,
+    product,
     select,
     surely,
 )
@@ -77,7 +78,8 @@ def nearest(image: tf.Tensor, axes: Sequence[Resize], *, exact: bool) -> tf.Tens
     """`exact` reads at the middle of each new pixel. Otherwise it reads at its corner."""
     has_kernel = len(axes) == 2 and (image.dtype.is_floating or image.dtype == tf.uint8)
     if has_kernel and _stock_kernels_serve() and all(_only_repeats(axis, exact) for axis in axes):
-        return _stock_nearest(image, axes)
+        copies = product(axis.whole_factor for axis in axes)
+        return copying(lambda image: _stock_nearest(image, axes), image, copies)
 
     # PyTorch has a kernel for small two-dimensional results, which rounds otherwise than the general one.
     is_small = len(axes) == 2 and axes[0].new_size + axes[1].new_size <= 128
