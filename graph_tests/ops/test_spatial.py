@@ -123,6 +123,8 @@ def test_an_antialiased_result_one_pixel_wide():
 LOCAL = {
     "bicubic": ("interpolate", dict(size=(17, 13), mode="bicubic")),
     "bilinear": ("interpolate", dict(size=(17, 13), mode="bilinear")),
+    "antialias": ("interpolate", dict(size=(7, 7), mode="bilinear", antialias=True)),
+    "one_axis": ("interpolate", dict(size=(12, 5), mode="bicubic", antialias=True)),
     "average": ("adaptive_avg_pool2d", dict(output_size=(5, 7))),
     "padded": ("avg_pool2d", dict(kernel_size=3, stride=2, padding=1)),
 }

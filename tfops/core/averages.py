@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfops._internals import under_xla
 from tfops.core.images import along, spatial_sizes
 from tfops.core.primitives import cut, reshape
-from tfops.core.resampling import weighted_sum, with_zero_slice
+from tfops.core.resampling import weighted_mean
 from tfops.core.sizes import Size, equal, known, product, sizes_of, surely
 from tfops.core.windows import Window, adaptive_windows, equal_windows, is_same_padding, padded_for, pooled_by
 
@@ -47,11 +47,7 @@ def adaptive_means(image: tf.Tensor, counts: Sequence[Size]) -> tf.Tensor:
             image = tf.reduce_mean(image, axis, keepdims=True)
         elif not surely(equal(count, length)):
             positions, stops = adaptive_windows(length, count)
-            inside = positions < stops
-            weights = tf.cast(inside, image.dtype)
-            weights /= tf.reduce_sum(weights, 1, keepdims=True)
-            # A weight of 0 alone would turn an infinity into NaN.
-            image = weighted_sum(with_zero_slice(image, [axis]), axis, tf.where(inside, positions, length), weights)
+            image = weighted_mean(image, axis, positions, positions < stops, 1.0)
     return image
 
 

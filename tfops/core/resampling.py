@@ -29,6 +29,16 @@ def weighted_sum(x: tf.Tensor, axis: int, positions: tf.Tensor, weights: tf.Tens
     return reshape(sums, replaced(sizes_of(x), axis, size_of(positions, 0)))
 
 
+def weighted_mean(
+    x: tf.Tensor, axis: int, positions: tf.Tensor, used: tf.Tensor, weights: tf.Tensor | float
+) -> tf.Tensor:
+    """As `weighted_sum`, over only the positions that are `used`, with each row's weights scaled to add up to 1."""
+    weights = weights * tf.cast(used, x.dtype)
+    # A weight of 0 alone would still let a NaN through, and make one of an infinity.
+    positions = tf.where(used, positions, size_of(x, axis))
+    return weighted_sum(with_zero_slice(x, [axis]), axis, positions, weights / tf.reduce_sum(weights, 1, keepdims=True))
+
+
 def with_zero_slice(x: tf.Tensor, axes: Iterable[int]) -> tf.Tensor:
     """With zeros one past the end of each of these axes, for positions that must read nothing."""
     return pad_with_value(x, dict.fromkeys(axes, (0, 1)), tf.zeros([], x.dtype))

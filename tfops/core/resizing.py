@@ -130,12 +130,12 @@ def antialiased(
         step = select(axis.keeps_size, _float(1, image.dtype), axis.step(image.dtype))
         widening = tf.maximum(step, 1)
         centres = tf.expand_dims(axis.centres(step), 1)
-        starts = tf.maximum(tf.cast(tf.floor(centres - radius * widening + 0.5), tf.int32), 0)
+        reach = select(axis.keeps_size, _float(0.5, image.dtype), radius * widening)
+        starts = tf.maximum(_rounded(centres - reach), 0)
         positions = starts + tf.range(minimum(_filter_width(axis, radius), axis.size))
+        inside = positions < tf.minimum(_rounded(centres + reach), axis.size)
         weights = weigh(tf.abs(tf.cast(positions, image.dtype) - centres + 0.5) / widening)
-        weights *= tf.cast(positions < axis.size, image.dtype)
-        weights /= tf.reduce_sum(weights, 1, keepdims=True)
-        image = between(resampling.weighted_sum(image, number, tf.minimum(positions, axis.size - 1), weights))
+        image = between(resampling.weighted_mean(image, number, positions, inside, weights))
     return image
 
 
@@ -187,6 +187,10 @@ def _nearest_if_small(axis: Resize, exact: bool) -> tf.Tensor:
         step = select(axis.keeps_size, _float(1, tf.float32), step)
         step = select(equal(axis.new_size, 2 * axis.size), _float(0.5, tf.float32), step)
     return _rounded_down(axis.corners(step))
+
+
+def _rounded(positions: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.floor(positions + 0.5), tf.int32)
 
 
 def _rounded_down(positions: tf.Tensor) -> tf.Tensor:
