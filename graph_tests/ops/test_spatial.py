@@ -239,6 +239,14 @@ def test_points_between_two_pixels_fall_to_pytorchs_side(axes):
         assert_identical(tfops.grid_sample(x, grid, **options), in_pytorch("grid_sample", x, grid, **options))
 
 
+def test_an_affine_grid_for_a_keras_image_of_unknown_batch():
+    theta, image = keras.Input([2, 3]), keras.Input([3, 4, None])
+    model = keras.Model(theta, tfops.affine_grid(theta, keras.ops.shape(image), **LAST))
+    matrices = RANDOM.random((2, 2, 3), np.float32)
+    assert model.output.shape == (None, 3, 4, 2)
+    assert_close(model(matrices), in_pytorch("affine_grid", matrices, size=(2, 1, 3, 4), align_corners=False))
+
+
 def test_a_spatial_transformer_trains_in_mixed_precision_under_xla():
     class Warp(keras.layers.Layer):
         def build(self, shape):

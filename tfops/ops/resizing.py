@@ -70,7 +70,7 @@ def interpolate(
         new_sizes = read_spatial_sizes(size, "size", count)
     else:
         given = _read_factors(scale_factor, sizes)
-        new_sizes = [scaled_size(size, factor) for size, factor in zip(sizes, given, strict=True)]
+        new_sizes = [scaled_size(length, factor) for length, factor in zip(sizes, given, strict=True)]
         # A whole factor is its own recomputed one, and tells more about sizes that are unknown.
         factors = [factor if factor.is_integer() or not recompute_scale_factor else None for factor in given]
     _check_new_sizes(new_sizes, "scale_factor" if size is None else "size", least=0 if mode == "area" else 1)

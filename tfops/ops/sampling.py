@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -16,7 +17,7 @@ from tfops.core.scaling import product_less_half
 from tfops.core.sizes import Size, all_of, equal, maximum, product, size_of, sizes_of, wide
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import dropped
-from tfops.ops.composite.roles import Amounts, Data
+from tfops.ops.composite.roles import Data, OptionalAmounts
 
 MODES = ("bilinear", "nearest", "bicubic")
 PADDING_MODES = ("zeros", "border", "reflection")
@@ -71,13 +72,14 @@ def grid_sample(
 
 @builtin(masks=dropped)
 def affine_grid(
-    theta: Data, size: Amounts, align_corners: bool | None = None, *, data_format: DataFormat = "channels_first"
+    theta: Data, size: OptionalAmounts, align_corners: bool | None = None, *, data_format: DataFormat = "channels_first"
 ) -> tf.Tensor:
     """The grid with which `grid_sample` applies affine maps, as `torch.nn.functional.affine_grid` makes it.
 
     Args:
         theta: `(N, 2, 3)` or `(N, 3, 4)`. Each matrix takes a point of the result to one of the input.
-        size: The shape of the images to be made: `(N, C, H, W)` or `(N, C, D, H, W)`. It may be a tensor.
+        size: The shape of the images to be made: `(N, C, H, W)` or `(N, C, D, H, W)`. It may be a tensor, and `N` and
+            `C` may be None.
         align_corners: As it is given to `grid_sample`.
         data_format: "channels_last" if `size` lists the channels last. The grid is the same.
 
@@ -85,11 +87,19 @@ def affine_grid(
     [[[[-0.25, 0.0], [0.75, 0.0]]]]
     """
     check_floating(theta, "theta")
+    check(theta.shape.rank == 3, "`theta` must be a batch of matrices")
+    channels_last = is_channels_last(data_format)
+    if (
+        isinstance(size, Sequence | tf.TensorShape) and len(size) > 2
+    ):  # The shape of a KerasTensor has None for what is unknown.
+        size = list(size)
+        size[0] = size_of(theta, 0) if size[0] is None else size[0]
+        channels = -1 if channels_last else 1
+        size[channels] = 1 if size[channels] is None else size[channels]
     shape = read_sizes(size, "size")
     check(len(shape) in (4, 5), "`size` must list a batch, channels and two or three spatial sizes")
-    check(theta.shape.rank == 3, "`theta` must be a batch of matrices")
     _check_theta(theta, shape)
-    batch, sizes = shape[0], shape[1:-1] if is_channels_last(data_format) else shape[2:]
+    batch, sizes = shape[0], shape[1:-1] if channels_last else shape[2:]
     if theta.shape[0] is not None:
         batch = theta.shape[0]
 
