@@ -31,7 +31,7 @@ def unknown(array):
 
 def run(how, function, *arrays):
     if how == "eager":
-        return function(*map(tf.constant, arrays))
+        return function(*map(tf.convert_to_tensor, arrays))
     return tf.function(function, list(map(unknown, arrays)), jit_compile=how == "xla", autograph=False)(*arrays)
 
 
@@ -158,11 +158,16 @@ MAXIMA = {
 def test_maxima_of_nan_infinities_and_signed_zeros(case, how, indices):
     name, options = MAXIMA[case]
     ours = run(how, lambda x: getattr(tfops, name)(x, **options, return_indices=indices), EXTREMES)
-    expected = in_pytorch(name, EXTREMES, **options, return_indices=indices)
-    if how == "graph":  # There a Maximum node takes either of two zeros.
-        np.testing.assert_equal([y.numpy() for y in ours], list(expected))
-    else:
-        assert_identical(ours, expected)
+    assert_identical(ours, in_pytorch(name, EXTREMES, **options, return_indices=indices))
+
+
+@pytest.mark.parametrize("how", ["eager", "graph", "xla"])
+def test_the_element_that_an_index_names_gets_the_gradient(how):
+    x = tf.constant([[NAN, 1, 1, NAN, 0.0, -0.0]])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y, _ = run(how, lambda x: tfops.max_pool1d(x, 2, return_indices=True), x)
+    assert tape.gradient(y, x).numpy().tolist() == [[1, 0, 0, 1, 1, 0]]
 
 
 @pytest.mark.xfail(

@@ -66,9 +66,11 @@ def sliding_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bo
     for axis in range(len(windows), 0, -1):
         window = windows[axis - 1]
         best = _slide(best, axis, window, window.count(lengths[axis - 1]))
-    if best.indices is not None and all(window.size == 1 for window in windows):  # No comparison has spread them.
+    if best.indices is None:
+        return best
+    if all(window.size == 1 for window in windows):  # No comparison has spread the indices over batch and channels.
         return Maxima(best.values, best.indices + tf.zeros_like(best.values, tf.int32))
-    return best
+    return _read_again(image, best) if _takes_maximum_nodes(image) else best
 
 
 def adaptive_maxima(image: tf.Tensor, counts: Sequence[Size], with_indices: bool) -> Maxima:
@@ -101,6 +103,22 @@ def _stock_maxima(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
 def _suits_stock_kernel(image: tf.Tensor, windows: Sequence[Window]) -> bool:
     """MaxPool skips NaN and raises -inf to the lowest finite number. So it serves only where a delegate may run it."""
     return _may_be_converted() and image.dtype.is_floating and all(w.span == w.size for w in windows)
+
+
+def _takes_maximum_nodes(x: tf.Tensor) -> bool:
+    """tf2onnx makes a sum of products of `where`, which would turn a padding of -inf into NaN."""
+    return x.dtype.is_floating and _may_be_converted()
+
+
+def _read_again(image: tf.Tensor, best: Maxima) -> Maxima:
+    """The very elements that the indices name. A Maximum node takes either of two zeros, and gives NaN no gradient."""
+    batch, *lengths, channels = sizes_of(image)
+    sizes = sizes_of(best.values)
+    # A dilated window can miss the image altogether. Its index then lies outside, and its value is -inf.
+    inside = reshape(tf.minimum(best.indices, product(lengths) - 1), [batch, product(sizes[1:-1]), channels])
+    values = reshape(elements_at(image, flat_positions(inside, [batch, product(lengths), channels], 1)), sizes)
+    lowest = tf.constant(-np.inf, image.dtype)
+    return Maxima(tf.where(tf.equal(best.values, lowest), lowest, values), best.indices)
 
 
 def _may_be_converted() -> bool:
@@ -140,7 +158,7 @@ def _better(earlier: Maxima, later: Maxima) -> Maxima:
     later_wins = later.values > earlier.values
     if later.values.dtype.is_floating:
         later_wins |= _is_nan(later.values)
-    if _may_be_converted():  # tf2onnx makes a sum of products of `where`, which turns the padding into NaN.
+    if _takes_maximum_nodes(later.values):
         values = tf.maximum(earlier.values, later.values)
     else:
         values = tf.where(later_wins, later.values, earlier.values)
