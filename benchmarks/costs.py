@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfops
-from benchmarks import workloads
+from benchmarks import spatial, workloads
 from benchmarks.race import timed
 
 # Each takes a small tensor and an amount from 1 to 7. The first is the yardstick.
@@ -59,28 +59,39 @@ def eager_costs() -> None:
         )
 
 
-def forward_cost(number: int, scale: int) -> tuple[float, float, float]:
-    """The time of a headline workload, that of copying its input, and the memory that its first call takes."""
-    workload = workloads.headline(scale)[number]
+def headline(scale: int) -> list[workloads.Workload]:
+    return workloads.headline(scale) + spatial.headline(scale)
+
+
+def forward_cost(number: int, scale: int) -> tuple[float, float, float, float]:
+    """The time of a headline workload, that of copying its input, and the memory that its first call takes.
+
+    Then the size of its input and its result together.
+    """
+    workload = headline(scale)[number]
     inputs = [*(tf.ones(shape) for shape in workload.shapes), *map(tf.constant, workload.integers)]
     traced = tf.function(workload.ours).get_concrete_function(*inputs)
     tf.function(tf.negative)(tf.ones([2]))  # Starts TensorFlow's threads and optimiser.
     before = memory()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    traced(*inputs)
+    results = tf.nest.flatten(traced(*inputs))
     peak = memory("VmHWM") - before
+    data = sum(x.shape.num_elements() * x.dtype.size for x in [*inputs, *results]) / 2**20
     source = np.ones(workload.shapes[0], np.float32)
     target = source.copy()
-    return *timed({"op": lambda: traced(*inputs), "copy": lambda: np.copyto(target, source)}, rounds=5).values(), peak
+    times = timed({"op": lambda: traced(*inputs), "copy": lambda: np.copyto(target, source)}, rounds=5)
+    return times["op"], times["copy"], peak, data
 
 
 def growth() -> None:
-    print("\n| At ten times the size | time | time of a plain copy | peak memory |\n|---|--:|--:|--:|")
+    print("\n| At ten times the size | time | time of a plain copy | peak memory | peak / (input + result) |")
+    print("|---|--:|--:|--:|--:|")
     # A process for each, because TensorFlow's allocator keeps what it once had.
     with concurrent.futures.ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
-        for number, workload in enumerate(workloads.headline()):
+        for number, workload in enumerate(headline(1)):
             small, large = (fresh.submit(forward_cost, number, scale).result() for scale in (1, 10))
-            print(f"| {workload.name} | {' | '.join(f'{ratio:.1f}x' for ratio in np.divide(large, small))} |")
+            ratios = [*np.divide(large, small)[:3], large[2] / large[3]]
+            print(f"| {workload.name} | {' | '.join(f'{ratio:.1f}x' for ratio in ratios)} |")
 
 
 if __name__ == "__main__":
