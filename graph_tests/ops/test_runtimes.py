@@ -142,6 +142,13 @@ def test_litert_splits_what_its_split_node_cannot(dtype):
 
 
 @pytest.mark.converters
+@pytest.mark.parametrize("dtype", ["int64", "bool", "float16"])
+def test_litert_expands_other_dtypes(dtype):
+    x = np.array([[1], [0]], dtype)
+    assert_valid(lambda x: tfops.expand(x, -1, 3), x, expected=x.repeat(3, 1), dynamic=True, runtimes=["litert"])
+
+
+@pytest.mark.converters
 def test_litert_pads_what_its_mirror_pad_cannot():
     x = np.array([True, False])
     assert_valid(lambda x: tfops.replication_pad1d(x, 1), x, expected=x[[0, 0, 1, 1]], runtimes=["litert"])

@@ -164,7 +164,7 @@ def broadcast(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
     """Stretch the axes of size 1, and add leading ones."""
     if known(*sizes) and x.shape.as_list() == sizes:
         return x
-    if len(sizes) <= PORTABLE_RANK:
+    if len(sizes) <= PORTABLE_RANK and x.dtype != tf.float16:  # LiteRT cannot broadcast it, even between casts.
         return copying(lambda x: tf.broadcast_to(x, shape_tensor(sizes)), x, None)
     x = with_rank(x, len(sizes))
     multiples = [select(equal(have, 1), size, 1) for have, size in zip(sizes_of(x), sizes, strict=True)]
