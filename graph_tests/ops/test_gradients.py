@@ -11,6 +11,9 @@ import tfops
 from graph_tests.ops.cases import assert_close, data, filled, seeded, to_numpy, to_torch
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
 
+IS_OLDEST = tf.__version__.startswith("2.16.")
+NOTHING_GATHERED = "does not start with segment_ids.shape = [0]"
+
 
 def is_inexact(dtype):
     return dtype.is_floating or dtype.is_complex
@@ -83,7 +86,20 @@ def test_traced_gradients_agree_with_pytorch(name, data):
         expected = problem.theirs()
     except (RuntimeError, ValueError, IndexError):
         assume(False)
-    problem.assert_equal(problem.traced(problem.bound.unknown if unknown else problem.bound.known), expected)
+    try:
+        actual = problem.traced(problem.bound.unknown if unknown else problem.bound.known)
+    except tf.errors.InvalidArgumentError as error:
+        assume(not (IS_OLDEST and NOTHING_GATHERED in str(error)))  # The next test holds that known gap.
+        raise
+    problem.assert_equal(actual, expected)
+
+
+@pytest.mark.xfail(
+    IS_OLDEST, reason="TensorFlow 2.16's own gradient of a gather fails", raises=tf.errors.InvalidArgumentError
+)
+def test_no_slices_of_an_empty_batch_have_a_gradient():
+    problem = Problem(CATALOGUE["index_select"], dict(input=data(0, 2, 3), dim=2, index=np.int32([])))
+    problem.assert_equal(problem.traced(problem.bound.unknown), problem.theirs())
 
 
 @pytest.fixture(params=EXAMPLES)

@@ -319,7 +319,10 @@ def test_a_padded_max_pool_survives_int8_quantisation():
     assert "MaxPool" in {node.type for node in pool.graph.get_operations()}
 
 
-@pytest.mark.xfail(reason="TensorFlow takes the gradient of ResizeBilinear for a constant", raises=AssertionError)
+@pytest.mark.xfail(
+    reason="TensorFlow 2.22 takes the gradient of ResizeBilinear for a constant, and 2.16 raises",
+    raises=(AssertionError, LookupError),
+)
 def test_second_order_through_a_stored_bilinear_kernel():
     resize, x = tf.function(lambda x: tfops.interpolate(x, 2, mode="linear")), tf.ones([1, 1, 1])
     with tf.GradientTape() as outer:
