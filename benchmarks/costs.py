@@ -74,9 +74,9 @@ def forward_cost(number: int, scale: int) -> tuple[float, float, float, float]:
     tf.function(tf.negative)(tf.ones([2]))  # Starts TensorFlow's threads and optimiser.
     before = memory()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    results = tf.nest.flatten(traced(*inputs))
+    traced(*inputs)
     peak = memory("VmHWM") - before
-    data = sum(x.shape.num_elements() * x.dtype.size for x in [*inputs, *results]) / 2**20
+    data = sum(x.shape.num_elements() * x.dtype.size for x in [*inputs, *tf.nest.flatten(traced(*inputs))]) / 2**20
     source = np.ones(workload.shapes[0], np.float32)
     target = source.copy()
     times = timed({"op": lambda: traced(*inputs), "copy": lambda: np.copyto(target, source)}, rounds=5)
