@@ -74,6 +74,7 @@ class Problem:
         return function.get_concrete_function(*specs)(*self.bound.tensors)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", CATALOGUE)
 @settings(seeded, max_examples=seeded.max_examples // 5)
 @given(data=st.data())

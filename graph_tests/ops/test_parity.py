@@ -47,6 +47,7 @@ def agrees_with_pytorch(name, drawn):
     entry.assert_agrees(open_ended.traced(open_ended.unknown)(*open_ended.tensors), arguments)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_dtype_agrees(example):
     entry, make = EXAMPLES[example]
@@ -58,6 +59,7 @@ def test_every_dtype_agrees(example):
         entry.assert_agrees(actual, arguments)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_xla_agrees_with_amounts_fed(example):
     entry, make = EXAMPLES[example]
@@ -124,6 +126,7 @@ def test_a_message_names_the_op_the_argument_and_the_shape(bad):
     assert f"shape {first.shape}" in given
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("bad", BAD)
 def test_what_only_run_time_shows_fails_then(bad):
     entry, case, _ = BAD[bad]
