@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := "tensorflow==2.16.*" "keras==3.8.*"
+ON_OLDEST := graph_tests/core graph_tests/ops graph_tests/layers graph_tests/savedmodel \
+	graph_tests/test_stored_models.py graph_tests/test_internals.py
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-matrix test-converters lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-wheel test-git
+.PHONY: demo test test-matrix test-converters lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-oldest-matrix test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
@@ -45,9 +47,10 @@ test-dinov2: .venv/.models
 	$(BIN)/python -m savedmodels.dinov2.recipe
 
 test-oldest: .venv-oldest/.dev
-	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters" \
-		graph_tests/core graph_tests/ops graph_tests/layers graph_tests/savedmodel \
-		graph_tests/test_stored_models.py graph_tests/test_internals.py
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters and not matrix" $(ON_OLDEST)
+
+test-oldest-matrix: .venv-oldest/.dev
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m matrix $(ON_OLDEST)
 
 # `build` makes the wheel from the sdist, so this tries both.
 test-wheel: .venv/.dev
