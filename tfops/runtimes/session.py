@@ -28,7 +28,7 @@ class Session:
         program = graph.program
         session = tf.compat.v1.Session(graph=_imported(program))
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(min(self.timeout, 1e9) * 1000))
-        fetches = {key: spec.name for key, spec in program.outputs.items()}
+        fetches = {key: _fetch(session.graph, spec.name) for key, spec in program.outputs.items()}
         stored = {
             f"tfops/{name}/stored_{number}:0": value
             for name, values in program.state.items()
@@ -72,6 +72,12 @@ def require_v1_loader(graph: Graph) -> None:
     """For runtimes that read a SavedModel as v1 does. A match for our repaired copy would say nothing of the file."""
     if graph.v1_loader_failure:
         raise UnsupportedError(graph.v1_loader_failure)
+
+
+def _fetch(graph: tf.Graph, name: str) -> tf.Tensor:
+    """With oneDNN, the optimiser fuses a node away even if it is fetched, unless it has a second consumer."""
+    with graph.as_default():
+        return tf.identity(graph.get_tensor_by_name(name), name="tfops_fetch")
 
 
 _graphs: weakref.WeakKeyDictionary[Program, tf.Graph] = weakref.WeakKeyDictionary()
