@@ -195,7 +195,12 @@ def test_sizes_too_small_for_a_model_are_passed_over():
     spec = tf.TensorSpec([None, None, None, 1])
     reference = Torch(lambda x: torch.max_pool2d(x.permute(0, 3, 1, 2), 4).mean([2, 3]))
     assert_valid(port, spec, reference=reference, runtimes="function")
-    assert "set 1 was skipped" in str(assert_valid(port, spec, runtimes="onnx"))
+    assert_valid(port, spec, runtimes="onnx")
+
+    def cropped(x):  # oneDNN's pooling raises on a small image, where the plain kernel returns nothing, as this does.
+        return tf.reduce_mean(x[:, 3:, 3:], [1, 2])
+
+    assert "set 1 was skipped" in str(assert_valid(cropped, spec, runtimes="onnx"))
 
 
 def test_integers_that_are_ranked_get_no_ties():
