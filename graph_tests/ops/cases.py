@@ -1,5 +1,6 @@
 """A case is an op's keyword arguments, with `Blank` where data of any dtype goes. This module fills and runs one."""
 
+import functools
 import math
 import os
 from dataclasses import dataclass, field
@@ -193,6 +194,13 @@ def filled(case, dtype, *, extremes=True):
     return tf.nest.map_structure(fill, case)
 
 
+@functools.cache
+def transpose_flushes_bfloat16():
+    """Whether the stock node turns subnormal numbers into 0, as oneDNN's does on a CPU with bfloat16 instructions."""
+    tiny = np.ones((1, 8, 2, 9, 12), np.uint16).view(ml_dtypes.bfloat16)
+    return not tf.transpose(tiny, [0, 2, 3, 4, 1]).numpy().view(np.uint16).all()
+
+
 def values(random, count, dtype, extremes):
     if dtype == "string":
         return np.array([f"é{number}".encode() for number in random.permutation(count)], object)
@@ -207,6 +215,8 @@ def values(random, count, dtype, extremes):
         return random.integers(np.iinfo(kind).min, np.iinfo(kind).max, count, kind, endpoint=True)
     limits = ml_dtypes.finfo(kind)
     special = np.array([-0.0, np.nan, np.inf, -np.inf, limits.max, limits.smallest_subnormal], kind)
+    if dtype == "bfloat16" and transpose_flushes_bfloat16():  # A known gap, with its own test in test_spatial.py.
+        special[-1] = limits.smallest_normal
     ordinary = random.standard_normal(count).astype(kind)
     return np.where(random.random(count) < 0.3, special[random.integers(0, len(special), count)], ordinary)
 

@@ -3,6 +3,7 @@
 import itertools
 
 import keras
+import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +11,7 @@ import torch
 from torch.nn import functional
 
 import tfops
-from graph_tests.ops.cases import assert_close, assert_identical, to_numpy
+from graph_tests.ops.cases import assert_close, assert_identical, to_numpy, transpose_flushes_bfloat16
 from graph_tests.ops.catalogue.spatial import LAST
 from graph_tests.ops.support_table import CONVERTERS
 from tfops.graph import Graph
@@ -177,6 +178,14 @@ def test_the_element_that_an_index_names_gets_the_gradient(how):
 def test_maxima_of_nan_and_minus_infinity_by_the_stock_kernel(value):
     x = np.float32([[[value, -INF]]])
     np.testing.assert_equal(run("graph", lambda x: tfops.max_pool1d(x, 2), x).numpy(), [[[value]]])
+
+
+@pytest.mark.xfail(
+    transpose_flushes_bfloat16(), reason="oneDNN's Transpose flushes them to 0 on this CPU", raises=AssertionError
+)
+def test_subnormal_bfloat16_keeps_its_bits_channels_first():
+    tiny = np.ones((1, 8, 2, 9, 12), np.uint16).view(ml_dtypes.bfloat16)
+    assert_identical(tfops.interpolate(tiny, 5), np.full((1, 8, 5, 5, 5), tiny.flat[0]))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
