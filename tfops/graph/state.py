@@ -34,6 +34,8 @@ def as_array(value: Any) -> Array:
     """A tensor, array or scalar as an array. Strings become objects that hold bytes, as in TensorFlow."""
     if is_symbolic(value):
         value = evaluate(value)
+    if isinstance(value, tf.Tensor) and value.dtype == tf.bfloat16:  # NumPy cannot ask a scalar one for an array.
+        value = value.numpy()
     array = np.asarray(value, dtype=object if isinstance(value, bytes | str) else None)
     if array.dtype.kind not in "OSU":
         return array
