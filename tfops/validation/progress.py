@@ -18,5 +18,5 @@ def showing(activity: str) -> Iterator[None]:
         yield
         return
     spinner = Spinner("dots", Text(printable(activity)))
-    with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=8):
+    with Live(spinner, console=Console(file=sys.stderr), transient=True, redirect_stdout=False, refresh_per_second=8):
         yield
