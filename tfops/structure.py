@@ -5,7 +5,8 @@ A *layout* is a nest whose leaves are keys. `flatten` and `unflatten` use one to
 
 import functools
 import operator
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 __all__: list[str] = []
@@ -14,6 +15,77 @@ Nest: TypeAlias = Any
 Position: TypeAlias = tuple[Any, ...]
 
 MAX_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A Python value that is part of a trace. Like None, it has a place in a nest and is no leaf."""
+
+    value: Any
+
+    def matches(self, given: Any) -> bool:
+        value = given.value if isinstance(given, Constant) else given
+        return is_python_constant(value) and (value == self.value or repr(value) == repr(self.value))  # NaN too.
+
+
+class Keywords(dict[str, Any]):
+    """The keyword arguments of a call, as the last of its arguments."""
+
+
+def is_python_constant(value: Any) -> bool:
+    return isinstance(value, bool | int | float | str)
+
+
+def split_keywords(arguments: Sequence[Nest]) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
+    if arguments and isinstance(arguments[-1], Keywords):
+        return tuple(arguments[:-1]), dict(arguments[-1])
+    return tuple(arguments), {}
+
+
+def join_keywords(args: Sequence[Nest], kwargs: Mapping[str, Nest] | None) -> tuple[Nest, ...]:
+    return (*args, Keywords(kwargs)) if kwargs else tuple(args)
+
+
+def plain_arguments(arguments: Sequence[Nest]) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
+    """The `args` and `kwargs` with which to call a function."""
+    return split_keywords(without_wrappers(tuple(arguments)))
+
+
+def has_constants(nest: Nest) -> bool:
+    if is_branch(nest):
+        return any(map(has_constants, _children(nest, ()).values()))
+    return isinstance(nest, Constant)
+
+
+def without_wrappers(nest: Nest) -> Nest:
+    """The nest with the value of each `Constant` in its place."""
+    if isinstance(nest, Constant):
+        return nest.value
+    if not is_branch(nest):
+        return nest
+    return _rebuilt(nest, {step: without_wrappers(child) for step, child in _children(nest, ()).items()})
+
+
+def unpacked(call: Nest, *, has_keywords: bool) -> tuple[Sequence[Nest], Mapping[str, Nest]]:
+    """A call that is one value: a tuple of positional arguments, a dict of keyword arguments, or a pair of both."""
+    match call:
+        case Mapping() if has_keywords:
+            return (), call
+        case [[*args], Mapping() as kwargs] if has_keywords:
+            return args, kwargs
+        case [*args]:
+            return args, {}
+    return (call,), {}
+
+
+def with_constants(layout: Nest, arguments: Sequence[Nest]) -> tuple[Nest, ...]:
+    """The arguments of a call, completed by those of the layout that hold no tensor and were left out."""
+    expected_args, expected_kwargs = split_keywords(layout)
+    args, kwargs = split_keywords(arguments)
+    if has_constants(expected_args[len(args) :]) and not leaves(expected_args[len(args) :]):
+        args += expected_args[len(args) :]
+    left_out = {name: nest for name, nest in expected_kwargs.items() if name not in kwargs and not leaves(nest)}
+    return join_keywords(args, kwargs | left_out)
 
 
 def is_branch(nest: Nest) -> bool:
@@ -32,15 +104,21 @@ def _children(branch: Nest, position: Position) -> dict[Any, Nest]:
 
 def map_with_position(function: Callable[[Position, Any], Any], nest: Nest, position: Position = ()) -> Nest:
     """Rebuild `nest` with `function(position, leaf)` in place of each leaf that is not None."""
+    if nest is None or isinstance(nest, Constant):
+        return nest
     if not is_branch(nest):
-        return None if nest is None else function(position, nest)
+        return function(position, nest)
     children = _children(nest, position)
     mapped = {step: map_with_position(function, child, (*position, step)) for step, child in children.items()}
-    if isinstance(nest, Mapping):
-        return mapped
-    if is_named_tuple(nest):
-        return nest._make(mapped.values())
-    return tuple(mapped.values()) if isinstance(nest, tuple) else list(mapped.values())
+    return _rebuilt(nest, mapped)
+
+
+def _rebuilt(branch: Nest, children: dict[Any, Nest]) -> Nest:
+    if isinstance(branch, Mapping):
+        return Keywords(children) if isinstance(branch, Keywords) else children
+    if is_named_tuple(branch):
+        return branch._make(children.values())
+    return tuple(children.values()) if isinstance(branch, tuple) else list(children.values())
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Nest) -> Nest:
@@ -64,6 +142,8 @@ def _describe(nest: Nest) -> str:
         return f"a dict with keys {sorted(nest, key=repr)}"
     if is_branch(nest):
         return f"a sequence of {len(nest)}"
+    if isinstance(nest, Constant):
+        return f"the constant {nest.value!r}"
     return "None" if nest is None else "a tensor"
 
 
@@ -79,6 +159,9 @@ def difference(layout: Nest, nest: Nest, position: Position = ()) -> tuple[Posit
     """
     if isinstance(layout, str) and _is_literal(nest):
         return None
+    if isinstance(layout, Constant):
+        actual = repr(nest) if is_python_constant(nest) else _describe(nest)
+        return None if layout.matches(nest) else (position, _describe(layout), actual)
     if _describe(layout) != _describe(nest):
         return position, _describe(layout), _describe(nest)
     children = _children(layout, position).items() if is_branch(layout) else ()

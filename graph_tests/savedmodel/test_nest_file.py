@@ -43,7 +43,7 @@ def test_version_1_keeps_opening(folder, encoding):
         ("", "is damaged"),
         (VERSION_1[:50], "is damaged"),
         ("[]", "must hold a version, inputs and outputs"),
-        ('{"version": 2}', "has format version 2 .* upgrade tfops"),
+        ('{"version": 3}', "has format version 3 .* upgrade tfops"),
         (VERSION_1.replace('"x"', '"y"'), r"it names \['y'\], but the signature has \['x'\]"),
         (VERSION_1.replace('"tuple"', '"set"'), "is not a nest"),
         (VERSION_1.replace('"x"', '{"list": [' * 101 + '"x"' + "]}" * 101), "deeper than 100"),

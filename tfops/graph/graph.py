@@ -182,8 +182,8 @@ def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, n
             raise UnsupportedError(f"the graph writes to the v1 reference variable {name!r}, which TF2 cannot save")
     function = flat_function(graph)
 
-    def nested(*input: Nest) -> Nest:
-        tensors = flatten(input_layout, input, "inputs")
+    def nested(*input: Nest, **kwargs: Nest) -> Nest:
+        tensors = flatten(input_layout, (*input, kwargs) if kwargs else input, "inputs")
         return unflatten(output_layout, function(*[tensors[key] for key in graph.inputs]))
 
     flatten, unflatten = map(tf.autograph.experimental.do_not_convert, (structure.flatten, structure.unflatten))

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from tfops import structure
 from tfops._internals import eager_mode
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.publish import MODEL_FILES, publishing
-from tfops.savedmodel.tracing import Traced, captured_resources, trace
+from tfops.savedmodel.tracing import Traced, as_arguments, captured_resources, trace
 from tfops.structure import Nest
 
 SIGNATURE = "serving_default"
@@ -21,16 +21,21 @@ SIGNATURE = "serving_default"
 
 @eager_mode()
 def export(
-    fn_or_model: Callable[..., Nest], path: str | os.PathLike[str], *inputs: Nest, overwrite: bool = False
+    fn_or_model: Callable[..., Nest],
+    path: str | os.PathLike[str],
+    *inputs: Nest,
+    kwargs: Mapping[str, Nest] | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Save `fn_or_model(*inputs)` as a SavedModel that loads without tfops.
+    """Save `fn_or_model(*inputs, **kwargs)` as a SavedModel that loads without tfops.
 
-    `inputs` are nests of `tf.TensorSpec`, example arrays and None. A functional Keras model, or a `tf.function` with
-    an `input_signature`, needs none. Whatever happens, `path` holds a whole model or what it held before.
+    `inputs` are nests of `tf.TensorSpec`, example arrays and None. `kwargs` may hold Python constants too.
+    A functional Keras model, one from `from_torch`, or a `tf.function` with an `input_signature` needs neither.
+    Whatever happens, `path` holds a whole model or what it held before.
     `overwrite=True` replaces a SavedModel and nothing else.
     """
     with publishing(Path(path), overwrite) as draft:
-        write(trace(fn_or_model, inputs), draft)
+        write(trace(fn_or_model, as_arguments(fn_or_model, inputs, kwargs)), draft)
 
 
 @eager_mode()
@@ -96,7 +101,7 @@ class LoadedModel:
 
     @property
     def input_signature(self) -> tuple[Nest, ...]:
-        """One nest of `tf.TensorSpec` and None for each argument."""
+        """One nest of `tf.TensorSpec` and None for each argument, and then a dict of any keyword arguments."""
         return structure.unflatten(self._input_layout, self._specs)
 
     @property
@@ -104,9 +109,9 @@ class LoadedModel:
         return list(self._signature.variables)
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, *inputs: Nest) -> Nest:
-        if len(inputs) != len(self._input_layout):
-            raise TypeError(f"the model takes {len(self._input_layout)} arguments, got {len(inputs)}")
+    def __call__(self, /, *inputs: Nest, **kwargs: Nest) -> Nest:
+        inputs = structure.with_constants(self._input_layout, structure.join_keywords(inputs, kwargs))
+        _check_call(self._input_layout, inputs)
         if (
             self._is_eager
             and self._signature.captured_inputs
@@ -116,6 +121,15 @@ class LoadedModel:
         values = structure.flatten(self._input_layout, inputs, "inputs")
         tensors = {key: _as_input(value, self._specs[key]) for key, value in values.items()}
         return structure.unflatten(self._output_layout, self._signature(**tensors))
+
+
+def _check_call(layout: Nest, arguments: Nest) -> None:
+    (expected_args, expected_kwargs), (args, kwargs) = map(structure.split_keywords, (layout, arguments))
+    if len(args) != len(expected_args):
+        keywords = f" and the keywords {list(expected_kwargs)}" if expected_kwargs else ""
+        raise TypeError(f"the model takes {len(expected_args)} arguments{keywords}, got {len(args)}")
+    if kwargs.keys() != expected_kwargs.keys():
+        raise TypeError(f"the model takes the keywords {list(expected_kwargs)}, got {list(kwargs)}")
 
 
 def _as_input(value: Any, spec: tf.TensorSpec) -> tf.Tensor:

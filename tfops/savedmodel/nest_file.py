@@ -10,14 +10,16 @@ from tfops import structure
 from tfops.structure import Nest
 
 LOCATION = Path("assets.extra", "tfops_nest.json")
-VERSION = 1
+VERSION = 2
 
 
 def write(folder: Path, input_layout: Nest, output_layout: Nest) -> None:
+    # Only keywords and constants need version 2. Every other model stays readable for an older tfops.
+    is_plain = not (structure.split_keywords(input_layout)[1] or structure.has_constants(input_layout))
     document = {
-        "version": VERSION,
-        "inputs": [_encode(nest) for nest in input_layout],
-        "outputs": _encode(output_layout),
+        "version": 1 if is_plain else VERSION,
+        "inputs": [encode(nest) for nest in input_layout],
+        "outputs": encode(output_layout),
     }
     (folder / LOCATION).parent.mkdir(exist_ok=True)
     (folder / LOCATION).write_text(json.dumps(document) + "\n", encoding="utf-8")
@@ -30,8 +32,8 @@ def read(folder: Path, input_keys: Collection[str], output_keys: Collection[str]
         match json.loads(path.read_bytes()):
             case {"version": int(version)} if version > VERSION:
                 problem = f"has format version {version} and this tfops reads up to {VERSION}: upgrade tfops"
-            case {"version": 1, "inputs": list(inputs), "outputs": outputs}:
-                return _checked(tuple(map(_decode, inputs)), input_keys), _checked(_decode(outputs), output_keys)
+            case {"version": 1 | 2, "inputs": list(inputs), "outputs": outputs}:
+                return _checked(tuple(map(decode, inputs)), input_keys), _checked(decode(outputs), output_keys)
             case _:
                 problem = "is damaged: it must hold a version, inputs and outputs"
     except RecursionError:
@@ -48,37 +50,47 @@ def _checked(layout: Nest, signature_keys: Collection[str]) -> Nest:
     return layout
 
 
-def _encode(layout: Nest) -> Any:
+def encode(layout: Nest) -> Any:
+    if isinstance(layout, structure.Constant):
+        value = layout.value
+        return {"float": repr(float(value))} if isinstance(value, float) else {"constant": value}  # JSON has no inf.
     if isinstance(layout, Mapping):
         for key in layout:
             if not isinstance(key, str | int):
                 raise TypeError(f"only str and int dict keys can be exported, got {key!r}")
-        return {"dict": [[key, _encode(child)] for key, child in layout.items()]}
+        kind = "keywords" if isinstance(layout, structure.Keywords) else "dict"
+        return {kind: [[key, encode(child)] for key, child in layout.items()]}
     if not structure.is_branch(layout):
         return layout
-    items = [_encode(child) for child in layout]
+    items = [encode(child) for child in layout]
     if structure.is_named_tuple(layout):
-        return {"namedtuple": items, "name": type(layout).__name__, "fields": layout._fields}
+        return {"namedtuple": items, "name": type(layout).__name__, "fields": list(layout._fields)}
     return {"tuple" if isinstance(layout, tuple) else "list": items}
 
 
-def _decode(node: Any) -> Nest:
+def decode(node: Any) -> Nest:
     match node:
         case None | str():
             return node
         case {"tuple": list(items)}:
-            return tuple(map(_decode, items))
+            return tuple(map(decode, items))
         case {"list": list(items)}:
-            return list(map(_decode, items))
+            return list(map(decode, items))
         case {"dict": list(pairs)}:
             return dict(map(_decode_pair, pairs))
+        case {"keywords": list(pairs)}:
+            return structure.Keywords((str(name), nest) for name, nest in map(_decode_pair, pairs))
+        case {"constant": int() | str() as value}:
+            return structure.Constant(value)
+        case {"float": str(text)}:
+            return structure.Constant(float(text))
         case {"namedtuple": list(items), "name": str(name), "fields": list(fields)} if len(items) == len(fields):
-            return collections.namedtuple(name, fields, rename=True)(*map(_decode, items))
+            return collections.namedtuple(name, fields, rename=True)(*map(decode, items))
     raise ValueError(f"{json.dumps(node):.60} is not a nest")
 
 
 def _decode_pair(pair: Any) -> tuple[str | int, Nest]:
     match pair:
         case [str() | int() as key, node]:
-            return key, _decode(node)
+            return key, decode(node)
     raise ValueError(f"{json.dumps(pair):.60} is not a key with its value")

@@ -47,8 +47,8 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     output_layouts: list[Nest] = []
 
     @tf.autograph.experimental.do_not_convert
-    def nest_inputs(tensors: Sequence[tf.Tensor]) -> Nest:
-        return structure.unflatten(input_layout, dict(zip(specs, tensors, strict=True)))
+    def nest_inputs(tensors: Sequence[tf.Tensor]) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
+        return structure.plain_arguments(structure.unflatten(input_layout, dict(zip(specs, tensors, strict=True))))
 
     @tf.autograph.experimental.do_not_convert
     def flatten_outputs(outputs: Nest) -> dict[str, tf.Tensor]:
@@ -58,8 +58,9 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         return structure.flatten(output_layouts[0], tensors, "output")
 
     def flat(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        args, kwargs = nest_inputs(tensors)
         with as_in_predict(function):
-            return flatten_outputs(function(*nest_inputs(tensors)))
+            return flatten_outputs(function(*args, **kwargs))
 
     concrete = tf.function(flat).get_concrete_function(*specs.values())
     if not concrete.outputs:
@@ -67,6 +68,25 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     if any(map(tf.is_symbolic_tensor, concrete.captured_inputs)):
         return Traced(_detached(concrete), concrete, specs, input_layout, output_layouts[0])
     return Traced(flat, concrete, specs, input_layout, output_layouts[0])
+
+
+def as_arguments(subject: object, inputs: Sequence[Nest], kwargs: Mapping[str, Nest] | None) -> tuple[Nest, ...]:
+    """A user's call as one tuple, with its constants marked.
+
+    A Python value is a constant among the keywords, and wherever the subject declares no tensor and has constants.
+    Any other one becomes a tensor.
+    """
+    arguments = structure.join_keywords(inputs, kwargs)
+    declared = declared_inputs(subject) if callable(subject) else ()
+    tensors = structure.leaves(declared)
+
+    def mark(position: Position, value: Any) -> Any:
+        may_be_constant = position[0] >= len(inputs) or structure.has_constants(declared)
+        is_in_tensor = any(position[:length] in tensors for length in range(len(position) + 1))
+        is_constant = may_be_constant and not is_in_tensor and structure.is_python_constant(value)
+        return structure.Constant(value) if is_constant else value
+
+    return structure.with_constants(declared, structure.map_with_position(mark, arguments)) if arguments else ()
 
 
 @tf.autograph.experimental.do_not_convert
@@ -127,10 +147,15 @@ def _as_output(position: Position, value: Any) -> tf.Tensor:
 
 def _input_layout(function: Callable[..., Nest], inputs: tuple[Nest, ...]) -> Nest:
     arguments = _argument_names(function, len(inputs))
+    # A converted model knows its module's names for them, which those of its own `call` are not.
+    declared = structure.leaves(getattr(function, "input_signature", ())) if isinstance(function, keras.Model) else {}
 
     def name_of(position: Position, spec: tf.TensorSpec) -> str:
         index, *rest = position
-        name = spec.name or "_".join([arguments[index], *structure.words(inputs[index], tuple(rest))])
+        argument = [] if isinstance(inputs[index], structure.Keywords) else [arguments[index]]
+        name = spec.name or "_".join([*argument, *structure.words(inputs[index], tuple(rest))])
+        if not spec.name and position in declared:
+            name = declared[position].name or name
         # A key also names a placeholder and a keyword argument.
         name = re.sub(r"\W", "_", name, flags=re.ASCII)
         return name if name[0].isalpha() and name != "self" else f"input_{name.lstrip('_')}"

@@ -1,7 +1,7 @@
 """`validate` and `run`."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from tfops.runtimes import catalogue
 from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
+from tfops.savedmodel.tracing import as_arguments
 from tfops.structure import Nest
 from tfops.validation.cases import given_cases, unusable
 from tfops.validation.reference import Reference
@@ -32,6 +33,7 @@ from tfops.validation.verdict import make_report
 def validate(
     subject: Subject,
     *inputs: Nest,
+    kwargs: Mapping[str, Nest] | None = None,
     reference: Callable[..., Nest] | None = None,
     expected: Nest = None,
     runtimes: str | Runtime | Iterable[str | Runtime] | None = None,
@@ -52,12 +54,13 @@ def validate(
     Args:
         subject: A function, a Keras model, a `Graph`, a `GraphDef` or the path of a model.
         inputs: Arrays or specs. For a graph, in placeholder order or as one dict by name. The rest are generated.
+        kwargs: Keyword arguments for the subject and the reference: arrays, specs and Python constants.
         reference: A function of NumPy arrays, or a `torch.nn.Module`, that gives the right answer.
         expected: The right answer itself. With neither, the v1 session is the reference.
         runtimes: Names, `"all"`, or objects that follow `tfops.runtimes.Runtime`. By default, TensorFlow's five.
         expect_ops: Node types that must be in the graph.
         dynamic: True builds the graph with unknown sizes. A list of input tuples frees the sizes that differ among
-            them, and feeds it each.
+            them, and feeds it each. With `kwargs`, each is a dict of those, or a pair of a tuple and a dict.
         gradients: Also compare the gradients for the floating inputs, in the runtimes that have them.
         extremes: Also feed NaN, infinities, ties and the limits of integers.
         rtol: A fixed relative tolerance for floats. By default, the graph's own rounding noise is allowed.
@@ -70,9 +73,10 @@ def validate(
     """
     _check_options(reference, expected, rtol, atol, timeout)
     chosen, required = catalogue.choose(runtimes, timeout, is_callable=callable(subject))
+    inputs = as_arguments(subject, inputs, kwargs)
     calls: list[Sequence[Nest]] = [inputs]
     if not isinstance(dynamic, bool):
-        calls += [call if isinstance(call, tuple | list) else (call,) for call in dynamic]
+        calls += [as_arguments(subject, *structure.unpacked(call, has_keywords=bool(kwargs))) for call in dynamic]
     is_dynamic = dynamic is not False
     try:
         graph = as_graph(subject, calls, dynamic=is_dynamic, allow_unsafe=allow_unsafe, tags=tags, expected=expected)
@@ -111,6 +115,7 @@ def validate(
 def run(
     subject: Subject,
     *inputs: Nest,
+    kwargs: Mapping[str, Nest] | None = None,
     runtime: str | Runtime = "session",
     seed: int = 0,
     timeout: float = DEFAULT_TIMEOUT,
@@ -120,6 +125,7 @@ def run(
     """One runtime's outputs, as a nest of NumPy arrays. The arguments are those of `validate`."""
     _check_options(None, None, None, None, timeout)
     chosen = catalogue.resolve(runtime, timeout)
+    inputs = as_arguments(subject, inputs, kwargs)
     graph = as_graph(subject, [inputs], dynamic=False, allow_unsafe=allow_unsafe, tags=tags)
     # There is no report in which to say that an input was rounded.
     random = np.random.default_rng(seed)
@@ -164,7 +170,8 @@ def _check_options(reference: object, expected: Nest, rtol: float | None, atol: 
 def _runs_eagerly(function: Callable[..., Nest], inputs: Sequence[Nest]) -> bool:
     """A function that runs but cannot be traced is a finding to report. One that does neither is a mistake."""
     try:
-        outputs = function(*structure.map_leaves(tf.convert_to_tensor, tuple(inputs)))
+        args, kwargs = structure.plain_arguments(structure.map_leaves(tf.convert_to_tensor, tuple(inputs)))
+        outputs = function(*args, **kwargs)
         return bool(structure.leaves(structure.map_leaves(tf.convert_to_tensor, outputs)))
     except Exception:
         return False

@@ -42,6 +42,7 @@ def rounded(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dic
 def _by_key(graph: Graph, arguments: tuple[Nest, ...]) -> dict[str, Any]:
     if not arguments:
         return {}
+    arguments = structure.with_constants(graph.input_layout or (), arguments)
     is_nested = graph.input_layout is not None and not structure.difference(graph.input_layout, arguments)
     if not is_nested and len(arguments) == 1 and isinstance(arguments[0], Mapping):
         return by_name(graph, arguments[0].items())

@@ -53,9 +53,9 @@ class Reference:
         if self.is_torch:
             return arrays_by_key(self.graph, torch_reference.call(self.function, self.arguments(inputs)))
         # Copies, so that a reference that works in place cannot change what the runtimes are fed.
-        arguments = self.arguments({key: x.copy() for key, x in inputs.items()})
+        args, kwargs = structure.plain_arguments(self.arguments({key: x.copy() for key, x in inputs.items()}))
         with np.errstate(all="ignore"), as_in_predict(self.function):
-            return arrays_by_key(self.graph, self.function(*arguments))
+            return arrays_by_key(self.graph, self.function(*args, **kwargs))
 
     def gradients(self, inputs: Arrays, weights: Arrays) -> dict[str, Array]:
         torch = sys.modules["torch"]
@@ -63,7 +63,8 @@ class Reference:
         sources = {key: x.requires_grad_() for key, x in tensors.items() if x.is_floating_point() or x.is_complex()}
         with torch.enable_grad():
             copies = {key: x.clone() for key, x in tensors.items()}  # A leaf cannot be changed in place.
-            outputs = _by_key(self.graph, self.function(*self.arguments(copies)))
+            args, kwargs = structure.plain_arguments(self.arguments(copies))
+            outputs = _by_key(self.graph, self.function(*args, **kwargs))
         targets = [key for key in weights if getattr(outputs[key], "requires_grad", False)]
         found = [None] * len(sources)
         if targets:

@@ -16,7 +16,7 @@ from tfops.graph.nodes import GraphDef
 from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
 from tfops.structure import Nest, Position
-from tfops.validation.inputs import describe
+from tfops.validation.inputs import describe, find_key
 
 Subject: TypeAlias = Callable[..., Nest] | Graph | GraphDef | str | os.PathLike[str]
 
@@ -36,6 +36,10 @@ def as_graph(
     if callable(subject):
         traced = trace(subject, _with_unknown_sizes(subject, calls) if dynamic else calls[0])
         return replace(from_trace(traced), origin=traced)
+    return _with_keywords(_stored_graph(subject, allow_unsafe, tags, expected), calls[0])
+
+
+def _stored_graph(subject: Subject, allow_unsafe: bool, tags: str | Iterable[str] | None, expected: Nest) -> Graph:
     if isinstance(subject, Graph):
         return subject
     is_named = isinstance(expected, Mapping) and all(
@@ -47,6 +51,21 @@ def as_graph(
     if isinstance(subject, str | os.PathLike):
         return Graph.load(Path(subject), outputs=outputs, tags=tags, allow_unsafe=allow_unsafe)
     raise TypeError(f"expected a function, a Keras model, a Graph, a GraphDef or a path, got {type(subject).__name__}")
+
+
+def _with_keywords(graph: Graph, call: Sequence[Nest]) -> Graph:
+    """If a graph has no keyword arguments of its own, those of the call name its inputs, for a reference to take."""
+    args, kwargs = structure.split_keywords(call)
+    if not kwargs or structure.split_keywords(graph.input_layout or ())[1]:
+        return graph
+    keys = {
+        name: find_key(name, graph.inputs, "input") if structure.leaves(value) else value
+        for name, value in kwargs.items()
+    }
+    others = [key for key in graph.inputs if key not in keys.values()]
+    if len(args) != len(others):
+        raise ValueError(f"beside the keywords the graph has the inputs {others}, but {len(args)} were given")
+    return replace(graph, input_layout=structure.join_keywords(others, keys))
 
 
 def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[Nest]]) -> tuple[Nest, ...]:

@@ -51,8 +51,9 @@ def preserving(module: Any) -> Iterator[None]:
 
 
 def call(module: Any, arguments: Sequence[Nest]) -> Nest:
+    args, kwargs = structure.plain_arguments(structure.map_leaves(to_torch, arguments))
     with sys.modules["torch"].no_grad():
-        return module(*structure.map_leaves(to_torch, arguments))
+        return module(*args, **kwargs)
 
 
 def to_torch(array: Array) -> Any:
