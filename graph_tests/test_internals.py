@@ -109,6 +109,12 @@ def test_taped_as_one_step():
     assert (y.numpy(), tape.gradient(y, x).numpy()) == (2, 7)
 
 
+def test_in_stateless_scope():
+    with keras.StatelessScope():
+        assert _internals.in_stateless_scope()
+    assert not _internals.in_stateless_scope()
+
+
 def test_keras_mask():
     steps = keras.layers.Embedding(3, 2, mask_zero=True)(tf.constant([[1, 0]]))
     assert _internals.keras_mask(steps).numpy().tolist() == [[True, False]]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from keras.src.backend.common import stateless_scope
 from tensorflow.core.function.capture import restore_captures
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops
@@ -133,3 +134,8 @@ def in_vectorized_map() -> bool:
     """Whether `tf.vectorized_map` is tracing. It leaves no sign but a name scope, which a user's may resemble."""
     tracer = control_flow_ops._pfor_impl.__code__
     return any(frame.f_code is tracer for frame, _ in traceback.walk_stack(inspect.currentframe()))
+
+
+def in_stateless_scope() -> bool:
+    """Whether a `keras.StatelessScope` stands in for the values of variables. Only a variable can ask in public."""
+    return stateless_scope.in_stateless_scope()
