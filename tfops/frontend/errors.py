@@ -1,0 +1,27 @@
+"""The error of a conversion, and how it says where."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+class ConversionError(Exception):
+    """A module could not be converted. The message says where, why, and what to do next."""
+
+    __module__ = "tfops"
+
+
+def place(module: str, source: str = "") -> str:
+    """A submodule's path and a line of the user's source, as a phrase."""
+    where = f"in submodule {module!r}" if module else "in the module itself"
+    return f"{where}, at {source}" if source else where
+
+
+@contextlib.contextmanager
+def needing_torch(feature: str) -> Iterator[None]:
+    """Around the import of what needs PyTorch."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "torch":
+            raise
+        raise ModuleNotFoundError(f'{feature} needs PyTorch: pip install "tfops-graph[torch]"', name="torch") from None
