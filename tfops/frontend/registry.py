@@ -1,0 +1,51 @@
+"""The lowerings, by the exact name of the overload that each stands for."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tfops.frontend.layout import Rule, pytorch_order
+from tfops.frontend.promotion import Promotion, read_promotions
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """A function of TensorFlow tensors that takes an op's arguments, in the order of PyTorch's schema.
+
+    It may leave out arguments at the end: a call that does not keep their defaults is then refused. It refuses
+    anything else by raising `NotImplementedError`. It may ask for two keyword-only parameters: `dtype`, that of the
+    first result; and `count`, the number of results up to the last that is used.
+    """
+
+    function: Callable[..., Any]
+    layout: Rule = pytorch_order
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @functools.cached_property
+    def promotions(self) -> dict[str, Promotion]:
+        return read_promotions(self.function)
+
+    def asks_for(self, name: str) -> bool:
+        parameter = self.signature.parameters.get(name)
+        return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowering(*names: str, layout: Rule = pytorch_order) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for name in names:
+            if name in LOWERINGS:
+                raise ValueError(f"{name} has a lowering already")
+            LOWERINGS[name] = Lowering(function, layout)
+        return function
+
+    return register
