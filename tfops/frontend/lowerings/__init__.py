@@ -1,0 +1,34 @@
+"""The lowerings, with one file for each family. Importing a file registers its lowerings."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfops.frontend.lowerings import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    backward,
+    control_flow,
+    convolution,
+    creation,
+    indexing,
+    linear_algebra,
+    logic,
+    matrix_products,
+    normalization,
+    random,
+    rearranging,
+    recurrent,
+    reductions,
+    scattering,
+    slicing,
+    sorting,
+    spatial,
+    special,
+    spectral,
+)
+from tfops.frontend.registry import LOWERINGS, Lowering
+
+
+def with_user_lowerings(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Lowering]:
+    return LOWERINGS | {op: Lowering(function) for op, function in functions.items()}

@@ -1,0 +1,83 @@
+"""Activations, softmax among them."""
+
+import math
+
+import tensorflow as tf
+
+from tfops.frontend.layout import along_dim, elementwise
+from tfops.frontend.lowerings.axes import on_last_axis
+from tfops.frontend.promotion import Operand
+from tfops.frontend.registry import lowering
+
+
+@lowering("aten.relu.default", layout=elementwise)
+def relu(x: Operand) -> tf.Tensor:
+    return tf.nn.relu(x)
+
+
+@lowering("aten.sigmoid.default", layout=elementwise)
+def sigmoid(x: Operand) -> tf.Tensor:
+    return tf.sigmoid(x)
+
+
+@lowering("aten.silu.default", layout=elementwise)
+def silu(x: Operand) -> tf.Tensor:
+    return x * tf.sigmoid(x)
+
+
+@lowering("aten.gelu.default", layout=elementwise)
+def gelu(x: Operand, *, approximate: str = "none") -> tf.Tensor:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))  # tf.nn.gelu uses Erfc, which tf2onnx lacks.
+
+
+@lowering("aten.hardtanh.default", layout=elementwise)
+def hardtanh(x: Operand, low: Operand, high: Operand) -> tf.Tensor:
+    if tf.get_static_value(low) == 0 and tf.get_static_value(high) == 6:
+        return tf.nn.relu6(x)
+    return tf.minimum(high, tf.maximum(low, x))  # In this order, an input at a limit gets no gradient.
+
+
+@lowering("aten.hardsigmoid.default", layout=elementwise)
+def hardsigmoid(x: Operand) -> tf.Tensor:
+    return tf.nn.relu6(x + 3) / 6
+
+
+@lowering("aten.hardswish.default", layout=elementwise)
+def hardswish(x: Operand) -> tf.Tensor:
+    return x * tf.nn.relu6(x + 3) / 6
+
+
+@lowering("aten.leaky_relu.default", layout=elementwise)
+def leaky_relu(x: Operand, slope: float) -> tf.Tensor:
+    if x.dtype == tf.float32 and 0 < slope < 1:  # The slope of the stock node is a float32.
+        return tf.nn.leaky_relu(x, slope)
+    return tf.where(x > 0, x, x * slope)
+
+
+@lowering("aten.elu.default", layout=elementwise)
+def elu(x: Operand, alpha: float, scale: float, input_scale: float) -> tf.Tensor:
+    # The minimum keeps the side that is not chosen finite, and so its gradient.
+    return tf.where(x > 0, x * scale, tf.math.expm1(tf.minimum(x, 0) * input_scale) * (alpha * scale))
+
+
+@lowering("aten.softplus.default", layout=elementwise)
+def softplus(x: Operand, beta: float, threshold: float) -> tf.Tensor:
+    return tf.where(x * beta > threshold, x, tf.math.log1p(tf.exp(tf.minimum(x * beta, threshold))) / beta)
+
+
+@lowering("aten.log_sigmoid.default", layout=elementwise)
+def log_sigmoid(x: Operand) -> tf.Tensor:
+    negative = tf.minimum(x, 0)
+    return negative - tf.math.log1p(tf.exp(tf.where(x <= 0, x, -x)))
+
+
+@lowering("aten._softmax.default", layout=along_dim)
+def softmax(x: Operand, dim: int, half_to_float: bool = False) -> tf.Tensor:
+    return on_last_axis(tf.nn.softmax, x, dim)
+
+
+@lowering("aten._log_softmax.default", layout=along_dim)
+def log_softmax(x: Operand, dim: int, half_to_float: bool = False) -> tf.Tensor:
+    return on_last_axis(tf.nn.log_softmax, x, dim)

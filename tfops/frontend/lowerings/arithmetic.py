@@ -1,0 +1,211 @@
+"""Arithmetic, element by element."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfops.frontend.layout import elementwise
+from tfops.frontend.promotion import Compared, Operand, Stored
+from tfops.frontend.registry import lowering
+
+Unary = Callable[[tf.Tensor], tf.Tensor]
+
+
+def register_unary(name: str, function: Unary) -> None:
+    @lowering(name, layout=elementwise)
+    def unary(x: Operand) -> tf.Tensor:
+        return function(x)
+
+
+def _rounding(function: Unary) -> Unary:
+    return lambda x: function(x) if x.dtype.is_floating else x
+
+
+def truncated(x: tf.Tensor) -> tf.Tensor:
+    return tf.where(x < 0, tf.math.ceil(x), tf.floor(x))
+
+
+for _name, _function in {
+    "aten.neg.default": tf.negative,
+    "aten.reciprocal.default": tf.math.reciprocal,
+    "aten.sqrt.default": tf.sqrt,
+    "aten.rsqrt.default": tf.math.rsqrt,
+    "aten.exp.default": tf.exp,
+    "aten.expm1.default": tf.math.expm1,
+    "aten.exp2.default": lambda x: tf.pow(tf.constant(2, x.dtype), x),
+    "aten.log.default": tf.math.log,
+    "aten.log1p.default": tf.math.log1p,
+    "aten.log2.default": lambda x: tf.math.log(x) / math.log(2),
+    "aten.log10.default": lambda x: tf.math.log(x) / math.log(10),
+    "aten.sin.default": tf.sin,
+    "aten.cos.default": tf.cos,
+    "aten.tan.default": tf.tan,
+    "aten.asin.default": tf.asin,
+    "aten.acos.default": tf.acos,
+    "aten.atan.default": tf.atan,
+    "aten.sinh.default": tf.sinh,
+    "aten.cosh.default": tf.cosh,
+    "aten.tanh.default": tf.tanh,
+    "aten.asinh.default": tf.asinh,
+    "aten.acosh.default": tf.acosh,
+    "aten.atanh.default": tf.atanh,
+    "aten.floor.default": _rounding(tf.floor),
+    "aten.ceil.default": _rounding(tf.math.ceil),
+    "aten.round.default": _rounding(tf.round),
+    "aten.trunc.default": _rounding(truncated),
+}.items():
+    register_unary(_name, _function)
+
+
+@lowering("aten.round.decimals", layout=elementwise)
+def round_to_decimals(x: Operand, *, decimals: int) -> tf.Tensor:
+    scale = 10.0 ** abs(decimals)
+    return tf.round(x * scale) / scale if decimals >= 0 else tf.round(x / scale) * scale
+
+
+@lowering("aten.abs.default", layout=elementwise)
+def absolute(x: Compared) -> tf.Tensor:
+    return tf.maximum(x, -x) if x.dtype.is_integer else tf.abs(x)  # LiteRT has no Abs for int64.
+
+
+@lowering("aten.sign.default", "aten.sgn.default", layout=elementwise)
+def sign(x: Operand) -> tf.Tensor:
+    return tf.where(tf.math.is_nan(x), tf.zeros([], x.dtype), tf.sign(x)) if x.dtype.is_floating else tf.sign(x)
+
+
+def scaled(x: tf.Tensor, factor: Any) -> tf.Tensor:
+    if not tf.is_tensor(factor) and factor == 1:
+        return x
+    return x * (tf.cast(factor, x.dtype) if tf.is_tensor(factor) else x.dtype.as_numpy_dtype(factor))
+
+
+@lowering("aten.add.Tensor", "aten.add.Scalar", layout=elementwise)
+def add(x: Operand, y: Operand, alpha: Any = 1) -> tf.Tensor:
+    return x + scaled(y, alpha)
+
+
+@lowering("aten.sub.Tensor", "aten.sub.Scalar", layout=elementwise)
+def subtract(x: Operand, y: Operand, alpha: Any = 1) -> tf.Tensor:
+    return x - scaled(y, alpha)
+
+
+@lowering("aten.mul.Tensor", "aten.mul.Scalar", layout=elementwise)
+def multiply(x: Operand, y: Operand) -> tf.Tensor:
+    return x * y
+
+
+@lowering("aten.div.Tensor", "aten.div.Scalar", "aten.div.Tensor_mode", "aten.div.Scalar_mode", layout=elementwise)
+def divide(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> tf.Tensor:
+    if rounding_mode is None:
+        return x / y
+    if rounding_mode == "floor":
+        return floor_divide(x, y)
+    return tf.truncatediv(x, y) if x.dtype.is_integer else truncated(x / y)
+
+
+@lowering("aten.floor_divide.default", layout=elementwise)
+def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
+    if x.dtype.is_integer:
+        return x // y
+    # As in Python, 1 // 0.1 is 9: the rounded quotient of 10 is too large.
+    quotient = tf.round((x - tf.math.floormod(x, y)) / y)
+    is_plain = tf.equal(y, 0) | tf.math.is_inf(y)
+    at_infinity = tf.where(tf.math.is_finite(x) & (tf.sign(x) * y < 0), -tf.ones_like(x), x / y)
+    return tf.stop_gradient(tf.where(is_plain, at_infinity, quotient))
+
+
+@lowering("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", layout=elementwise)
+def remainder(x: Operand, y: Operand) -> tf.Tensor:
+    return tf.math.floormod(x, y)
+
+
+@lowering("aten.fmod.Tensor", "aten.fmod.Scalar", layout=elementwise)
+def fmod(x: Operand, y: Operand) -> tf.Tensor:
+    if x.dtype.is_integer:
+        return tf.truncatemod(x, y)
+    return tf.math.floormod(x, tf.where(x < 0, -tf.abs(y), tf.abs(y)))
+
+
+@lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", layout=elementwise)
+def power(x: Operand, exponent: Operand) -> tf.Tensor:
+    constant = tf.get_static_value(exponent) if not exponent.shape.rank else None
+    if constant is not None and constant.item() in _QUICK_POWERS and not (x.dtype.is_integer and constant < 0):
+        return _QUICK_POWERS[constant.item()](x)
+    if not x.dtype.is_integer:
+        return tf.pow(x, exponent)
+    # TensorFlow refuses a negative exponent. For PyTorch the result is then 0, unless the base is 1 or -1.
+    is_negative = exponent < 0
+    result = tf.pow(x, tf.where(is_negative, exponent % 2, exponent))
+    return tf.where(is_negative & tf.not_equal(absolute(x), 1), tf.zeros([], x.dtype), result)
+
+
+_QUICK_POWERS: dict[float, Unary] = {
+    2: tf.square,
+    3: lambda x: x * x * x,
+    0.5: tf.sqrt,
+    -0.5: tf.math.rsqrt,
+    -1: tf.math.reciprocal,
+}
+
+
+@lowering("aten.atan2.default", layout=elementwise)
+def atan2(y: Operand, x: Operand) -> tf.Tensor:
+    return tf.atan2(y, x)
+
+
+@lowering("aten.maximum.default", layout=elementwise)
+def maximum(x: Operand, y: Operand) -> tf.Tensor:
+    return _sharing_ties(tf.maximum, x, y)
+
+
+@lowering("aten.minimum.default", layout=elementwise)
+def minimum(x: Operand, y: Operand) -> tf.Tensor:
+    return _sharing_ties(tf.minimum, x, y)
+
+
+def _sharing_ties(choose: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """At a tie PyTorch gives each side half of the gradient, and TensorFlow gives all of it to the first."""
+    if not x.dtype.is_floating:
+        return choose(x, y)
+    return tf.where(tf.equal(x - y, 0), x - (x - y) / 2, choose(x, y))
+
+
+@lowering("aten.clamp.default", "aten.clamp.Tensor", layout=elementwise)
+def clamp(x: Operand, low: Operand | None = None, high: Operand | None = None) -> tf.Tensor:
+    x = x if low is None else tf.maximum(x, low)
+    return x if high is None else tf.minimum(x, high)
+
+
+@lowering("aten.alias.default", "aten.clone.default", "aten.lift_fresh_copy.default", layout=elementwise)
+def identity(x: tf.Tensor) -> tf.Tensor:
+    return x
+
+
+@lowering("aten._to_copy.default", "prims.convert_element_type.default", layout=elementwise)
+def cast(x: Stored, _dtype: tf.DType | None = None) -> tf.Tensor:
+    return x
+
+
+@lowering("aten.complex.default", layout=elementwise)
+def make_complex(real: Compared, imaginary: Compared) -> tf.Tensor:
+    return tf.complex(real, imaginary)
+
+
+@lowering("aten.polar.default", layout=elementwise)
+def polar(radius: Compared, angle: Compared) -> tf.Tensor:
+    return tf.complex(radius * tf.cos(angle), radius * tf.sin(angle))
+
+
+@lowering("aten.angle.default", layout=elementwise)
+def angle(x: Compared) -> tf.Tensor:
+    if x.dtype.is_complex:
+        return tf.math.angle(x)
+    x = x if x.dtype.is_floating else tf.cast(x, tf.float32)
+    return tf.where(tf.math.is_nan(x), x, tf.cast(x < 0, x.dtype) * math.pi)
+
+
+@lowering("aten._conj.default", "aten._conj_physical.default", layout=elementwise)
+def conjugate(x: Stored) -> tf.Tensor:
+    return tf.math.conj(x) if x.dtype.is_complex else x

@@ -1,0 +1,57 @@
+"""Scaled dot-product attention."""
+
+import math
+
+import tensorflow as tf
+
+from tfops import ops
+from tfops.core.dtypes import in_full_precision
+from tfops.core.sizes import size_of
+from tfops.frontend import expressions
+from tfops.frontend.lowerings.arithmetic import scaled
+from tfops.frontend.lowerings.creation import diagonal_numbers
+from tfops.frontend.lowerings.random import dropout
+from tfops.frontend.promotion import Factor
+from tfops.frontend.registry import lowering
+
+
+@lowering("aten.scaled_dot_product_attention.default")
+def attention(
+    query: Factor,
+    key: Factor,
+    value: Factor,
+    mask: tf.Tensor | None,
+    dropout_rate: float,
+    is_causal: bool,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> tf.Tensor:
+    if enable_gqa:
+        key, value = (ops.repeat_interleave(x, size_of(query, -3) // size_of(x, -3), -3) for x in (key, value))
+    if scale is None:
+        scale = expressions.apply("pow", size_of(query, -1), -0.5)
+    scores = in_full_precision(tf.matmul(scaled(query, scale), key, transpose_b=True))
+    bias = _bias(mask, scores.dtype)
+    if is_causal:
+        causal = _bias(diagonal_numbers(size_of(query, -2), size_of(key, -2)) <= 0, scores.dtype)
+        bias = causal if bias is None else bias + causal
+    if mask is None:
+        return _weighted(scores if bias is None else scores + bias, value, dropout_rate)
+    # A query that may attend to nothing gets zeros, where a softmax would give NaN.
+    is_shut_out = tf.reduce_all(tf.equal(bias, -math.inf), -1, keepdims=True)
+    result = _weighted(scores + tf.where(is_shut_out, tf.zeros([], scores.dtype), bias), value, dropout_rate)
+    return tf.where(is_shut_out, tf.zeros([], result.dtype), result)
+
+
+def _bias(mask: tf.Tensor | None, dtype: tf.DType) -> tf.Tensor | None:
+    if mask is None:
+        return None
+    if mask.dtype.is_bool:
+        return tf.where(mask, tf.zeros([], dtype), tf.constant(-math.inf, dtype))
+    return tf.cast(mask, dtype)
+
+
+def _weighted(scores: tf.Tensor, value: tf.Tensor, dropout_rate: float) -> tf.Tensor:
+    weights = dropout(tf.nn.softmax(scores), dropout_rate, True)[0] if dropout_rate else tf.nn.softmax(scores)
+    return tf.matmul(tf.cast(weights, value.dtype), value)

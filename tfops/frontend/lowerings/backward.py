@@ -1,0 +1,58 @@
+"""The backward ops of Core ATen, which a module meets if it takes gradients itself."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfops import ops
+from tfops.core.primitives import reshape
+from tfops.core.sizes import Size, product, sizes_of
+from tfops.frontend import layout
+from tfops.frontend.lowerings.convolution import convolution
+from tfops.frontend.promotion import Operand
+from tfops.frontend.registry import lowering
+
+
+def _pulled_back(function: Callable[..., tf.Tensor], gradient: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        result = function(*inputs)
+    return [tf.convert_to_tensor(each) for each in tape.gradient(result, inputs, gradient)]
+
+
+@lowering("aten.avg_pool2d_backward.default")
+def of_average_pool(gradient: Operand, image: Operand, window: Any, stride: Any, *options: Any) -> list[tf.Tensor]:
+    return _pulled_back(lambda x: ops.avg_pool2d(x, window, stride or None, *options), gradient, image)
+
+
+@lowering("aten._adaptive_avg_pool2d_backward.default")
+def of_adaptive_average_pool(gradient: Operand, image: Operand) -> list[tf.Tensor]:
+    return _pulled_back(lambda x: ops.adaptive_avg_pool2d(x, sizes_of(gradient)[-2:]), gradient, image)
+
+
+@lowering("aten.max_pool2d_with_indices_backward.default")
+def of_max_pool(gradient: Operand, image: Operand, *options: Any) -> tf.Tensor:
+    def as_rows(x: tf.Tensor) -> tf.Tensor:
+        return reshape(x, [product(sizes_of(x)[:-2]), product(sizes_of(x)[-2:])])
+
+    positions = options[-1]
+    sums = ops.scatter_add(tf.zeros_like(as_rows(image)), 1, as_rows(positions), as_rows(gradient))
+    return reshape(sums, sizes_of(image))
+
+
+@lowering("aten.convolution_backward.default")
+def of_convolution(
+    gradient: Operand, image: Operand, weight: Operand, _bias_sizes: Sequence[Size] | None, *options: Any
+) -> list[tf.Tensor]:
+    *geometry, _wanted = options
+    rank = image.shape.rank
+    order = layout.channels_last_order(rank, rank - 2)
+
+    def forward(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return convolution(
+            layout.arranged(x, order), layout.arranged(kernel, layout.kernel_order(rank)), None, *geometry
+        )
+
+    of_bias = tf.reduce_sum(gradient, [0, *range(2, rank)])
+    return [*_pulled_back(forward, layout.arranged(gradient, order), image, weight), of_bias]

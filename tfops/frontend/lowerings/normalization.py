@@ -1,0 +1,107 @@
+"""Batch, layer and group normalisation."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfops.core.primitives import reshape
+from tfops.core.sizes import Size, product, sizes_of
+from tfops.frontend.layout import channels_last
+from tfops.frontend.promotion import Operand
+from tfops.frontend.registry import lowering
+
+
+def _moments(x: tf.Tensor, axes: Sequence[int], keepdims: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
+    # tf.nn.moments stops the gradient of the mean, which spoils second derivatives.
+    mean = tf.reduce_mean(x, axes, keepdims)
+    return mean, tf.reduce_mean(tf.math.squared_difference(x, mean), axes, keepdims)
+
+
+def _affine(x: tf.Tensor, weight: tf.Tensor | None, bias: tf.Tensor | None) -> tf.Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+@lowering("aten._native_batch_norm_legit_no_training.default", layout=channels_last())
+def batch_norm(
+    image: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    mean: Operand,
+    variance: Operand,
+    momentum: float,
+    eps: float,
+) -> list[tf.Tensor]:
+    scale = _affine(tf.math.rsqrt(variance + eps), weight, None)
+    no_statistics = tf.zeros([0], image.dtype)
+    return [image * scale + _affine(-mean, scale, bias), no_statistics, no_statistics]
+
+
+@lowering("aten._native_batch_norm_legit.no_stats", layout=channels_last())
+def batch_norm_by_batch(
+    image: Operand, weight: Operand | None, bias: Operand | None, training: bool, momentum: float, eps: float
+) -> list[tf.Tensor]:
+    mean, variance = _moments(image, list(range(image.shape.rank - 1)), keepdims=False)
+    inverse_deviation = tf.math.rsqrt(variance + eps)
+    return [_affine((image - mean) * inverse_deviation, weight, bias), mean, inverse_deviation, variance]
+
+
+@lowering("aten._native_batch_norm_legit_functional.default", layout=channels_last())
+def batch_norm_with_update(
+    image: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    mean: Operand,
+    variance: Operand,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[tf.Tensor]:
+    if not training:
+        return [*batch_norm(image, weight, bias, mean, variance, momentum, eps), mean, variance]
+    result, batch_mean, inverse_deviation, biased = batch_norm_by_batch(image, weight, bias, True, momentum, eps)
+    count = tf.cast(product(sizes_of(image)[:-1]), image.dtype)
+    new_mean = (1 - momentum) * mean + momentum * batch_mean
+    new_variance = (1 - momentum) * variance + momentum * biased * count / (count - 1)
+    return [result, batch_mean, inverse_deviation, new_mean, new_variance]
+
+
+@lowering("aten.native_layer_norm.default")
+def layer_norm(
+    x: Operand, normalized_sizes: Sequence[Size], weight: Operand | None, bias: Operand | None, eps: float
+) -> list[tf.Tensor]:
+    mean, variance = _moments(x, list(range(-len(normalized_sizes), 0)))
+    inverse_deviation = tf.math.rsqrt(variance + eps)
+    return [_affine((x - mean) * inverse_deviation, weight, bias), mean, inverse_deviation]
+
+
+@lowering("aten.group_norm.default", layout=channels_last())
+def group_norm(
+    image: Operand, groups: int, weight: Operand | None, bias: Operand | None, eps: float, _cudnn: bool = True
+) -> tf.Tensor:
+    return _group_norm(image, groups, weight, bias, eps)[0]
+
+
+@lowering("aten.native_group_norm.default", layout=channels_last())
+def group_norm_with_statistics(
+    image: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    batch: Size,
+    channels: Size,
+    pixels: Size,
+    groups: int,
+    eps: float,
+) -> list[tf.Tensor]:
+    result, mean, inverse_deviation = _group_norm(image, groups, weight, bias, eps)
+    return [result, reshape(mean, [batch, groups]), reshape(inverse_deviation, [batch, groups])]
+
+
+def _group_norm(
+    image: tf.Tensor, groups: int, weight: tf.Tensor | None, bias: tf.Tensor | None, eps: float
+) -> list[tf.Tensor]:
+    batch, *spatial, channels = sizes = sizes_of(image)
+    grouped = reshape(image, [batch, product(spatial), groups, channels // groups])
+    mean, variance = _moments(grouped, [1, 3])
+    inverse_deviation = tf.math.rsqrt(variance + eps)
+    return [_affine(reshape((grouped - mean) * inverse_deviation, sizes), weight, bias), mean, inverse_deviation]

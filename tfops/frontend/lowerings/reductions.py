@@ -1,0 +1,132 @@
+"""Reductions and running totals along axes."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfops.core.primitives import flattened, reshape
+from tfops.core.sizes import product, sizes_of
+from tfops.frontend.layout import along_dim
+from tfops.frontend.lowerings.axes import Dims, at_least_1d, axes_of, axis_of, on_last_axis, without_axis
+from tfops.frontend.lowerings.indexing import gather
+from tfops.frontend.promotion import Compared, Operand, as_dtype
+from tfops.frontend.registry import lowering
+
+
+@lowering("aten.sum.default", "aten.sum.dim_IntList", layout=along_dim)
+def total(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_sum(x, axes_of(x, dim), keepdim)
+
+
+@lowering("aten.mean.default", "aten.mean.dim", layout=along_dim)
+def mean(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_mean(x, axes_of(x, dim), keepdim)
+
+
+@lowering("aten.prod.default", "aten.prod.dim_int", layout=along_dim)
+def multiplied(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_prod(x, axes_of(x, dim), keepdim)
+
+
+@lowering("aten.max.default", "aten.amax.default", layout=along_dim)
+def largest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_max(x, axes_of(x, dim), keepdim)
+
+
+@lowering("aten.min.default", "aten.amin.default", layout=along_dim)
+def smallest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_min(x, axes_of(x, dim), keepdim)
+
+
+@lowering("aten.any.default", "aten.any.dim", "aten.any.dims")
+def any_true(x: tf.Tensor, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_any(as_dtype(x, tf.bool), [] if dim == [] else axes_of(x, dim), keepdim)
+
+
+@lowering("aten.all.default", "aten.all.dim", "aten.all.dims")
+def all_true(x: tf.Tensor, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
+    return tf.reduce_all(as_dtype(x, tf.bool), [] if dim == [] else axes_of(x, dim), keepdim)
+
+
+@lowering("aten.argmax.default")
+def argmax(x: Compared, dim: int | None = None, keepdim: bool = False) -> tf.Tensor:
+    return _position(tf.argmax, x, dim, keepdim)
+
+
+@lowering("aten.argmin.default")
+def argmin(x: Compared, dim: int | None = None, keepdim: bool = False) -> tf.Tensor:
+    return _position(tf.argmin, x, dim, keepdim)
+
+
+def _position(find: Callable[..., tf.Tensor], x: tf.Tensor, dim: int | None, keepdim: bool) -> tf.Tensor:
+    """That of the first NaN, if there is one."""
+    if dim is None or not x.shape.rank:
+        return reshape(_position(find, flattened(x), 0, False), [1] * x.shape.rank if keepdim else [])
+    position = find(x, dim)
+    if x.dtype.is_floating:
+        is_nan = tf.math.is_nan(x)
+        position = tf.where(tf.reduce_any(is_nan, dim), tf.argmax(tf.cast(is_nan, tf.float32), dim), position)
+    return tf.expand_dims(position, dim) if keepdim else position
+
+
+@lowering("aten.max.dim", layout=along_dim)
+def largest_with_position(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
+    return with_values(x, dim, argmax(x, dim, keepdim=True), keepdim)
+
+
+@lowering("aten.min.dim", layout=along_dim)
+def smallest_with_position(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
+    return with_values(x, dim, argmin(x, dim, keepdim=True), keepdim)
+
+
+def with_values(x: tf.Tensor, dim: int, positions: tf.Tensor, keepdim: bool) -> list[tf.Tensor]:
+    """Of equal values, only the one at the position gets the gradient."""
+    return [without_axis(y, dim, keepdim) for y in (gather(x, dim, positions), positions)]
+
+
+@lowering("aten.var.correction", layout=along_dim)
+def variance(x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> tf.Tensor:
+    axes = axes_of(x, dim)
+    deviations = x - tf.reduce_mean(x, axes, keepdims=True)
+    squares = tf.math.real(deviations * tf.math.conj(deviations))
+    count = tf.cast(product(sizes_of(x)[axis] for axis in axes), squares.dtype)
+    return tf.reduce_sum(squares, axes, keepdim) / tf.maximum(count - (1 if correction is None else correction), 0)
+
+
+@lowering("aten.var_mean.correction", layout=along_dim)
+def variance_and_mean(
+    x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> list[tf.Tensor]:
+    return [variance(x, dim, correction=correction, keepdim=keepdim), mean(x, dim, keepdim)]
+
+
+@lowering("aten.linalg_vector_norm.default", layout=along_dim)
+def vector_norm(x: Compared, order: float, dim: Dims, keepdim: bool, *, dtype: tf.DType) -> tf.Tensor:
+    magnitudes = tf.abs(x)
+    if dtype == tf.float64:
+        magnitudes = tf.cast(magnitudes, dtype)
+    if math.isinf(order):
+        return (largest if order > 0 else smallest)(magnitudes, dim, keepdim)
+    if order in (0, 1):
+        return total(magnitudes if order else tf.cast(tf.not_equal(magnitudes, 0), magnitudes.dtype), dim, keepdim)
+    powers = total(tf.square(magnitudes) if order == 2 else magnitudes**order, dim, keepdim)
+    # At zero the root has no finite gradient, and PyTorch takes it to be 0.
+    is_zero = tf.equal(powers, 0) & (order > 0)
+    safe = tf.where(is_zero, tf.ones([], powers.dtype), powers)
+    return tf.where(is_zero, tf.zeros([], powers.dtype), tf.sqrt(safe) if order == 2 else safe ** (1 / order))
+
+
+@lowering("aten.cumsum.default", layout=along_dim)
+def running_sum(x: Operand, dim: int) -> tf.Tensor:
+    return reshape(tf.cumsum(at_least_1d(x), axis_of(x, dim)), sizes_of(x))
+
+
+@lowering("aten.cumprod.default", layout=along_dim)
+def running_product(x: Operand, dim: int) -> tf.Tensor:
+    return reshape(tf.math.cumprod(at_least_1d(x), axis_of(x, dim)), sizes_of(x))
+
+
+@lowering("aten.logcumsumexp.default", layout=along_dim)
+def running_log_sum_exp(x: Operand, dim: int) -> tf.Tensor:
+    return on_last_axis(lambda rows: tf.math.cumulative_logsumexp(rows, -1), x, dim)

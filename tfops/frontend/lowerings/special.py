@@ -1,0 +1,57 @@
+"""Special functions."""
+
+import math
+
+import tensorflow as tf
+
+from tfops.frontend.layout import elementwise
+from tfops.frontend.lowerings.arithmetic import register_unary
+from tfops.frontend.promotion import Operand
+from tfops.frontend.registry import lowering
+
+_functions = tf.math.special
+
+for _name, _function in {
+    "aten.erf.default": tf.math.erf,
+    "aten.erfc.default": tf.math.erfc,
+    "aten.lgamma.default": tf.math.lgamma,
+    "aten.i0.default": _functions.bessel_i0,
+    "aten.special_i0e.default": _functions.bessel_i0e,
+    "aten.special_i1.default": _functions.bessel_i1,
+    "aten.special_i1e.default": _functions.bessel_i1e,
+    "aten.special_modified_bessel_i0.default": _functions.bessel_i0,
+    "aten.special_modified_bessel_i1.default": _functions.bessel_i1,
+}.items():
+    register_unary(_name, _function)
+
+
+@lowering("aten.special_ndtri.default", layout=elementwise)
+def normal_quantile(p: Operand) -> tf.Tensor:
+    return tf.where((p < 0) | (p > 1), tf.constant(math.nan, p.dtype), tf.math.ndtri(p))
+
+
+@lowering("aten.erfinv.default", layout=elementwise)
+def inverse_erf(x: Operand) -> tf.Tensor:
+    # TensorFlow's own goes by way of (x + 1) / 2, which in float32 loses a small x.
+    result = tf.cast(tf.math.erfinv(tf.cast(x, tf.float64)), x.dtype)
+    result = tf.where(tf.abs(x) < 1e-6, x * (math.sqrt(math.pi) / 2), result)
+    return tf.where(tf.abs(x) > 1, tf.constant(math.nan, x.dtype), result)
+
+
+@lowering("aten.digamma.default", layout=elementwise)
+def digamma(x: Operand) -> tf.Tensor:
+    result = tf.cast(tf.math.digamma(tf.cast(x, tf.float64)), x.dtype)
+    return tf.where(tf.equal(x, 0), -1 / x, result)
+
+
+@lowering("aten.hypot.default", layout=elementwise)
+def hypotenuse(x: Operand, y: Operand) -> tf.Tensor:
+    zeros = tf.zeros_like(x + y)
+    return tf.abs(tf.complex(x + zeros, y + zeros))
+
+
+@lowering("aten.nextafter.default", layout=elementwise)
+def next_after(x: tf.Tensor, toward: tf.Tensor, *, dtype: tf.DType) -> tf.Tensor:
+    if dtype.size < 4:
+        raise NotImplementedError("TensorFlow has no nextafter in half precision")
+    return tf.math.nextafter(tf.cast(x, dtype), tf.cast(toward, dtype))
