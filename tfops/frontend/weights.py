@@ -1,0 +1,72 @@
+"""A program's weights as Keras variables, in layers that follow the module's submodules."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfops import structure
+from tfops.frontend.interpreter import node_name
+from tfops.frontend.program import Weight
+from tfops.graph.state import Array
+
+Values: TypeAlias = Callable[[str], Array]
+"""A weight's value in PyTorch's order, by name."""
+
+
+class Submodule(keras.layers.Layer):
+    """It only holds weights, so that `summary` lists them and `trainable` freezes them. The model does the work."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name)
+        self.built = True
+
+    @property
+    def layers(self) -> list["Submodule"]:
+        return list(getattr(self, "submodules", ()))
+
+
+def add_weights(
+    layer: keras.layers.Layer, weights: Sequence[Weight], values: Values | None, depth: int = 0
+) -> dict[str, keras.Variable]:
+    """Give the layer the weights whose names end at this depth, and a `Submodule` for each group of the others."""
+    variables = {}
+    groups: dict[str, list[Weight]] = {}
+    for weight in weights:
+        step, *deeper = weight.name.split(".")[depth:]
+        if deeper:
+            groups.setdefault(step, []).append(weight)
+        else:
+            variables[weight.name] = _add_weight(layer, node_name(step), weight, values)
+    submodules: list[Submodule] = []
+    for step, group in groups.items():
+        taken = {submodule.name.lower() for submodule in submodules}
+        submodules.append(Submodule(structure.unique(node_name(step), taken)))
+        with keras.name_scope(layer.name, caller=layer):
+            variables |= add_weights(submodules[-1], group, values, depth + 1)
+    layer.submodules = submodules
+    return variables
+
+
+def _add_weight(layer: keras.layers.Layer, name: str, weight: Weight, values: Values | None) -> keras.Variable:
+    def initial_value(shape: Sequence[int], dtype: Any = None) -> tf.Tensor:
+        if values is None:  # The values are about to be loaded.
+            return tf.zeros(shape, weight.dtype)
+        return tf.constant(values(weight.name).transpose(weight.order))
+
+    is_averaged = weight.trainable or tf.as_dtype(weight.dtype).is_floating
+    return layer.add_weight(
+        name=name,
+        shape=[weight.shape[axis] for axis in weight.order],
+        dtype=weight.dtype,
+        initializer=initial_value,
+        trainable=weight.trainable,
+        autocast=False,
+        aggregation="mean" if is_averaged else "only_first_replica",
+    )
+
+
+def in_pytorch_order(variable: keras.Variable, weight: Weight) -> Array:
+    return np.asarray(variable.numpy()).transpose(np.argsort(weight.order))
