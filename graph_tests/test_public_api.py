@@ -13,6 +13,7 @@ import pytest
 
 import tfops
 from tfops.cli.arguments import make_parser
+from tfops.frontend.model import ConvertedModel
 from tfops.savedmodel import LoadedModel
 from tfops.validation import Mismatch, Report, Result
 from tfops.validation.compare import Deviation
@@ -46,6 +47,8 @@ def surface():
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
         yield from (f"{kind.__name__}.{field.name}" for field in fields if not field.name.startswith("_"))
         yield from members_of(kind.__name__, kind)
+    # The others are Keras's.
+    yield from (line for line in members_of("ConvertedModel", ConvertedModel) if re.search("signature|state", line))
     for command in ("check", "inspect"):
         with contextlib.redirect_stdout(io.StringIO()) as usage, pytest.raises(SystemExit):
             make_parser().parse_args([command, "--help"])

@@ -1,9 +1,21 @@
 """PyTorch-exact ops for TensorFlow, and a validator that runs one graph in every runtime."""
 
 from tfops import _quiet_command, graph, layers, ops, runtimes, testing  # noqa: F401
+from tfops.frontend import ConversionError, from_torch
 from tfops.ops import *  # noqa: F403
 from tfops.savedmodel import export, load
 from tfops.validation import run, validate
 
-__all__ = ["export", "graph", "layers", "load", "run", "runtimes", "testing", "validate"]
+__all__ = [
+    "ConversionError",
+    "export",
+    "from_torch",
+    "graph",
+    "layers",
+    "load",
+    "run",
+    "runtimes",
+    "testing",
+    "validate",
+]
 __all__ += ops.__all__

@@ -1,0 +1,44 @@
+"""`from_torch`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tfops.frontend.errors import needing_torch
+from tfops.frontend.model import ConvertedModel
+from tfops.structure import Nest
+
+
+def from_torch(
+    module: Any,
+    *inputs: Nest,
+    kwargs: Mapping[str, Nest] | None = None,
+    dynamic: bool | Sequence[Nest] = False,
+    training: bool = False,
+    lowerings: Mapping[str, Callable[..., Any]] | None = None,
+    check: bool = True,
+) -> ConvertedModel:
+    """Convert a PyTorch module into a Keras model of stock TensorFlow nodes. The module is left as it was.
+
+    Args:
+        module: A `torch.nn.Module`, a function of tensors, or a `torch.export.ExportedProgram`.
+        inputs: An example of its positional arguments: nests of tensors, arrays, None and Python constants.
+        kwargs: The example's keyword arguments.
+        dynamic: Further examples; the sizes that differ among them become unknown. Each is a tuple of the positional
+            arguments, a dict of the keyword arguments, or a pair of both. True frees every size that the module allows.
+        training: Also capture training mode (dropout, batch statistics), for `fit` and `model(x, training=True)`.
+        lowerings: For an op's name, such as `"aten.foo.default"`, a function of TensorFlow tensors with its arguments.
+        check: Run every example in PyTorch and in the result, and raise if they differ by more than rounding.
+
+    Raises:
+        ConversionError: It says which op or line is the cause, and what to do.
+    """
+    if not isinstance(dynamic, bool | list | tuple):
+        raise TypeError(f"dynamic must be True, False or a list of examples, got {type(dynamic).__name__}")
+    supplied = {str(op): function for op, function in (lowerings or {}).items()}
+    for op, function in supplied.items():
+        if op.count(".") < 2 or not callable(function):
+            raise TypeError(f'lowerings must map the name of an overload, like "aten.foo.default", to a function: {op}')
+    with needing_torch("tfops.from_torch"):
+        from tfops.frontend.capture.conversion import convert
+
+    return convert(module, inputs, dict(kwargs or {}), dynamic, training, supplied, check)

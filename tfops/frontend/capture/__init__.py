@@ -1,0 +1,1 @@
+"""All that needs PyTorch: exporting a module, translating its graph into a program, and checking the result."""

@@ -1,0 +1,87 @@
+"""The weights and constant tensors of all the exports of one subject, each under one name."""
+
+import base64
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from tfops.frontend.capture.examples import dtype_name
+from tfops.frontend.errors import ConversionError
+from tfops.frontend.layout import Order
+from tfops.frontend.program import DTYPES, Literal, Weight
+from tfops.graph.state import Array
+from tfops.validation.torch_reference import to_numpy
+
+LARGEST_LITERAL = 1024
+"""A constant of more elements becomes a frozen weight, so that no graph has to hold it."""
+
+
+class Tensors:
+    def __init__(self, root: torch.nn.Module) -> None:
+        self.weights: dict[str, Weight] = {}
+        self.literals: dict[str, Literal] = {}
+        self.sources: dict[str, torch.Tensor] = {}
+        self._names: dict[str, str] = {}
+        """For each path in the module, the name of its weight. Tied weights have one name."""
+        self._constants: list[str] = []
+        state = {key: x for key, x in root.state_dict(keep_vars=True).items() if isinstance(x, torch.Tensor)}
+        held = [*root.named_parameters(remove_duplicate=False), *root.named_buffers(remove_duplicate=False)]
+        names: dict[int, str] = {}
+        keys: dict[int, list[str]] = {}
+        for key, tensor in state.items():
+            keys.setdefault(id(tensor), []).append(key)
+        for path, tensor in (*held, *state.items()):
+            if id(tensor) not in names and path not in self._names:
+                names[id(tensor)] = path
+                self._add_weight(path, tensor, tuple(keys.get(id(tensor), ())))
+            self._names.setdefault(path, names.get(id(tensor), path))
+
+    def name_of(self, path: str) -> str:
+        return self._names[path]
+
+    def add_constant(self, tensor: torch.Tensor) -> str:
+        tensor = tensor.detach()
+        for name in self._constants:
+            if _are_identical(self.sources[name], tensor):
+                return name
+        name = f"constant:{len(self._constants)}"
+        self._constants.append(name)
+        if tensor.numel() > LARGEST_LITERAL:
+            self._add_weight(name, tensor, ())
+        else:
+            self.sources[name] = tensor
+            data = base64.b64encode(to_numpy(tensor).tobytes()).decode()
+            self.literals[name] = Literal(name, stored_dtype(tensor, "a constant"), tuple(tensor.shape), data)
+        return name
+
+    def store_in_order(self, name: str, order: Order) -> None:
+        if name in self.weights:
+            self.weights[name] = replace(self.weights[name], order=order)
+
+    def value_of(self, name: str) -> Array:
+        """Without a copy, where NumPy has the dtype."""
+        tensor = self.sources[name]
+        return to_numpy(tensor) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
+
+    def _add_weight(self, name: str, tensor: torch.Tensor, state_keys: tuple[str, ...]) -> None:
+        if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise ConversionError(f"the weight {name!r} has no values yet: call the module once, or load its weights")
+        trainable = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
+        dtype, order = stored_dtype(tensor, f"the weight {name!r}"), tuple(range(tensor.ndim))
+        self.weights[name] = Weight(name, dtype, tuple(tensor.shape), order, trainable, state_keys)
+        self.sources[name] = tensor
+
+
+def stored_dtype(tensor: Any, what: str) -> str:
+    name = dtype_name(tensor.dtype)
+    if name not in DTYPES or tensor.layout != torch.strided:
+        kind = name if tensor.layout == torch.strided else str(tensor.layout)
+        raise ConversionError(f"{what} is {kind}, which tfops does not convert: use a dense tensor such as float32")
+    return name
+
+
+def _are_identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    return to_numpy(first).tobytes() == to_numpy(second).tobytes()
