@@ -1,0 +1,162 @@
+"""Each failure says where it is and what to do; and lowerings of the user's own."""
+
+import itertools
+
+import keras
+import pytest
+import tensorflow as tf
+import torch
+from torch import nn
+
+import tfops
+from graph_tests.frontend.comparing import assert_same, randn
+
+X = randn(3, 3)
+
+
+@torch.library.custom_op("mylib::twice", mutates_args=())
+def twice(x: torch.Tensor, factor: float = 2.0) -> torch.Tensor:
+    return x * factor
+
+
+twice.register_fake(lambda x, factor=2.0: torch.empty_like(x))
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def failure(module, *inputs, **options):
+    with pytest.raises(tfops.ConversionError) as caught:
+        tfops.from_torch(module, *inputs, **options)
+    return str(caught.value)
+
+
+def test_every_op_without_a_lowering_is_listed_with_its_place():
+    module = nn.Sequential(Apply(lambda x: twice(x)), nn.ReLU(), Apply(lambda x: torch.linalg.qr(x).Q))
+    message = failure(module, X)
+    for part in ("mylib.twice.default", "submodule '0'", "aten.linalg_qr.default", "submodule '2'", "lowerings={"):
+        assert part in message
+    assert message.count("test_errors.py:") == 2
+    assert "torch.linalg.qr(x).Q" in message
+
+
+def test_a_lowering_is_supplied_again_when_the_model_is_loaded(tmp_path):
+    lowerings = {"mylib.twice.default": lambda x, factor: x * factor, "aten.cos.default": tf.cos}
+    tfops.from_torch(Apply(twice), X, lowerings=lowerings).save(tmp_path / "m.keras")
+    with pytest.raises(ValueError, match=r"custom_objects=\{'mylib.twice.default': \.\.\.\}"):
+        keras.models.load_model(tmp_path / "m.keras")
+    assert_same(keras.models.load_model(tmp_path / "m.keras", custom_objects=lowerings)(X), X * 2)
+
+
+def test_a_lowering_may_replace_a_decomposition_or_one_of_ours():
+    lowerings = {"aten.mish.default": lambda x: x * 10, torch.ops.aten.relu.default: lambda x: x + 1}
+    model = tfops.from_torch(nn.Sequential(nn.Mish(), nn.ReLU()), X, lowerings=lowerings, check=False)
+    assert_same(model(X), X * 10 + 1)
+
+
+def test_an_argument_that_the_lowering_does_not_take_is_refused_unless_it_is_the_default():
+    lowerings = {"mylib.twice.default": lambda x: x * 2}
+    assert_same(tfops.from_torch(twice, X, lowerings=lowerings)(X), X * 2)
+    assert "the argument factor=3.0" in failure(lambda x: twice(x, 3.0), X, lowerings=lowerings, check=False)
+
+
+@pytest.mark.parametrize(
+    ("lowering", "detail"),
+    [
+        (lambda x: x * 2.001, "is the first op that differs from PyTorch"),
+        (lambda x: x[:1], "the lowering gives shape (1, 3), and PyTorch (3, 3)"),
+        (lambda x: x.missing, "has no attribute 'missing'"),
+    ],
+)
+def test_a_wrong_lowering_is_named(lowering, detail):
+    module = nn.Sequential(nn.Linear(3, 3), Apply(lambda x: twice(x)), nn.Linear(3, 3))
+    message = failure(module, X, lowerings={"mylib.twice.default": lowering})
+    for part in ("mylib.twice.default", "submodule '1'", "test_errors.py:", detail):
+        assert part in message
+
+
+def test_a_later_example_is_checked_too():
+    lowerings = {"mylib.twice.default": lambda x: x * tf.cast(tf.shape(x)[0], tf.float32)}
+    assert "mylib.twice" in failure(twice, randn(2, 3), dynamic=[(randn(3, 3),)], lowerings=lowerings)
+
+
+def test_training_mode_is_checked_beside_dropout():
+    class Trained(nn.Dropout):
+        def forward(self, x):
+            return twice(super().forward(x)) if self.training else x
+
+    assert "mylib.twice" in failure(Trained(), X, training=True, lowerings={"mylib.twice.default": lambda x: x})
+
+
+def test_rounding_that_a_module_magnifies_is_no_error():
+    def chaotic(x):
+        for _ in range(30):
+            x = torch.sin(torch.erf(x) * 9)
+        return x
+
+    with pytest.warns(UserWarning, match="each op agrees with PyTorch's"):
+        tfops.from_torch(chaotic, randn(20, 20))
+
+
+def test_state_in_python_is_found():
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    assert "Keep state in buffers" in failure(Counting(), X)
+
+
+def test_a_branch_on_data_gives_its_line_and_the_remedy(capfd):
+    message = failure(nn.Sequential(Apply(lambda x: x if x.sum() > 0 else -x)), X)
+    for part in ("submodule '0'", "test_errors.py:", "x if x.sum() > 0 else -x", "torch.cond"):
+        assert part in message
+    assert "def forward" not in "".join(capfd.readouterr())
+
+
+class DynamicCache:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("module", "inputs", "advice"),
+    [
+        (lambda x: {"past": DynamicCache(), "y": x}, [X], '"use_cache": False'),
+        (lambda x: itertools.count(), [X], "output is a count"),
+        (lambda x: None, [X], "returns no tensor"),
+        (lambda x, other: x, [X, object()], "the argument other is a object"),
+        (nn.LazyLinear(2), [X], "call the module once"),
+        (torch.sin, [X.to_sparse()], "to_dense()"),
+        (lambda x: x.t().as_strided([2], [1]), [X], "call clone()"),
+        (lambda x: torch.from_numpy(x.numpy()), [X], "Rewrite that step"),
+    ],
+)
+def test_what_cannot_be_converted_gets_advice(module, inputs, advice):
+    assert advice in failure(module, *inputs)
+
+
+def test_what_is_lost_gets_a_warning():
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, gradient: -gradient)
+
+    with pytest.warns(UserWarning, match="backward of Reversed is not converted"):
+        tfops.from_torch(Apply(Reversed.apply), X)
+    with pytest.warns(UserWarning, match="changes its input x in place"):
+        assert_same(tfops.from_torch(lambda x: x.add_(1) * 2, X)(X), (X + 1) * 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"dynamic": X}, "dynamic must be"), ({"lowerings": {"relu": abs}}, "name of an overload")]
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(TypeError, match=message):
+        tfops.from_torch(torch.sin, X, **options)
