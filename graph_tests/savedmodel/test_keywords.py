@@ -59,7 +59,9 @@ def test_a_saved_graph_keeps_its_keywords(folder, tmp_path):
 
 @pytest.mark.parametrize("kind", ["function", "export", "bare graph"])
 def test_the_reference_gets_the_keywords(kind, folder):
-    subjects = {"function": scaled, "export": folder, "bare graph": tfops.graph.Graph.load(folder).graph_def}
+    with tfops.graph.GraphBuilder() as builder:
+        x, shift = (builder.placeholder(tf.float32, [2], name=name) for name in ("x", "shift"))
+        subjects = {"function": scaled, "export": folder, "bare graph": builder.build(x - shift)}
 
     def reference(x, *, shift, mode, **_):
         return x - shift if mode == "subtract" else x

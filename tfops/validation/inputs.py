@@ -42,12 +42,12 @@ def rounded(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dic
 def _by_key(graph: Graph, arguments: tuple[Nest, ...]) -> dict[str, Any]:
     if not arguments:
         return {}
-    arguments = structure.with_constants(graph.input_layout or (), arguments)
-    is_nested = graph.input_layout is not None and not structure.difference(graph.input_layout, arguments)
+    completed = structure.with_constants(graph.input_layout or (), arguments)
+    is_nested = graph.input_layout is not None and not structure.difference(graph.input_layout, completed)
     if not is_nested and len(arguments) == 1 and isinstance(arguments[0], Mapping):
         return by_name(graph, arguments[0].items())
     if is_nested or isinstance(graph.origin, Traced):
-        return structure.flatten(graph.input_layout, arguments, "inputs")
+        return structure.flatten(graph.input_layout, completed, "inputs")
     if len(arguments) > len(graph.inputs):
         raise ValueError(f"got {len(arguments)} inputs, but the graph has {len(graph.inputs)}: {list(graph.inputs)}")
     return dict(zip(graph.inputs, arguments, strict=False))
