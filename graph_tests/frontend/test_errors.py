@@ -150,6 +150,10 @@ def test_what_is_lost_gets_a_warning():
 
     with pytest.warns(UserWarning, match="backward of Reversed is not converted"):
         tfops.from_torch(Apply(Reversed.apply), X)
+    linear = nn.Linear(3, 3)
+    for change in (lambda: linear.weight.data.mul_(0.5), torch.no_grad()(lambda: linear.weight[0].clamp_(0, 1))):
+        with pytest.warns(UserWarning, match=r"no gradient passes the change in place at .*test_errors\.py"):
+            tfops.from_torch(lambda x, change=change: (change(), linear(x))[1], X)
     with pytest.warns(UserWarning, match="changes its input x in place"):
         assert_same(tfops.from_torch(lambda x: x.add_(1) * 2, X)(X), (X + 1) * 2)
 

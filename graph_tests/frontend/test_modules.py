@@ -1,6 +1,7 @@
 """Small modules, converted with unknown sizes and run at sizes that the conversion has and has not seen."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import pytest
@@ -89,6 +90,21 @@ def channels_last_detours(x):
     return joined.softmax(1), values, positions, joined.unbind(1), joined.sum([0, 3]), F.pad(y, (1, 0, 0, 2, 1, 1))
 
 
+def at_edges(x):
+    zeros, saturated = x - x.detach(), (x + 40).sigmoid()
+    losses = F.binary_cross_entropy(saturated, torch.ones_like(x), reduction="none")
+    return losses, zeros.std(1), zeros.sinc(), torch.atan2(zeros, zeros), torch.complex(zeros, zeros).angle()
+
+
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
+
+    def forward(self, x):
+        return self.transformer(x, x, tgt_mask=nn.Transformer.generate_square_subsequent_mask(x.shape[1]))
+
+
 def counts(*values):
     return torch.tensor(values)
 
@@ -171,6 +187,21 @@ CASES = {
         lambda x: torch.maximum(x, x.flip(0)) + x.clamp(0, 0.5) + F.hardtanh(x.round() + x - x.detach()), ROWS
     ),
     "a norm of zero": Case(lambda x: (x * 0).norm(dim=1) + F.normalize(x).sum(1), ROWS),
+    "gradients at edges": Case(at_edges, ROWS),
+    "item has no gradient": Case(lambda x: x * x.max().item(), ROWS),
+    "a bias, then a constant": Case(
+        lambda x: F.linear(x, torch.eye(4, 3), x[0, :1].expand(4)) + torch.arange(5.0)[:, None, None], ROWS
+    ),
+    "tensor_split": Case(lambda x: (x.tensor_split(2), torch.tensor_split(x, 3, dim=0)), each((7,), (9,), (8,), (1,))),
+    "pools over the whole image": Case(
+        lambda x: (F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, x.size()[2:]), F.max_pool1d(x[0], x.size(3))), IMAGES
+    ),
+    "Python's numbers": Case(
+        lambda x: x[: int(len(x) * 0.7)] / math.sqrt(len(x)) + float(len(x)) * torch.linspace(-1, 1, len(x)).amax(),
+        each((4, 3), (5, 3), (9, 3), (1, 3)),
+    ),
+    "Transformer with a causal mask": Case(Translator().eval(), each((2, 3, 4), (3, 5, 4), (1, 1, 4))),
+    "a distribution": Case(lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2), ROWS),
     "sizes as numbers": Case(lambda x: (x / x.shape[0] ** 0.5, torch.arange(x.numel() // 2), x.shape[0]), ROWS),
 }
 

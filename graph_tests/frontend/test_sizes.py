@@ -9,6 +9,9 @@ from torch import nn
 import tfops
 from graph_tests.frontend.comparing import assert_same, in_pytorch, randn
 
+CONVERTERS = [pytest.param(name, marks=pytest.mark.converters) for name in ("litert", "onnx", "openvino")]
+RUNTIMES = ["session", "function", "xla", "savedmodel", *CONVERTERS]
+
 
 def shapes(model):
     return [spec.shape.as_list() for spec in model.input_signature]
@@ -63,6 +66,20 @@ def test_len_and_int_leave_a_size_unknown():
     assert "int" not in globals()
 
 
+def test_true_leaves_the_groups_of_a_convolution_fixed():
+    def blur(x):
+        return nn.functional.conv2d(x, x.new_ones(x.shape[1], 1, 3, 3), groups=x.shape[1])
+
+    assert shapes(tfops.from_torch(blur, randn(2, 3, 5, 5), dynamic=True)) == [[None, 3, None, None]]
+
+
+@pytest.mark.filterwarnings("ignore:Using torch.cross")
+def test_a_branch_inside_one_of_pytorchs_ops_is_never_taken_wrongly():
+    model = tfops.from_torch(lambda x: torch.cross(x, x.cos()), randn(4, 3), dynamic=[(randn(5, 3),)])
+    with pytest.raises(ValueError, match=r"x\.shape\[0\] != 3"):  # Then it would work along the other axis.
+        model(randn(3, 3))
+
+
 def test_a_size_that_the_module_fixes_is_an_error_with_its_line():
     def function(x):
         return sum(x[row] for row in range(x.shape[0]))
@@ -99,13 +116,7 @@ def test_the_other_side_of_a_branch_is_refused_with_its_condition(one_side, tmp_
         tf.saved_model.load(str(tmp_path / "m")).signatures["serving_default"](x=tf.zeros([3, 3]))
 
 
-@pytest.mark.parametrize(
-    "runtime",
-    [
-        *("session", "function", "xla", "savedmodel"),
-        *(pytest.param(name, marks=pytest.mark.converters) for name in ("litert", "onnx", "openvino")),
-    ],
-)
+@pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_other_side_fails_in_every_runtime(one_side, runtime):
     run = tfops.runtimes.catalogue.resolve(runtime, 120).load(tfops.graph.Graph.from_function(one_side))
     assert_same(run({"x": randn(7, 3).numpy()})["output"], randn(7, 3) * 2)
@@ -119,6 +130,17 @@ def test_an_example_on_each_side_converts_both():
     for rows in range(1, 7):
         for call in (model, traced, tf.function(traced, jit_compile=True)):
             assert_same(call(randn(rows, 3).numpy()), by_count(randn(rows, 3)))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_branch_that_is_not_taken_need_not_fit_the_input(runtime):
+    def function(x):
+        return x.view(2, 2) * 2 if x.shape[0] == 4 else x[None] + 1
+
+    model = tfops.from_torch(function, randn(4), dynamic=[(randn(3),)])
+    run = tfops.runtimes.catalogue.resolve(runtime, 120).load(tfops.graph.Graph.from_function(model))
+    for length in (3, 4, 9):
+        assert_same(run({"x": randn(length).numpy()})["output"], function(randn(length)))
 
 
 @pytest.mark.parametrize("examples", [(1, 3), (3, 1), (2, 3), (1,), (4,)])

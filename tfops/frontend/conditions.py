@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -10,6 +11,8 @@ from tfops.core.sizes import Condition, all_of, any_of, possibly, sizes_of, sure
 from tfops.frontend import expressions, program
 from tfops.frontend.expressions import Numbers
 from tfops.frontend.program import Mode, Spec, Variant
+
+Run: TypeAlias = Callable[[Variant, Sequence[tf.Tensor], Numbers], list[tf.Tensor]]
 
 
 def input_sizes(shapes: Mapping[str, Sequence[expressions.Number]]) -> Numbers:
@@ -29,8 +32,8 @@ def covers(cases: Sequence[Sequence[program.Condition]], numbers: Numbers) -> Co
     return any_of(*(all_of(*(holds(condition, numbers) for condition in case)) for case in cases))
 
 
-def check_inputs(specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor]) -> Numbers:
-    """Inside a scope for checks. Returns the sizes of the inputs."""
+def check_inputs(specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor]) -> None:
+    """Inside a scope for checks."""
     shapes = {}
     for spec, x in zip(specs, inputs, strict=True):
         check(x.shape.rank == len(spec.shape), f"input {spec.name!r} must have {len(spec.shape)} axes")
@@ -46,44 +49,67 @@ def check_inputs(specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor])
     # A condition that every case has is the one to name, so those come first.
     for condition in sorted(first, key=lambda condition: not all(condition in case for case in others)):
         check(any_of(holds(condition, numbers), is_covered_otherwise), explain(condition))
-    return numbers
 
 
 def explain(condition: program.Condition) -> str:
     needed = f"the inputs must have {expressions.spell(condition.holds)}"
     if not condition.branch:
-        return needed
+        return f"{needed}; if the module does take these sizes, add an example of them to `dynamic`"
     return f"{needed}, as in the branch taken at {condition.branch}; to convert the other, add an example to `dynamic`"
 
 
-def run_checked(
-    name: str,
-    specs: Sequence[Spec],
-    mode: Mode,
-    inputs: Sequence[tf.Tensor],
-    run: Callable[[Variant, Sequence[tf.Tensor], Numbers], list[tf.Tensor]],
-) -> list[tf.Tensor]:
+def run_checked(name: str, specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor], run: Run) -> list[tf.Tensor]:
     """The results of `run` for the right variant. They fail in every runtime if there is none."""
     named = {spec.name: x for spec, x in zip(specs, inputs, strict=True)}
     with checking(name, named, policy=Policy.CHECK_ALL) as scope:
-        numbers = check_inputs(specs, mode, inputs)
+        check_inputs(specs, mode, inputs)
         if scope.open_sizes:  # The checks go first, so that their message is the one seen.
-            inputs = [tf.identity(x) for x in inputs]
-            numbers = input_sizes({spec.name: sizes_of(x) for spec, x in zip(specs, inputs, strict=True)})
-        for spec, x in zip(specs, inputs, strict=True):
-            x.set_shape(spec.shape)
+            named = {key: tf.identity(x) for key, x in named.items()}
+        for spec in specs:
+            named[spec.name].set_shape(spec.shape)
         with tf.control_dependencies(None) if scope.open_sizes else contextlib.nullcontext():
-            results = _dispatch(mode.variants, numbers, lambda variant: run(variant, inputs, numbers))
+            results = _dispatch(mode.variants, named, run)
         return [scope.guarded(result) for result in results]
 
 
-def _dispatch(
-    variants: Sequence[Variant], numbers: Numbers, run: Callable[[Variant], list[tf.Tensor]]
-) -> list[tf.Tensor]:
-    first, *others = variants
-    is_right = covers(first.cases, numbers) if others else True
-    if surely(is_right):
-        return run(first)
-    if not possibly(is_right):
-        return _dispatch(others, numbers, run)
-    return tf.nest.flatten(tf.cond(is_right, lambda: run(first), lambda: _dispatch(others, numbers.copy(), run)))
+def _dispatch(variants: Sequence[Variant], inputs: Mapping[str, tf.Tensor], run: Run) -> list[tf.Tensor]:
+    def run_on(variant: Variant, tensors: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+        return run(variant, list(tensors.values()), _sizes_of_inputs(tensors))
+
+    if len(variants) == 1:
+        return run_on(variants[0], inputs)
+    numbers = _sizes_of_inputs(inputs)
+    candidates = [(variant, covers(variant.cases, numbers)) for variant in variants]
+    if certain := [variant for variant, is_right in candidates if surely(is_right)]:
+        return run_on(certain[0], inputs)
+
+    def choose(remaining: Sequence[tuple[Variant, Condition]]) -> list[tf.Tensor]:
+        (variant, is_right), *others = remaining
+        fitted = {
+            key: _fitted(x, is_right, shape) for (key, x), shape in zip(inputs.items(), variant.example, strict=True)
+        }
+        if not others:
+            return run_on(variant, fitted)
+        return tf.nest.flatten(tf.cond(is_right, lambda: run_on(variant, fitted), lambda: choose(others)))
+
+    return choose([(variant, is_right) for variant, is_right in candidates if possibly(is_right)])
+
+
+def _sizes_of_inputs(inputs: Mapping[str, tf.Tensor]) -> Numbers:
+    return input_sizes({key: sizes_of(x) for key, x in inputs.items()})
+
+
+def _fitted(x: tf.Tensor, is_right: Condition, example: Sequence[int]) -> tf.Tensor:
+    """The input itself for the branch that is taken, and for any other one a tensor of a shape that suits it.
+
+    XLA and LiteRT work out the shapes in every branch. And TensorFlow's optimiser draws conclusions about the input's
+    sizes from a branch that is not taken, and may then take it.
+    """
+    if x.shape.is_fully_defined():
+        return x
+    shape = tf.shape(x)
+    sizes = tf.where(is_right, shape, example)
+    missing = tf.maximum(sizes - shape, 0)
+    fitted = tf.slice(tf.pad(x, tf.stack([tf.zeros_like(missing), missing], 1)), [0] * x.shape.rank, sizes)
+    fitted.set_shape(x.shape)
+    return fitted

@@ -42,6 +42,8 @@ def _check_mode(source: Program, mode: Mode, stored: set[str]) -> None:
     for variant in mode.variants:
         _require(bool(variant.cases), "a graph has no case in which it runs")
         _require(len(variant.graph.inputs) == len(source.inputs), "a graph has other inputs than the model")
+        ranks = [len(spec.shape) for spec in source.inputs]
+        _require(list(map(len, variant.example)) == ranks, "a graph's example has other axes than the inputs")
         _require(len(variant.graph.outputs) == output_count + len(variant.updates), "a graph has other outputs")
         _require(set(variant.updates) <= {weight.name for weight in source.weights}, "an unknown weight is updated")
         _check_expressions((condition.holds for case in variant.cases for condition in case), sizes)

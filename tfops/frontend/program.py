@@ -121,6 +121,8 @@ class Variant:
     graph: Graph
     cases: tuple[tuple[Condition, ...], ...]
     """The graph is right where all the conditions of any one case hold."""
+    example: tuple[tuple[int, ...], ...]
+    """The shapes of inputs for which it is right."""
     updates: tuple[str, ...] = ()
     """The weights whose new values are the graph's last outputs."""
 

@@ -26,6 +26,9 @@ from tfops.savedmodel import nest_file
 from tfops.structure import Nest
 from tfops.validation.progress import showing
 
+_USERS_CALL = 4
+"""How far up the stack from a warning the call of `from_torch` is."""
+
 
 def convert(
     source: Any,
@@ -129,23 +132,20 @@ def _mode(captures: Sequence[Captured], fixed: Mapping[Axis, int]) -> Mode:
     variants = []
     for captured in captures:
         cases = tuple(tuple(each for each in case if each.holds not in in_specs) for case in captured.cases)
-        variants.append(Variant(captured.graph, cases, tuple(captured.translation.updates)))
+        shapes = tuple(tuple(x.shape) for x in captured.example.values())
+        variants.append(Variant(captured.graph, cases, shapes, tuple(captured.translation.updates)))
     return Mode(nest_file.encode(captures[0].translation.export.output_layout), tuple(variants))
 
 
 def _warn_of_losses(variants: Sequence[Captured]) -> None:
-    backwards = {name for variant in variants for name in variant.translation.export.custom_backwards}
-    if backwards:
-        warnings.warn(
-            f"the backward of {', '.join(sorted(backwards))} is not converted: gradients follow the ops of its forward",
-            stacklevel=2,
-        )
+    for message in sorted({message for variant in variants for message in variant.translation.export.warnings}):
+        warnings.warn(message, stacklevel=_USERS_CALL)
     changed = {name.removeprefix("input:") for variant in variants for name in variant.translation.changed_inputs}
     if changed:
         warnings.warn(
             f"the module changes its input {', '.join(sorted(changed))} in place, which the caller of the converted "
             "model will not see: return the tensor if you need it",
-            stacklevel=2,
+            stacklevel=_USERS_CALL,
         )
 
 

@@ -20,7 +20,7 @@ from tfops import structure
 from tfops.frontend.capture import origins
 from tfops.frontend.capture.examples import Axis, Example
 from tfops.frontend.capture.guards import Guards, sorting_guards
-from tfops.frontend.capture.interception import STANDS_FOR, Interception, taking_symbolic_causality
+from tfops.frontend.capture.interception import STANDS_FOR, Interception, without_needless_questions
 from tfops.frontend.capture.stand_ins import keeping_sizes_unknown
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError, place
@@ -36,7 +36,7 @@ class Export:
     input_keys: list[str | None]
     """For each of the program's own inputs, its key; or None if it is a constant."""
     guards: Guards = field(default_factory=Guards)
-    custom_backwards: Collection[str] = ()
+    warnings: Collection[str] = ()
     has_training_layers: bool = False
     is_adopted: bool = False
     """Whether it is the user's own export."""
@@ -66,7 +66,7 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
         )
         context.enter_context(_explaining_failure(subject))
         context.enter_context(_tracing())
-        context.enter_context(taking_symbolic_causality())
+        context.enter_context(without_needless_questions())
         guards = context.enter_context(sorting_guards(subject.root))
         tensors = tuple(x.clone() for x in example.values())
         program = torch.export.export(subject, tensors, dynamic_shapes=(shapes,) if unknown else None, strict=False)
@@ -74,7 +74,7 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
         program = _decomposed(program, lowered)
     if not structure.leaves(layouts[-1]):
         raise ConversionError("the module returns no tensor: return at least one")
-    return Export(program, layouts[-1], list(example), guards, interception.custom_backwards, has_training_layers)
+    return Export(program, layouts[-1], list(example), guards, interception.warnings, has_training_layers)
 
 
 def adopt(subject: Subject, example: Example, lowered: Collection[str]) -> Export:

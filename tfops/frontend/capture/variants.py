@@ -237,6 +237,6 @@ def _fixes_a_size(captured: Captured, unknown: Collection[Axis]) -> str:
     reason = f" {place(*where)}" if where else ""
     return (
         f"{size_symbol(*axis).symbol} differs between the examples, but the module fixes it at {size}{reason}\n"
-        "A Python loop over a size fixes it, as does NumPy's arithmetic on it, or a weight of that size. "
+        "A Python loop over a size fixes it, as do NumPy, a weight of that size, and some of PyTorch's ops. "
         "Use x.shape and tensor ops there, or give all examples the same size on that axis."
     )

@@ -14,6 +14,7 @@ from tfops.frontend.lowerings import (  # noqa: F401
     indexing,
     linear_algebra,
     logic,
+    losses,
     matrix_products,
     normalization,
     random,

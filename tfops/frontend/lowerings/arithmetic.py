@@ -23,6 +23,13 @@ def _rounding(function: Unary) -> Unary:
     return lambda x: function(x) if x.dtype.is_floating else x
 
 
+def except_at_zero(function: Unary, x: tf.Tensor, value: float) -> tf.Tensor:
+    """For a function with no finite gradient at zero, where PyTorch takes it to be 0."""
+    is_zero = tf.equal(x, 0)
+    result = function(tf.where(is_zero, tf.ones([], x.dtype), x))
+    return tf.where(is_zero, tf.constant(value, result.dtype), result)
+
+
 def truncated(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x < 0, tf.math.ceil(x), tf.floor(x))
 
@@ -45,6 +52,7 @@ for _name, _function in {
     "aten.asin.default": tf.asin,
     "aten.acos.default": tf.acos,
     "aten.atan.default": tf.atan,
+    "aten.sinc.default": lambda x: except_at_zero(lambda y: tf.sin(math.pi * y) / (math.pi * y), x, 1),
     "aten.sinh.default": tf.sinh,
     "aten.cosh.default": tf.cosh,
     "aten.tanh.default": tf.tanh,
@@ -152,7 +160,9 @@ _QUICK_POWERS: dict[float, Unary] = {
 
 @lowering("aten.atan2.default", layout=elementwise)
 def atan2(y: Operand, x: Operand) -> tf.Tensor:
-    return tf.atan2(y, x)
+    is_origin = tf.equal(x, 0) & tf.equal(y, 0)  # There PyTorch's gradient is 0, and TensorFlow's NaN.
+    elsewhere = tf.atan2(y, tf.where(is_origin, tf.ones([], x.dtype), x))
+    return tf.where(is_origin, tf.stop_gradient(tf.atan2(y, x)), elsewhere)
 
 
 @lowering("aten.maximum.default", layout=elementwise)
@@ -201,7 +211,7 @@ def polar(radius: Compared, angle: Compared) -> tf.Tensor:
 @lowering("aten.angle.default", layout=elementwise)
 def angle(x: Compared) -> tf.Tensor:
     if x.dtype.is_complex:
-        return tf.math.angle(x)
+        return atan2(tf.math.imag(x), tf.math.real(x))
     x = x if x.dtype.is_floating else tf.cast(x, tf.float32)
     return tf.where(tf.math.is_nan(x), x, tf.cast(x < 0, x.dtype) * math.pi)
 

@@ -37,7 +37,7 @@ def while_loop(goes_on: Body, body: Body, carried: Sequence[Any], others: Sequen
 
 @lowering("aten._local_scalar_dense.default")
 def item(x: tf.Tensor) -> tf.Tensor:
-    return reshape(x, [])
+    return tf.stop_gradient(reshape(x, []))
 
 
 @lowering("aten._assert_scalar.default", "aten._assert_async.msg", "aten._assert_async.default")

@@ -37,7 +37,7 @@ def convolution(
         result = _transposed(image, _dilated(kernel, dilation), stride, padding, output_padding, groups)
     else:
         result = _forward(image, kernel, stride, padding, dilation, groups)
-    result = result if bias is None else tf.nn.bias_add(result, bias)
+    result = result if bias is None else result + bias
     return tf.squeeze(result, 1) if axes == 1 else result
 
 

@@ -20,9 +20,10 @@ def linear(x: Factor, weight: Factor, bias: Factor | None = None) -> tf.Tensor:
         return matmul(x, weight) if bias is None else matmul(x, weight) + bias
     *batch, features = sizes_of(x)
     rows = _product(x if len(batch) == 1 else reshape(x, [product(batch), features]), weight, transpose_b=True)
-    # Straight after the product, TensorFlow fuses the bias with it.
-    is_fused = bias is not None and bias.shape == rows.shape[1:] and bias.shape.is_fully_defined()
-    rows = tf.nn.bias_add(rows, bias) if is_fused else rows
+    # Straight after the product, TensorFlow fuses the bias with it. Its optimiser would break a `BiasAdd` that a
+    # constant follows.
+    is_fused = bias is not None and bias.shape.rank == 1
+    rows = rows + bias if is_fused else rows
     result = rows if len(batch) == 1 else reshape(rows, [*batch, sizes_of(weight)[0]])
     return result if bias is None or is_fused else result + bias
 

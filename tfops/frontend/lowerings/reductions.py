@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfops.core.primitives import flattened, reshape
 from tfops.core.sizes import product, sizes_of
 from tfops.frontend.layout import along_dim
+from tfops.frontend.lowerings.arithmetic import except_at_zero
 from tfops.frontend.lowerings.axes import Dims, at_least_1d, axes_of, axis_of, on_last_axis, without_axis
 from tfops.frontend.lowerings.indexing import gather
 from tfops.frontend.promotion import Compared, Operand, as_dtype
@@ -94,6 +95,11 @@ def variance(x: Compared, dim: Dims = None, *, correction: float | None = None, 
     return tf.reduce_sum(squares, axes, keepdim) / tf.maximum(count - (1 if correction is None else correction), 0)
 
 
+@lowering("aten.std.correction", layout=along_dim)
+def deviation(x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> tf.Tensor:
+    return except_at_zero(tf.sqrt, variance(x, dim, correction=correction, keepdim=keepdim), 0)
+
+
 @lowering("aten.var_mean.correction", layout=along_dim)
 def variance_and_mean(
     x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
@@ -111,10 +117,9 @@ def vector_norm(x: Compared, order: float, dim: Dims, keepdim: bool, *, dtype: t
     if order in (0, 1):
         return total(magnitudes if order else tf.cast(tf.not_equal(magnitudes, 0), magnitudes.dtype), dim, keepdim)
     powers = total(tf.square(magnitudes) if order == 2 else magnitudes**order, dim, keepdim)
-    # At zero the root has no finite gradient, and PyTorch takes it to be 0.
-    is_zero = tf.equal(powers, 0) & (order > 0)
-    safe = tf.where(is_zero, tf.ones([], powers.dtype), powers)
-    return tf.where(is_zero, tf.zeros([], powers.dtype), tf.sqrt(safe) if order == 2 else safe ** (1 / order))
+    if order < 0:
+        return powers ** (1 / order)
+    return except_at_zero(tf.sqrt if order == 2 else lambda y: y ** (1 / order), powers, 0)
 
 
 @lowering("aten.cumsum.default", layout=along_dim)

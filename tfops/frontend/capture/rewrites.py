@@ -1,0 +1,70 @@
+"""Other ways to write some of PyTorch's functions, for a capture: as they are, they would fix an unknown size.
+
+Each takes the function and its arguments.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional
+
+Function = Callable[..., Any]
+
+_POOL_DEFAULTS = {"stride": "None", "padding": "0", "dilation": "1", "ceil_mode": "False", "return_indices": "False"}
+"""As text, because comparing an unknown size with a number would put a guard on it."""
+
+
+def _istft(function: Function, *args: Any, **kwargs: Any) -> Any:
+    return torch._refs.istft(*args, **kwargs)
+
+
+def _linspace(function: Function, start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    if not (isinstance(steps, torch.SymInt) and dtype.is_floating_point):
+        return function(start, end, steps, **options)
+    fractions = torch.arange(steps, dtype=torch.float64) / torch.sym_max(steps - 1, 1)
+    return (start * (1 - fractions) + end * fractions).to(dtype)
+
+
+def _tensor_split(function: Function, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not (args and isinstance(args[0], int) and args[0] > 0 and x.ndim):
+        return function(x, *args, **kwargs)
+    count, dim = args[0], args[1] if len(args) > 1 else kwargs.get("dim", 0)
+    length, longer = x.shape[dim] // count, x.shape[dim] % count
+    starts = [index * length + torch.sym_min(index, longer) for index in range(count + 1)]
+    return tuple(torch.ops.aten.slice(x, dim, start, end) for start, end in itertools.pairwise(starts))
+
+
+def _pool(function: Function, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """A window as large as the image is adaptive pooling to a size of 1."""
+    name = function.__name__.lstrip("_")
+    window = args[0] if args else kwargs.get("kernel_size", ())
+    changed = [key for key, value in kwargs.items() if key != "kernel_size" and repr(value) != _POOL_DEFAULTS.get(key)]
+    sizes = x.shape[-int(name[-2]) :]
+    widths = window if isinstance(window, list | tuple) else [window] * len(sizes)
+    is_plain = len(args) <= 1 and not changed and len(widths) == len(sizes)
+    is_unknown = any(isinstance(width, torch.SymInt) for width in widths)
+    if is_plain and is_unknown and all(statically_known_true(a == b) for a, b in zip(widths, sizes, strict=True)):
+        return getattr(functional, f"adaptive_{name}")(x, 1)
+    return function(x, *args, **kwargs)
+
+
+def _convolution(function: Function, *args: Any, **kwargs: Any) -> Any:
+    """The other way round: TensorFlow needs the window and the number of groups to be fixed."""
+    weight = args[1] if len(args) > 1 else kwargs["weight"]
+    for size in (*weight.shape[2:], args[6] if len(args) > 6 else kwargs.get("groups", 1)):
+        int(size)
+    return function(*args, **kwargs)
+
+
+REWRITES: dict[Function, Function] = {
+    torch.istft: _istft,
+    torch.linspace: _linspace,
+    torch.tensor_split: _tensor_split,
+    torch.Tensor.tensor_split: _tensor_split,
+    **{getattr(functional, f"{kind}_pool{axes}d"): _pool for kind in ("max", "avg") for axes in (1, 2, 3)},
+    **{getattr(torch, f"{kind}{axes}d"): _convolution for kind in ("conv", "conv_transpose") for axes in (1, 2, 3)},
+}
