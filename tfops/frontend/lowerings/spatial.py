@@ -74,7 +74,9 @@ def _register_pools(axes: int) -> None:
     def adaptive_maximum(image: tf.Tensor, sizes: Sequence[Size], *, count: int) -> Any:
         return adaptive_max(image, sizes, return_indices=count == 2, **LAST)
 
-    @lowering(f"aten.adaptive_avg_pool{axes}d.default", f"aten._adaptive_avg_pool{axes}d.default", layout=rule)
+    inner_names = [f"aten._adaptive_avg_pool{axes}d.default"] if axes > 1 else []
+
+    @lowering(f"aten.adaptive_avg_pool{axes}d.default", *inner_names, layout=rule)
     def adaptive_average(image: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
         return adaptive_avg(image, sizes, **LAST)
 
