@@ -9,9 +9,11 @@ import tensorflow as tf
 import torch
 
 import tfops
+from savedmodels.converted import recipe as converted
 from savedmodels.demo import recipe as demo
 from savedmodels.demo.twin import in_pytorch
 from savedmodels.record import PORT_RECIPES
+from tfops import structure
 from tfops.cli import main
 from tfops.testing import assert_valid
 
@@ -26,6 +28,8 @@ STORED = [
     "grouped_attention/grouped_attention",
     "grouped_attention/grouped_attention_no_cache",
     "length_regulator/length_regulator",
+    "converted/model.keras",
+    "converted/export",
 ]
 
 
@@ -41,12 +45,13 @@ def test_every_stored_model_is_listed():
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_model_gives_its_recorded_outputs(name):
     inputs, expected = recorded(name)
-    if name.endswith(".keras"):
-        model = keras.saving.load_model(ROOT / name)
-        outputs = model(tf.nest.pack_sequence_as(model.input, list(inputs.values())))
+    model = keras.saving.load_model(ROOT / name) if name.endswith(".keras") else tfops.load(ROOT / name)
+    if hasattr(model, "input_signature"):
+        arguments = structure.map_leaves(lambda spec: inputs[spec.name], model.input_signature)
+        args, kwargs = structure.plain_arguments(arguments)
+        outputs = model(*args, **kwargs)
     else:
-        model = tfops.load(ROOT / name)
-        outputs = model(*tf.nest.map_structure(lambda spec: spec and inputs[spec.name], model.input_signature))
+        outputs = model(tf.nest.pack_sequence_as(model.input, list(inputs.values())))
     present = [output for output in tf.nest.flatten(outputs) if output is not None]
     for actual, wanted in zip(present, expected.values(), strict=True):
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
@@ -65,6 +70,16 @@ def test_a_stored_export_keeps_its_nest():
     assert nothing is None
     assert (list(named), type(named["halves"])) == (["edges", "halves"], tuple)
     assert tfops.load(ROOT / "grouped_attention/grouped_attention_no_cache").input_signature[1] is None
+
+
+def test_a_stored_converted_model_keeps_its_branches_and_its_training_mode():
+    model, (image, tokens) = keras.saving.load_model(ROOT / "converted/model.keras"), converted.example(1, 9, 2)
+    module = converted.Captioner().eval()
+    module.load_state_dict(model.state_dict())
+    expected = module(torch.tensor(image), torch.tensor(tokens), **converted.CONSTANTS)[0]
+    np.testing.assert_allclose(model(image, tokens)[0], expected.detach(), rtol=1e-4, atol=1e-5)
+    model(image, tokens, training=True)
+    assert model.state_dict()["eye.1.num_batches_tracked"] == 1
 
 
 def test_the_demo_runs_and_equals_pytorch(tmp_path, capsys):

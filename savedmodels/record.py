@@ -12,6 +12,7 @@ import torch
 
 import tfops
 from savedmodels.causal_video import recipe as causal_video
+from savedmodels.converted import recipe as converted
 from savedmodels.demo import recipe as demo
 from savedmodels.demo.twin import in_pytorch as demo_in_pytorch
 from savedmodels.every_layer import recipe as every_layer
@@ -48,6 +49,9 @@ def main() -> None:
     record(beside(demo, "export"), export_demo, image, lambda x: demo_in_pytorch(x, *weights)[1])
     for recipe in (every_layer, spatial_layers):
         record(beside(recipe, "layers.keras"), recipe.build().save, tuple(recipe.example()), recipe.in_pytorch)
+    model = converted.build()
+    for name, save in {"model.keras": model.save, "export": lambda path: tfops.export(model, path)}.items():
+        record(beside(converted, name), save, converted.example(), converted.in_pytorch)
     for recipe in PORT_RECIPES:
         for port in recipe.ports():
             record(beside(recipe, port.name), port.prove, port.example(2, 3), port.module)
