@@ -2,23 +2,35 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := "tensorflow==2.16.*" "keras==3.8.*"
 ON_OLDEST := graph_tests/core graph_tests/ops graph_tests/layers graph_tests/savedmodel \
+	$(addprefix graph_tests/frontend/test_,modules.py keras_model.py program_file.py) \
 	graph_tests/test_stored_models.py graph_tests/test_internals.py
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-matrix test-converters lint bench bench-costs bench-scaling support-table test-dinov2 test-oldest test-oldest-matrix test-wheel test-git
+.PHONY: demo test test-matrix test-converters test-models test-pretrained lint bench bench-costs bench-scaling \
+	bench-models bench-conversion support-table op-sweep test-dinov2 test-oldest test-oldest-matrix test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models"
 
 test-matrix: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m matrix
 
 test-converters: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m converters
+
+test-models: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m models $(ARGS)
+
+test-pretrained: .venv/.dev
+	$(BIN)/python -m graph_tests.frontend.pretrained
+	$(BIN)/python -m savedmodels.fine_tuning.recipe microsoft/resnet-50 "$$(mktemp -d)/model"
+
+op-sweep: .venv/.dev
+	$(BIN)/python -m graph_tests.frontend.op_sweep
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,14 +39,20 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # With a cold allocator PyTorch pays for page faults on every large result, which would flatter tfops.
-bench bench-costs: export MALLOC_MMAP_MAX_ = 0
-bench bench-costs: export MALLOC_TRIM_THRESHOLD_ = 4000000000
+bench bench-costs bench-models: export MALLOC_MMAP_MAX_ = 0
+bench bench-costs bench-models: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
 bench-costs: .venv/.dev
 	$(BIN)/python -m benchmarks.costs
+
+bench-models: .venv/.dev
+	$(BIN)/python -m benchmarks.models $(ARGS)
+
+bench-conversion: .venv/.dev
+	$(BIN)/python -m benchmarks.conversion
 
 bench-scaling: .venv/.dev
 	$(BIN)/python -m benchmarks.scaling
@@ -43,7 +61,7 @@ bench-scaling: .venv/.dev
 support-table: .venv/.dev
 	$(BIN)/python -m graph_tests.ops.support_table
 
-test-dinov2: .venv/.models
+test-dinov2: .venv/.dev
 	$(BIN)/python -m savedmodels.dinov2.recipe
 
 test-oldest: .venv-oldest/.dev
@@ -68,10 +86,6 @@ test-git:
 
 .venv/.dev: .venv/.base
 	$(BIN)/pip install -q -e ".[dev]"
-	touch $@
-
-.venv/.models: .venv/.dev
-	$(BIN)/pip install -q transformers
 	touch $@
 
 .venv-oldest/.dev: pyproject.toml
