@@ -25,7 +25,8 @@ def _linspace(function: Function, start: Any, end: Any, steps: Any, **options: A
     dtype = options.get("dtype") or torch.get_default_dtype()
     if not (isinstance(steps, torch.SymInt) and dtype.is_floating_point):
         return function(start, end, steps, **options)
-    fractions = torch.arange(steps, dtype=torch.float64) / torch.sym_max(steps - 1, 1)
+    positions = torch.arange(steps, dtype=torch.float64)  # type: ignore[call-overload]  # Its types omit SymInt.
+    fractions = positions / torch.sym_max(steps - 1, 1)
     return (start * (1 - fractions) + end * fractions).to(dtype)
 
 
