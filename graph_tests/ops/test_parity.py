@@ -1,5 +1,7 @@
 """Every op against eager PyTorch: values, shapes, dtypes, and what is an error."""
 
+import math
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -17,9 +19,10 @@ def test_every_public_op_has_an_entry():
     assert sorted(CATALOGUE) == sorted(tfops.ops.__all__)
 
 
+@pytest.mark.parametrize("share", [pytest.param(0.2, id="brief"), pytest.param(1, id="full", marks=pytest.mark.matrix)])
 @pytest.mark.parametrize("name", CATALOGUE)
-def test_agrees_with_pytorch(name):
-    more = settings(seeded, max_examples=round(seeded.max_examples * CATALOGUE[name].draws))
+def test_agrees_with_pytorch(name, share):
+    more = settings(seeded, max_examples=math.ceil(share * seeded.max_examples * CATALOGUE[name].draws))
     more(given(drawn=st.data())(agrees_with_pytorch))(name)
 
 
