@@ -17,10 +17,10 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models"
 
 test-matrix: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m matrix
+	$(BIN)/pytest -q -n 2 --dist worksteal -m matrix $(ARGS)
 
 test-converters: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m converters
+	$(BIN)/pytest -q -n 2 --dist worksteal -m converters $(ARGS)
 
 test-models: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m models $(ARGS)
@@ -65,7 +65,7 @@ test-dinov2: .venv/.dev
 	$(BIN)/python -m savedmodels.dinov2.recipe
 
 test-oldest: .venv-oldest/.dev
-	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters and not matrix" $(ON_OLDEST)
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m "not converters and not matrix" $(ON_OLDEST) $(ARGS)
 
 test-oldest-matrix: .venv-oldest/.dev
 	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -m matrix $(ON_OLDEST)
