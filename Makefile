@@ -7,14 +7,18 @@ ON_OLDEST := graph_tests/core graph_tests/ops graph_tests/layers graph_tests/sav
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-matrix test-converters test-models test-pretrained lint bench bench-costs bench-scaling \
-	bench-models bench-conversion support-table op-sweep test-dinov2 test-oldest test-oldest-matrix test-wheel test-git
+.PHONY: demo test test-processes test-matrix test-converters test-models test-pretrained lint bench bench-costs \
+	bench-scaling bench-models bench-conversion support-table op-sweep test-dinov2 test-oldest test-oldest-matrix \
+	test-wheel test-git
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models and not processes"
+
+test-processes: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m processes $(ARGS)
 
 test-matrix: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m matrix $(ARGS)

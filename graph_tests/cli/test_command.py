@@ -89,6 +89,7 @@ def test_shapes_and_seeds_drive_generation(command):
     assert "generated from seed 7: x [2, 5], other []" in out
 
 
+@pytest.mark.processes
 def test_a_saved_failure_replays(command):
     Graph.from_function(lambda x: (x, 1 % tf.shape(x)[0] + 5), tf.TensorSpec([None])).save("model")
     status, out, _ = command("""check model --runtime onnx --runtime xla --save-failure "it's $here" """)
@@ -268,6 +269,7 @@ def start(arguments, **streams):
     return subprocess.Popen([sys.executable, "-m", "tfops", *arguments], env=environment, **streams)
 
 
+@pytest.mark.processes
 def test_the_real_command_prints_only_json_even_if_the_graph_prints():
     with GraphBuilder() as b:
         x = b.placeholder(tf.float32, [])
@@ -277,6 +279,7 @@ def test_the_real_command_prints_only_json_even_if_the_graph_prints():
     assert (process.returncode, json.loads(out)["ok"], error) == (0, True, b"")
 
 
+@pytest.mark.processes
 def test_a_terminal_gets_progress_and_colour():
     ours, theirs = pty.openpty()
     with start(["check", "g.pb"], stdout=theirs, stderr=theirs) as process:

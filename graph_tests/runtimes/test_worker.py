@@ -49,6 +49,7 @@ def test_the_worker_is_reused_and_keeps_its_noise_and_telemetry_off(capfd, caplo
     assert "noise from a converter" in caplog.text
 
 
+@pytest.mark.processes
 def test_a_segfault_and_a_hang_cost_only_their_own_rows():
     first_worker, _ = ask_the_worker()
     faulty = [Converter("falls", (), segfault, 60), Converter("sleeps", (), hang, 1)]
@@ -68,6 +69,7 @@ def test_an_endless_loop_times_out():
     assert {result.status for result in report.results.values()} == {"timeout"}
 
 
+@pytest.mark.processes
 def test_a_script_without_a_main_guard_and_ctrl_c(run_script):
     printed = run_script("""
         import os, pathlib, signal, sys, tempfile, threading
