@@ -14,8 +14,9 @@ import tensorflow as tf
 
 import tfops
 from tfops.graph import Graph
-from tfops.runtimes import CrashError, UnavailableError, scratch, worker
+from tfops.runtimes import CrashError, UnavailableError, worker
 from tfops.runtimes.converter import Converter
+from tfops.savedmodel import scratch
 
 X = np.arange(3, dtype=np.float32)
 

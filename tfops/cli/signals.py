@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from tfops.runtimes import worker
-from tfops.runtimes.scratch import Scratch
+from tfops.savedmodel.scratch import Scratch
 
 _SECONDS_TO_UNWIND = 1.0
 

@@ -21,7 +21,7 @@ from typing import IO, Any
 from tfops.graph.errors import CrashError, UnavailableError
 from tfops.runtimes import serving
 from tfops.runtimes.protocol import Arrays, Runner
-from tfops.runtimes.scratch import Scratch
+from tfops.savedmodel.scratch import Scratch
 
 _log = logging.getLogger("tfops")
 
