@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,88 @@ def test_overwrite_deletes_nothing_but_a_savedmodel(tmp_path):
         with pytest.raises(FileExistsError, match=message):
             export_adder(path, 2, overwrite=True)
     assert notes.read_text() == "mine"
+
+
+ADDED = ["assets.extra/tf_serving_warmup_requests", "assets/labels.txt", "assets/more/a.txt", "variables/notes.txt"]
+
+
+def export_reader(path, file, **options):
+    asset = tf.saved_model.Asset(file)
+    tfops.export(lambda x: tf.strings.join([x, tf.io.read_file(asset)]), path, tf.TensorSpec([], tf.string), **options)
+
+
+def test_overwrite_keeps_what_the_user_added_and_drops_the_old_models_assets(tmp_path):
+    (tmp_path / "old.txt").write_text("old")
+    model = tmp_path / "model"
+    export_reader(model, tmp_path / "old.txt")
+    for name in ADDED:
+        (model / name).parent.mkdir(exist_ok=True)
+        (model / name).write_text(name)
+    export_adder(model, 2, overwrite=True)
+    assert amount_in(model) == 2
+    assert [(model / name).read_text() for name in ADDED] == ADDED
+    assert not (model / "assets/old.txt").exists()
+
+    (tmp_path / "labels.txt").write_text("other labels")
+    with pytest.raises(FileExistsError, match=r"labels\.txt is not part of the old model"):
+        export_reader(model, tmp_path / "labels.txt", overwrite=True)
+    assert (model / "assets/labels.txt").read_text() == "assets/labels.txt"
+
+
+def test_an_asset_is_copied_by_an_export_and_again_by_a_graph(tmp_path):
+    (tmp_path / "words.txt").write_text("b")
+    export_reader(tmp_path / "first", tmp_path / "words.txt")
+    (tmp_path / "words.txt").unlink()
+    tfops.graph.Graph.load(tmp_path / "first").save(tmp_path / "second")
+    assert tfops.load(tmp_path / "first")("a").numpy() == b"ab"
+    shutil.rmtree(tmp_path / "first")
+    assert (tmp_path / "second/assets/words.txt").read_text() == "b"
+    assert tfops.load(tmp_path / "second")("a").numpy() == b"ab"
+
+
+@pytest.mark.parametrize("path", ["ram://m/1", "gs://bucket/m.pb", Path("s3://bucket/m")])
+def test_a_path_with_a_scheme_is_refused(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="local paths only"):
+        export_adder(path, 1)
+    with pytest.raises(ValueError, match="local paths only"):
+        tfops.graph.Graph.from_function(tf.negative, 1.0).save(path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_working_folder_stays_the_same_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = tmp_path.stat()
+    export_adder(".", 1)
+    Path("assets/labels.txt").write_text("mine")
+    export_adder(".", 2, overwrite=True)
+    assert amount_in(".") == 2
+    assert Path("assets/labels.txt").read_text() == "mine"
+    assert tmp_path.stat().st_ino == before.st_ino
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_a_file_and_its_companion_are_replaced_together_or_not_at_all(failing, tmp_path, monkeypatch):
+    def write(text):
+        with publish.publishing_file(tmp_path / "m.xml", True, [".bin"]) as draft:
+            draft.write_text(text)
+            draft.with_suffix(".bin").write_text(text)
+
+    def rename(source, target, count=iter(range(99)), rename=Path.rename):  # noqa: B008
+        if (tmp_path / "m.xml").exists():  # What a kill at this moment would leave.
+            assert (tmp_path / "m.xml").read_text() == (tmp_path / "m.bin").read_text()
+        if next(count) == failing:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    write("old")
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(KeyboardInterrupt):
+        write("new")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"m.xml": "old", "m.bin": "old"}
+    write("new")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"m.xml": "new", "m.bin": "new"}
 
 
 def test_a_link_keeps_pointing_at_the_model(tmp_path):

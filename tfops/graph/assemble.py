@@ -1,8 +1,9 @@
 """Turn a GraphDef that anyone may have written into a `Program`: check it, cut it to its ends, and read its state."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -57,7 +58,23 @@ def assemble(source: Source, allow_unsafe: bool) -> Program:
     if holders := [holder for holder in _holders(graph_def) if holder.name not in values]:
         graph = _checked_import(_portable(index.pruned([*setup, *(holder.name for holder in holders)])))
         values |= state.snapshot(graph, holders, steps)
-    return replace(program, state=values)
+    return _with_assets(replace(program, state=values), source.own_files)
+
+
+def _with_assets(program: Program, files: Mapping[str, Path]) -> Program:
+    """The program with a constant for each asset's path. TF1 has those already, and TF2 reads it from a variable."""
+    index, paths = program.index, {bytes(path): path for path in files.values()}
+    assets = {name: path for name, path in files.items() if name in index.nodes}
+    for name, (value, *_) in program.state.items():
+        if value.dtype == object and value.ndim == 0 and value.item() in paths:
+            assets |= {read.name: paths[value.item()] for read in index.consumers(name) if read.op == "ReadVariableOp"}
+    if not assets:
+        return program
+    constants = {name: make_constant(name, bytes(path)) for name, path in assets.items()}
+    ends = [spec.name for spec in (*program.inputs.values(), *program.outputs.values())]
+    graph_def = Index(index.rebuilt((index.nodes | constants).values())).pruned(ends)
+    values = {node.name: program.state[node.name] for node in graph_def.node if node.name in program.state}
+    return replace(program, graph_def=graph_def, state=values, assets=assets)
 
 
 def _hazards(source: Source, index: Index, steps: Sequence[Sequence[str]]) -> list[str]:

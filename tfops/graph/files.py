@@ -13,7 +13,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tfops.graph.nodes import GraphDef
 from tfops.graph.other_files import FORMATS, describe_file, describe_folder, describe_missing
 from tfops.graph.program import PROTOBUF_LIMIT
-from tfops.savedmodel.publish import MODEL_FILES
+from tfops.savedmodel.contents import MODEL_FILES
 
 _KINDS = (GraphDef, SavedModel, MetaGraphDef)
 

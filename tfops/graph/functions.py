@@ -97,6 +97,7 @@ def to_function(program: Program, *, differentiable: bool = False) -> Callable[.
         for name, values in program.state.items()
         if not needs_v1_variable(program, name)
     }
+    resources |= {name: tf.saved_model.Asset(path) for name, path in program.assets.items()}
     fed = [node_name(spec.name) for spec in program.inputs.values()]
     replaced = {*fed, *resources}
     results = [
@@ -149,6 +150,8 @@ def _make_resource(index: Index, holder: NodeDef, values: tuple[Array, ...]) -> 
 
 def _stand_in(holder: NodeDef, resource: Any) -> tf.Tensor:
     with tf.name_scope("tfops_state"):
+        if isinstance(resource, tf.saved_model.Asset):
+            return tf.identity(resource.asset_path)
         if holder.op in TABLES:
             return tf.convert_to_tensor(resource.resource_handle)
         value = resource.read_value()  # Reading also tells the function that it uses this variable.

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from tfops.graph.nodes import GraphDef, Index, every_node, make_node, short_name
 from tfops.graph.program import Program
 from tfops.graph.source import Source, bare_source, select
 from tfops.savedmodel.model import write
-from tfops.savedmodel.publish import publishing
+from tfops.savedmodel.publish import local_path, publishing, publishing_file
 from tfops.savedmodel.tracing import Traced, trace
 from tfops.structure import Nest
 
@@ -131,20 +130,13 @@ class Graph:
     @eager_mode()
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write `graph_def` if `path` ends in .pb or .pbtxt, and a SavedModel otherwise."""
-        path = Path(path)
+        path = local_path(path)
         if path.suffix.lower() not in (".pb", ".pbtxt"):
             with publishing(path, overwrite) as draft:
                 write(trace_for_export(self, *layouts(self)), draft)
             return
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
-        graph_def = _with_named_outputs(self.program.self_contained(), self.program.outputs)
-        is_text = path.suffix.lower() == ".pbtxt"
-        content = text_format.MessageToString(graph_def).encode() if is_text else graph_def.SerializeToString()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tfops-export-", dir=path.parent) as staging:
-            Path(staging, "graph").write_bytes(content)
-            Path(staging, "graph").replace(path)
+        with publishing_file(path, overwrite) as draft:
+            write_graph_def(_with_named_outputs(self.program.self_contained(), self.program.outputs), draft)
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.program.graph_def.node)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -189,6 +181,11 @@ def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, n
     flatten, unflatten = map(tf.autograph.experimental.do_not_convert, (structure.flatten, structure.unflatten))
     specs = {key: tf.TensorSpec(spec.shape, spec.dtype, key if named else None) for key, spec in graph.inputs.items()}
     return trace(nested, structure.unflatten(input_layout, specs))
+
+
+def write_graph_def(graph_def: GraphDef, path: Path) -> None:
+    is_text = path.suffix == ".pbtxt"
+    path.write_bytes(text_format.MessageToString(graph_def).encode() if is_text else graph_def.SerializeToString())
 
 
 def _with_named_outputs(graph_def: GraphDef, outputs: Mapping[str, Any]) -> GraphDef:

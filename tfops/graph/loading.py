@@ -16,8 +16,8 @@ from tfops.graph.signatures import StoredModel
 from tfops.graph.source import Source, select
 from tfops.graph.state import VARIABLES, State
 from tfops.savedmodel import nest_file
+from tfops.savedmodel.contents import MODEL_FILES
 from tfops.savedmodel.model import SIGNATURE
-from tfops.savedmodel.publish import MODEL_FILES
 from tfops.savedmodel.tracing import Traced
 from tfops.structure import Nest
 

@@ -4,7 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
-from tfops.savedmodel.publish import MODEL_FILES
+from tfops.savedmodel.contents import MODEL_FILES
 
 FORMATS = "give a .pb, .pbtxt, .meta or .keras file, or a SavedModel"
 

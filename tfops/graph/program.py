@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -35,6 +36,8 @@ class Program:
     state: State
     unused_inputs: frozenset[str] = frozenset()
     """Placeholders in the file that the chosen outputs do not need. Values for them are welcome, and ignored."""
+    assets: Mapping[str, Path] = field(default_factory=dict)
+    """The constants that hold the path of a SavedModel's asset, and those paths."""
 
     @functools.cached_property
     def index(self) -> Index:

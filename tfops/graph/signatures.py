@@ -13,8 +13,8 @@ from tensorflow.core.protobuf import meta_graph_pb2
 from tfops.graph.files import is_text
 from tfops.graph.nodes import Index, node_name
 from tfops.graph.source import Source, bare_source
+from tfops.savedmodel.contents import MODEL_FILES
 from tfops.savedmodel.model import SIGNATURE
-from tfops.savedmodel.publish import MODEL_FILES
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 

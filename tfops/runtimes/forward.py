@@ -73,6 +73,8 @@ def _dense_parts(results: Mapping[str, Any]) -> Iterator[tuple[str, tf.Tensor]]:
 
 
 def through_saved_model(traced: Traced) -> Function:
-    with Scratch() as scratch:
-        write(traced, scratch.path)
-        return load(scratch.path)
+    scratch = Scratch()
+    write(traced, scratch.path)
+    model = load(scratch.path)
+    model.scratch = scratch  # type: ignore[attr-defined]  # The folder must last, since a call may read its assets.
+    return model

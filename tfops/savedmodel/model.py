@@ -12,8 +12,9 @@ import tensorflow as tf
 from tfops import structure
 from tfops._internals import eager_mode
 from tfops.savedmodel import nest_file
-from tfops.savedmodel.publish import MODEL_FILES, publishing
-from tfops.savedmodel.tracing import Traced, as_arguments, captured_resources, trace
+from tfops.savedmodel.contents import MODEL_FILES
+from tfops.savedmodel.publish import local_path, publishing
+from tfops.savedmodel.tracing import Traced, as_arguments, captured_assets, captured_resources, trace
 from tfops.structure import Nest
 
 SIGNATURE = "serving_default"
@@ -32,9 +33,9 @@ def export(
     `inputs` are nests of `tf.TensorSpec`, example arrays and None. `kwargs` may hold Python constants too.
     A functional Keras model, one from `from_torch`, or a `tf.function` with an `input_signature` needs neither.
     Whatever happens, `path` holds a whole model or what it held before.
-    `overwrite=True` replaces a SavedModel and nothing else.
+    `overwrite=True` replaces a SavedModel, and keeps the files that you added to its assets.
     """
-    with publishing(Path(path), overwrite) as draft:
+    with publishing(local_path(path), overwrite) as draft:
         write(trace(fn_or_model, as_arguments(fn_or_model, inputs, kwargs)), draft)
 
 
@@ -42,6 +43,7 @@ def export(
 def write(traced: Traced, folder: Path) -> None:
     root = tf.Module()
     root.resources = [resource for resource in captured_resources(traced.concrete) if resource is not None]
+    root.assets = captured_assets(traced.concrete)
     with without_info_logs():
         tf.saved_model.save(root, str(folder), signatures={SIGNATURE: traced.concrete})
     nest_file.write(folder, traced.input_layout, traced.output_layout)

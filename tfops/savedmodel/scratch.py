@@ -29,8 +29,8 @@ for attempt in range(20):  # A worker may still be writing.
 class Scratch:
     """A folder that lasts until `remove`, the end of a `with` block, or the end of this object or of this process."""
 
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="tfops-"))
+    def __init__(self, parent: Path | None = None, prefix: str = "tfops-") -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         try:
             self._janitor = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _JANITOR, str(self.path)],

@@ -1,6 +1,7 @@
 """Trace a function of nests into a function of flat, named tensors."""
 
 import contextlib
+import gc
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -135,6 +136,14 @@ def captured_resources(concrete: Any) -> list[Any]:
     return [
         variables[id(tensor)] if id(tensor) in variables else resource_of(tensor) for tensor in concrete.captured_inputs
     ]
+
+
+def captured_assets(concrete: Any) -> list[tf.saved_model.Asset]:
+    """The assets whose paths a function captured. A path does not know its asset, so all live objects are searched."""
+    paths = {id(tensor) for tensor in concrete.captured_inputs if tensor.dtype == tf.string and tensor.shape.rank == 0}
+    objects = gc.get_objects() if paths else []
+    assets = [one for one in objects if issubclass(type(one), tf.saved_model.Asset)]
+    return [asset for asset in assets if id(asset.asset_path) in paths]
 
 
 def _as_output(position: Position, value: Any) -> tf.Tensor:
