@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import time
+import types
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,30 +17,48 @@ import tensorflow as tf
 import tfops
 from tfops.graph import Graph
 from tfops.runtimes import CrashError, UnavailableError, worker
-from tfops.runtimes.converter import Converter
 from tfops.savedmodel import scratch
 
 X = np.arange(3, dtype=np.float32)
 
 
-def segfault(folder):
+@dataclass(frozen=True)
+class InWorker:
+    """A runtime for a graph of one input and one output. In the worker, `start()` gives a function of arrays."""
+
+    name: str
+    modules: tuple
+    start: object
+    timeout: float
+
+    def load(self, graph):
+        make = functools.partial(started, self.start)
+        model = worker.Model(self.modules, make, self.timeout, is_stateful=graph.program.is_stateful)
+        return lambda inputs: dict.fromkeys(graph.outputs, model.call("run", *inputs.values()))
+
+
+def started(start):
+    return types.SimpleNamespace(run=start())
+
+
+def segfault():
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
-def hang(folder):
+def hang():
     time.sleep(1000)
 
 
-def report_on_the_process(folder):
+def report_on_the_process():
     import openvino  # noqa: F401
 
     print("noise from a converter")
     is_quiet = os.environ["ORT_DISABLE_TELEMETRY"] == "1" and sys.modules["openvino_telemetry"] is None
-    return lambda inputs: {"output_0": np.array([os.getpid(), is_quiet])}
+    return lambda x: np.array([os.getpid(), is_quiet])
 
 
 def ask_the_worker():
-    return tfops.run(tf.identity, X, runtime=Converter("probe", (), report_on_the_process, 60)).tolist()
+    return tfops.run(tf.identity, X, runtime=InWorker("probe", (), report_on_the_process, 60)).tolist()
 
 
 def test_the_worker_is_reused_and_keeps_its_noise_and_telemetry_off(capfd, caplog):
@@ -53,7 +73,7 @@ def test_the_worker_is_reused_and_keeps_its_noise_and_telemetry_off(capfd, caplo
 @pytest.mark.processes
 def test_a_segfault_and_a_hang_cost_only_their_own_rows():
     first_worker, _ = ask_the_worker()
-    faulty = [Converter("falls", (), segfault, 60), Converter("sleeps", (), hang, 1)]
+    faulty = [InWorker("falls", (), segfault, 60), InWorker("sleeps", (), hang, 1)]
     report = tfops.validate(tf.negative, X, runtimes=[*faulty, "onnx", "function"])
     assert [result.status for result in report.results.values()] == ["crash", "timeout", "match", "match"]
     assert "Segmentation fault" in report.results["falls"].reason
@@ -100,32 +120,32 @@ def test_a_script_without_a_main_guard_and_ctrl_c(run_script):
     assert printed.splitlines() == ["[]", "True", "interrupted", "interrupted", "True []"]
 
 
-def is_killed(folder):
+def is_killed():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def counts_calls(folder):
+def counts_calls():
     calls = []
 
-    def run(inputs):
-        calls.append(inputs["input_0"])
+    def run(x):
+        calls.append(x)
         if calls[-1] < 0:
             raise ValueError("negative")
-        return {"output_0": np.float32(len(calls))}
+        return np.float32(len(calls))
 
     return run
 
 
-def test_a_model_is_converted_once_and_a_kill_is_blamed_on_memory():
+def test_a_model_is_opened_once_and_a_kill_is_blamed_on_memory():
     total = tf.Variable(0.0)
     graph = Graph.from_function(lambda x: total.assign_add(x) + 0, 1.0)
-    run = Converter("counts", (), counts_calls, 60).load(graph)
+    run = InWorker("counts", (), counts_calls, 60).load(graph)
     with pytest.raises(RuntimeError, match="negative"):
         run({"x": np.float32(-1)})
     assert run({"x": np.float32(1)}) == {"output": 2}
 
     with pytest.raises(CrashError, match="likely cause is that memory ran out"):
-        Converter("killed", (), is_killed, 60).load(graph)({"x": np.float32(1)})
+        InWorker("killed", (), is_killed, 60).load(graph)({"x": np.float32(1)})
     with pytest.raises(CrashError, match="its state is lost"):
         run({"x": np.float32(1)})
 
@@ -142,17 +162,17 @@ def test_a_model_is_converted_once_and_a_kill_is_blamed_on_memory():
 def test_a_converter_that_fails_on_import_is_unavailable(source, cause, tmp_path, monkeypatch):
     (tmp_path / f"{tmp_path.name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    tfops.run(tf.identity, X, runtime=Converter("finder", (), functools.partial(look_in, str(tmp_path)), 60))
+    tfops.run(tf.identity, X, runtime=InWorker("finder", (), functools.partial(look_in, str(tmp_path)), 60))
     with pytest.raises(UnavailableError, match=f"cannot be imported: .*{cause}"):
-        tfops.run(tf.identity, X, runtime=Converter("broken", (tmp_path.name,), hang, 60))
+        tfops.run(tf.identity, X, runtime=InWorker("broken", (tmp_path.name,), hang, 60))
 
 
-def look_in(path, folder):
+def look_in(path):
     sys.path.append(path)
-    return lambda inputs: {"output_0": X}
+    return lambda x: X
 
 
-def stays_busy(signal_file, folder):
+def stays_busy(signal_file):
     """Holds the interpreter's lock, as a converter's native code may, so the worker cannot notice anything."""
     Path(signal_file).write_text(str(os.getpid()))
     sum(range(10**15))
@@ -167,7 +187,7 @@ def wait_for(condition):
 
 
 def test_stop_from_another_thread_ends_a_call(tmp_path):
-    busy = Converter("busy", (), functools.partial(stays_busy, tmp_path / "pid"), 120)
+    busy = InWorker("busy", (), functools.partial(stays_busy, tmp_path / "pid"), 120)
     stopper = threading.Thread(target=lambda: (wait_for((tmp_path / "pid").exists), worker.stop()))
     stopper.start()
     with pytest.raises(CrashError, match="was stopped"):

@@ -34,6 +34,10 @@ class SavedSignature:
     tags: list[str]
     key: str
     stat: os.stat_result
+    whole: Program | None
+    """The program of the signature with all its outputs, if those are what was loaded."""
+    was_chosen: bool
+    """Whether the user named the signature."""
 
     @property
     def is_unchanged(self) -> bool:
@@ -63,6 +67,7 @@ class Graph:
     """What else a report should say about the file."""
     other_signatures: tuple[str, ...] = ()
     """The SavedModel's signatures that this graph leaves out."""
+    is_from_saved_model: bool = False
     v1_loader_failure: str | None = None
     """Why only TF2 can load this SavedModel, and the remedy."""
 

@@ -81,6 +81,7 @@ def _from_stored_model(
         repairs=tuple(remarks.model_repairs(model, source, program, tags_were_given=tags_were_given)),
         notes=tuple(remarks.model_notes(model, program)),
         other_signatures=tuple(other for other in model.signatures if other != key),
+        is_from_saved_model=not model.is_meta_file,
         v1_loader_failure=tf2_loader.V1_LOADER_FAILURE if weights else None,
     )
     if key is None or not is_signature or program.inputs.keys() != whole.inputs.keys():
@@ -88,7 +89,11 @@ def _from_stored_model(
     graph = replace(graph, input_layout=input_layout)
     if not model.is_found_by_stock_loaders or model.misses_its_asset(whole):
         return graph
-    return replace(graph, origin=SavedSignature(model.folder, model.tags, key, model.folder.stat()))
+    is_whole = source.outputs == whole.outputs
+    origin = SavedSignature(
+        model.folder, model.tags, key, model.folder.stat(), program if is_whole else None, signature is not None
+    )
+    return replace(graph, origin=origin)
 
 
 def _signature_in_nests(model: StoredModel, key: str | None) -> tuple[Source, Nest, Nest]:

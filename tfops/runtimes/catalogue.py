@@ -1,11 +1,19 @@
-"""The built-in runtimes by name."""
+"""The built-in runtimes by name, and converted files by their path."""
 
+import errno
+import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeAlias
 
 from tfops.runtimes import litert, onnx, openvino, tf2
+from tfops.runtimes.converted_file import ConvertedFile
 from tfops.runtimes.converter import Converter
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
+
+Choice: TypeAlias = str | os.PathLike[str] | Runtime
+"""A runtime's name, the path of a converted file, or a runtime of the user's own."""
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -16,48 +24,41 @@ _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
     "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, tf2.xla_gradients),
     "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded, tf2.reloaded_gradients),
 }
-_CONVERTERS: dict[str, Callable[[float], Converter]] = {
-    "litert": lambda timeout: Converter(
-        "litert",
-        ("ai_edge_litert.interpreter",),
-        litert.convert,
-        timeout,
-        repairs=litert.repairs,
-        packages=("ai-edge-litert",),
-    ),
-    "onnx": lambda timeout: Converter(
-        "onnx",
-        ("tf2onnx.convert", "onnxruntime"),
-        onnx.convert,
-        timeout,
-        keeps_state=False,
-        packages=("tf2onnx", "onnxruntime"),
-    ),
-    "openvino": lambda timeout: Converter(
-        "openvino", ("openvino",), openvino.convert, timeout, keeps_state=False, packages=("openvino",)
-    ),
-}
+_FORMATS = {one.name: one for one in (litert.FORMAT, onnx.FORMAT, openvino.FORMAT)}
 
+FORMAT_OF_SUFFIX = {one.suffix: one for one in _FORMATS.values()}
 TENSORFLOW = tuple(_TENSORFLOW)
-NAMES = (*_TENSORFLOW, *_CONVERTERS)
+NAMES = (*_TENSORFLOW, *_FORMATS)
 
 
 def installed() -> list[str]:
-    return [*TENSORFLOW, *(name for name, make in _CONVERTERS.items() if make(DEFAULT_TIMEOUT).is_installed)]
+    return [*TENSORFLOW, *(name for name, one in _FORMATS.items() if Converter(one, DEFAULT_TIMEOUT).is_installed)]
 
 
-def resolve(runtime: str | Runtime, timeout: float) -> Runtime:
-    if isinstance(runtime, str):
-        if runtime not in NAMES:
-            raise ValueError(f"there is no runtime {runtime!r}; choose from {', '.join(NAMES)}")
-        return {**_TENSORFLOW, **_CONVERTERS}[runtime](timeout)
-    if not isinstance(runtime, Runtime) or isinstance(runtime, type):
-        raise TypeError(f"a runtime is a name, or an object with `name` and `load(graph)`; got {runtime!r}")
-    return runtime
+def is_converted_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in FORMAT_OF_SUFFIX
+
+
+def resolve(runtime: Choice, timeout: float) -> Runtime:
+    if not isinstance(runtime, str | os.PathLike):
+        if not isinstance(runtime, Runtime) or isinstance(runtime, type):
+            raise TypeError(f"a runtime is a name, a file, or an object with `name` and `load(graph)`; got {runtime!r}")
+        return runtime
+    name, path = os.fspath(runtime), Path(runtime)
+    if name in _TENSORFLOW:
+        return _TENSORFLOW[name](timeout)
+    if name in _FORMATS:
+        return Converter(_FORMATS[name], timeout)
+    if not is_converted_file(path):
+        files = ", ".join(FORMAT_OF_SUFFIX)
+        raise ValueError(f"there is no runtime {name!r}; choose from {', '.join(NAMES)}, or give a file ({files})")
+    if not path.is_file():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    return ConvertedFile(name, path.absolute(), FORMAT_OF_SUFFIX[path.suffix.lower()], timeout)
 
 
 def choose(
-    wanted: str | Runtime | Iterable[str | Runtime] | None, timeout: float, *, is_callable: bool
+    wanted: Choice | Iterable[Choice] | None, timeout: float, *, is_callable: bool
 ) -> tuple[dict[str, Runtime], set[str]]:
     """The runtimes to run, and the names of those that were asked for one by one and so must match."""
     everything = [name for name in NAMES if is_callable or name != "eager"]
@@ -66,7 +67,7 @@ def choose(
     items = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
     named = [resolve(item, timeout) for item in items if item != "all"]
     for item, runtime in zip((item for item in items if item != "all"), named, strict=True):
-        if not isinstance(item, str) and (runtime.name in NAMES or sum(r.name == runtime.name for r in named) > 1):
+        if item is runtime and (runtime.name in NAMES or sum(other.name == runtime.name for other in named) > 1):
             raise ValueError(f"the runtime name {runtime.name!r} is taken")
     implied = [resolve(name, timeout) for name in everything if "all" in items]
     return {runtime.name: runtime for runtime in (*implied, *named)}, {runtime.name for runtime in named}

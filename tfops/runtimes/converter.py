@@ -1,78 +1,138 @@
-"""A runtime that takes a SavedModel, converts it and runs it, all in the worker process."""
+"""A runtime that converts a graph with a stock converter, and then runs the file. `tfops.convert` ships that file."""
 
-import importlib.util
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tensorflow as tf
 
 from tfops import structure
 from tfops.graph import Graph
-from tfops.graph.errors import UnavailableError
-from tfops.graph.graph import trace_for_export
+from tfops.graph.errors import UnsupportedError
+from tfops.graph.graph import SavedSignature, trace_for_export
 from tfops.graph.program import import_graph
 from tfops.graph.state import is_only_read
 from tfops.runtimes import worker
-from tfops.runtimes.forward import changes_stored_state
-from tfops.runtimes.protocol import Arrays, Runner
+from tfops.runtimes.converted_file import ConvertedFile
+from tfops.runtimes.formats import Format, Job, Quantization, are_installed
+from tfops.runtimes.forward import stored_model
+from tfops.runtimes.protocol import Arrays, Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
+from tfops.savedmodel.scratch import Scratch
+
+_TAGS = ["serve"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Converter:
-    name: str
-    modules: tuple[str, ...]
-    """What the worker imports first. If that fails, the runtime is unavailable."""
-    convert: Callable[[Path], Runner]
-    """Converts the SavedModel in a folder. The worker imports it by name."""
+    format: Format
     timeout: float
-    keeps_state: bool = True
-    repairs: Callable[[Graph], list[str]] | None = None
-    """What running a graph takes that the runtime would not do by itself."""
-    packages: tuple[str, ...] = ()
-    """The distributions whose versions a report should give."""
+    opset: int | None = None
+    quantize: Quantization | None = None
+    calibration: Sequence[Arrays] = ()
+
+    @property
+    def name(self) -> str:
+        return self.format.name
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.format.keeps_state
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return self.format.packages
 
     @property
     def is_installed(self) -> bool:
-        # Asking for a submodule would import its package into this process.
-        return all(importlib.util.find_spec(module.partition(".")[0]) for module in self.modules)
+        return are_installed(self.modules)
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        return (*self.format.converter_modules, *self.format.runtime_modules)
 
     def load(self, graph: Graph) -> Runner:
-        if not self.is_installed:
-            raise UnavailableError(f"install it with: pip install 'tfops-graph[{self.name}]'")
-        require_v1_loader(graph)
+        return self.convert(graph).load(graph)
+
+    def convert(self, graph: Graph) -> ConvertedFile:
+        """A temporary file, with the converter's own names for the inputs and outputs."""
+        self.format.require(self.modules)
         graph.program.require_protobuf_size()
+        scratch = Scratch()
+        file = ConvertedFile(
+            self.name, scratch.path / f"model{self.format.suffix}", self.format, self.timeout, None, scratch, self
+        )
+        if stored := self._as_on_disk(graph):
+            self._convert_folder(graph, stored, file.path)
+            return file
+        require_v1_loader(graph)
         # Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
-        input_keys, output_keys = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
-        model = worker.Model(self.modules, self.convert, self.timeout, is_stateful=changes_stored_state(graph))
+        input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
+        calibration = [{input_names[key]: x for key, x in example.items()} for example in self.calibration]
+        with Scratch() as export:
+            _export(graph, export.path, input_names, output_names)
+            self._run(Job(export.path, _TAGS, SIGNATURE, calibration=calibration), file.path)
+        return replace(file, spellings=(input_names, output_names))
 
-        def run(inputs: Arrays) -> Arrays:
-            outputs = model({theirs: inputs[ours] for theirs, ours in input_keys.items()})
-            return {output_keys.get(key, key): value for key, value in outputs.items()}
+    def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
+        notes = []
+        if graph.is_from_saved_model and not self._as_on_disk(graph):
+            stored = stored_model(graph)
+            if stored and graph.program is stored.whole:
+                why = "its converter cannot be given this signature or these tags"
+            else:
+                why = "the graph is not a whole, unchanged signature"
+            notes.append(f"{self.name} got a new export, because {why}; converting the folder itself may differ")
+        return Remarks(notes, self.format.repairs(graph) if has_run else ())
 
-        index = graph.program.flat_index
-        # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
-        if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.program.state):
-            _write_as_tf1(graph, model.folder, input_keys, output_keys)
-        else:
-            write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), model.folder)
-        return run
+    def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
+        """The SavedModel, if the converter can be given the folder itself."""
+        stored = stored_model(graph)
+        if stored is None or graph.program is not stored.whole:
+            return None
+        is_default = stored.tags == _TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
+        return stored if is_default or (self.format.reads_any_signature and len(stored.tags) == 1) else None
+
+    def _convert_folder(self, graph: Graph, stored: SavedSignature, target: Path) -> None:
+        # Calibration would need examples for the other signatures too.
+        takes_all = bool(graph.other_signatures) and not stored.was_chosen and not self.calibration
+        try:
+            self._run(Job(stored.folder, stored.tags, stored.key, takes_all, calibration=self.calibration), target)
+        except UnsupportedError as error:
+            if graph.v1_loader_failure:
+                raise UnsupportedError(graph.v1_loader_failure) from error
+            if takes_all and self.format.holds_signatures:
+                advice = f"the converter also takes {list(graph.other_signatures)}, unless one signature is chosen"
+                raise UnsupportedError(f"{error}; {advice} with signature= (--signature)") from error
+            raise
+
+    def _run(self, job: Job, target: Path) -> None:
+        job = replace(job, quantize=self.quantize, opset=self.opset)
+        worker.convert(self.modules, self.timeout, self.format.convert, job, target)
+
+
+def _export(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:
+    index = graph.program.flat_index
+    # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
+    if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.program.state):
+        _write_as_tf1(graph, folder, input_names, output_names)
+    else:
+        write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), folder)
 
 
 def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:
-    return {f"{prefix}_{number}": key for number, key in zip(structure.numbered(len(keys)), keys, strict=True)}
+    return {key: f"{prefix}_{number}" for number, key in zip(structure.numbered(len(keys)), keys, strict=True)}
 
 
-def _write_as_tf1(graph: Graph, folder: Path, input_keys: dict[str, str], output_keys: dict[str, str]) -> None:
+def _write_as_tf1(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:
     with tf.compat.v1.Session(graph=import_graph(graph.graph_def)) as session, without_info_logs():
         tensor = session.graph.get_tensor_by_name
-        inputs = {theirs: tensor(graph.inputs[ours].name) for theirs, ours in input_keys.items()}
-        outputs = {theirs: tf.identity(tensor(graph.outputs[ours].name)) for theirs, ours in output_keys.items()}
+        inputs = {name: tensor(graph.inputs[key].name) for key, name in input_names.items()}
+        outputs = {name: tf.identity(tensor(graph.outputs[key].name)) for key, name in output_names.items()}
         infos = tf.nest.map_structure(tf.compat.v1.saved_model.build_tensor_info, (inputs, outputs))
         builder = tf.compat.v1.saved_model.Builder(str(folder))
         builder.add_meta_graph_and_variables(
-            session, ["serve"], {SIGNATURE: tf.compat.v1.saved_model.build_signature_def(*infos)}
+            session, _TAGS, {SIGNATURE: tf.compat.v1.saved_model.build_signature_def(*infos)}
         )
         builder.save()

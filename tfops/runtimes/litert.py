@@ -1,15 +1,20 @@
-"""LiteRT, with builtin ops only. `convert` runs in the worker."""
+"""LiteRT, with builtin ops only. All but `repairs` runs in the worker."""
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfops.graph import Graph
-from tfops.graph.errors import UnsupportedError
+from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.state import Array, as_array
-from tfops.runtimes.protocol import Arrays, Runner
+from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
+from tfops.runtimes.remedies import refusal
+from tfops.runtimes.samples import InnerTensor, samples_of
+from tfops.savedmodel.model import SIGNATURE
 
 
 def repairs(graph: Graph) -> list[str]:
@@ -21,47 +26,178 @@ def repairs(graph: Graph) -> list[str]:
     ]
 
 
-def convert(folder: Path) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter
-
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+def convert(job: Job, target: Path) -> None:
+    signatures = None if job.with_other_signatures else [job.signature]
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    if job.quantize:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if job.quantize == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if job.quantize == "int8":
+        converter.representative_dataset = lambda: (dict(example) for example in job.calibration)
     try:
         model = converter.convert()
     except Exception as error:
-        if ops := re.findall(r"(?m)^(?:TF Select|Custom) ops: (.*)", str(error)):
-            # An op may be a builtin for other dtypes, so say which the graph gives it.
-            dtypes = sorted(set(re.findall(r"(?m)^\s*tf\.\w+\(tensor<(?:[\d?*]+x)*(?:!tf_type\.)?(\w+)", str(error))))
-            raise UnsupportedError(
-                f"no builtin op for {', '.join(ops)} on {', '.join(dtypes) or 'these inputs'}"
-            ) from error
-        if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", str(error)):
-            raise UnsupportedError(complaint[1]) from error
-        raise
-    interpreter = Interpreter(model_content=model)
-    signature = interpreter.get_signature_runner()  # Positions are shuffled; only the signature keeps the names.
+        raise _refusal(str(error)) or error from error
+    target.write_bytes(model)
 
-    def invoke(inputs: Arrays) -> Arrays:
-        try:
-            return signature(**{key: _as_feed(x) for key, x in inputs.items()})
-        except ValueError as error:
-            if not re.search("Tensor data is null|Invalid tensor size", str(error)):
-                raise
-        # The model ran, but an empty output has no buffer for the runner to copy.
-        return {
-            key: np.empty(tensor["shape"], tensor["dtype"])
-            if 0 in tensor["shape"]
-            else interpreter.get_tensor(tensor["index"])
-            for key, tensor in signature.get_output_details().items()
-        }
 
-    def run(inputs: Arrays) -> Arrays:
-        outputs = {key: as_array(value) for key, value in invoke(inputs).items()}
+def _refusal(message: str) -> UnsupportedError | None:
+    # A location is a chain of calls, from the node outwards: `fused["Erfc:", "gelu/Erfc@__inference_f_12"]`.
+    location = re.search(r'error: loc\(.*?"\w+:", "([^"@]+)', message)
+    node = location[1] if location else None
+    if lists := re.findall(r"(?m)^(?:TF Select|Custom) ops: (.*)", message):
+        ops = ", ".join(lists)
+        # An op may be a builtin for other dtypes, so say which the graph gives it.
+        dtypes = sorted(set(re.findall(r"(?m)^\s*tf\.\w+\(tensor<(?:[\d?*]+x)*(?:!tf_type\.)?(\w+)", message)))
+        return refusal("litert", f"no builtin op for {ops} on {', '.join(dtypes) or 'these inputs'}", node)
+    if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", message):
+        return refusal("litert", complaint[1], node)
+    return None
+
+
+class LiteRTFile:
+    def __init__(self, path: Path, signature: str) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.tools import flatbuffer_utils
+
+        self._bytes = path.read_bytes()
+        self._interpreter = Interpreter(model_content=self._bytes)
+        self._model = flatbuffer_utils.read_model_from_bytearray(self._bytes)
+        signatures = {one.signatureKey.decode(): one for one in self._model.signatureDefs or ()}
+        self._key = next((key for key in (signature, SIGNATURE, *signatures) if key in signatures), None)
+        self._other_signatures = [key for key in signatures if key != self._key]
+        self._signature = signatures.get(self._key)
+        self._number = self._signature.subgraphIndex if self._signature else 0
+        self._graph = self._model.subgraphs[self._number]
+
+    def contents(self) -> Contents:
+        inputs, outputs = self._details(self._interpreter)
+        return Contents(
+            [self._port(name, details) for name, details in inputs],
+            [self._port(name, details) for name, details in outputs],
+            self._quantization(),
+            self._other_signatures,
+        )
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        outputs = self._invoke(self._interpreter, feeds)
         # A fused LSTM would start from where the last call ended. The graph's own variables are not reset by this.
-        interpreter.reset_all_variables()
+        self._interpreter.reset_all_variables()
         return outputs
 
-    return run
+    def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
+        from ai_edge_litert.interpreter import Interpreter
+
+        interpreter = Interpreter(model_content=self._bytes, experimental_preserve_all_tensors=True)
+        self._invoke(interpreter, feeds)
+        tensors = {details["index"]: details for details in interpreter.get_tensor_details(self._number)}
+        found = []
+        for op, operator in self._operators(self._graph):
+            sources = [tensors[index]["name"] for index in operator.inputs if index in tensors]
+            for details in (tensors[index] for index in operator.outputs):
+                samples = []
+                if op not in ("QUANTIZE", "DEQUANTIZE") and details["dtype"] != np.object_ and all(details["shape"]):
+                    values = interpreter.get_tensor(details["index"], self._number)
+                    scale, zero_point = details["quantization"]
+                    real = (values.astype(np.float32) - zero_point) * scale if scale else values
+                    samples = samples_of(real, may_be_channels_first=False)
+                found.append(InnerTensor(details["name"], op, sources, samples))
+        return found
+
+    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        from ai_edge_litert.tools import flatbuffer_utils
+
+        assert self._signature, "a file made from a SavedModel has one"
+        sides = (self._signature.inputs or [], self._signature.outputs)
+        for entries, ports, positions in zip(sides, self._details(self._interpreter), (inputs, outputs), strict=True):
+            by_name = {entry.name.decode(): entry for entry in entries}
+            for key, position in positions.items():
+                entry = by_name[ports[position][0]]
+                entry.name = self._graph.tensors[entry.tensorIndex].name = key.encode()
+        target.write_bytes(flatbuffer_utils.convert_object_to_bytearray(self._model))
+
+    def _details(self, interpreter: Any) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
+        """The name and the details of each input and output. Without a signature, only the tensors have names."""
+        if self._key is None:
+            inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+            return [(one["name"], one) for one in inputs], [(one["name"], one) for one in outputs]
+        runner = interpreter.get_signature_runner(self._key)
+        return list(runner.get_input_details().items()), list(runner.get_output_details().items())
+
+    def _invoke(self, interpreter: Any, feeds: Feeds) -> list[Array]:
+        inputs = [(*port, _as_feed(feeds[n])) for n, port in enumerate(self._details(interpreter)[0])]
+        try:
+            if self._key is None:
+                for _, details, array in inputs:
+                    interpreter.resize_tensor_input(details["index"], array.shape)
+                interpreter.allocate_tensors()
+                for _, details, array in inputs:
+                    interpreter.set_tensor(details["index"], array)
+                interpreter.invoke()
+            else:
+                interpreter.get_signature_runner(self._key)(**{name: array for name, _, array in inputs})
+        except ValueError as error:
+            if not re.search("Tensor data is null|Invalid tensor size", str(error)):
+                raise  # Otherwise the model ran, but an empty output has no buffer for the runner to copy.
+        except RuntimeError as error:
+            if re.search(r"Select TensorFlow op|unresolved custom op", str(error)):
+                raise UnsupportedError(f"it needs ops that are not builtins: {explain(error)}") from error
+            raise
+        return [
+            np.empty(details["shape"], details["dtype"])
+            if 0 in details["shape"]
+            else as_array(interpreter.get_tensor(details["index"], self._number))
+            for _, details in self._details(interpreter)[1]
+        ]
+
+    def _port(self, name: str, details: Mapping[str, Any]) -> Port:
+        dtype, (scale, zero_point) = np.dtype(details["dtype"]), details["quantization"]
+        sizes = tuple(None if size < 0 else int(size) for size in details["shape_signature"])
+        has_rank = sizes or self._graph.tensors[details["index"]].hasRank
+        return Port(
+            (name, details["name"]),
+            np.dtype(object) if dtype.kind == "S" else dtype,
+            sizes if has_rank else None,
+            scale,
+            zero_point,
+            integer_limits(dtype, scale, zero_point) if scale else self._limits_of_float(details["index"]),
+        )
+
+    def _limits_of_float(self, index: int) -> tuple[float, float] | None:
+        for op, operator in self._operators(self._graph):
+            if op == "QUANTIZE" and index in operator.inputs:
+                tensors = self._interpreter.get_tensor_details(self._number)
+                result = next(details for details in tensors if details["index"] == operator.outputs[0])
+                return integer_limits(result["dtype"], *result["quantization"])
+        return None
+
+    def _quantization(self) -> Quantization | None:
+        from ai_edge_litert.schema_py_generated import TensorType
+
+        kinds: set[Quantization] = set()
+        for graph in self._model.subgraphs:
+            for op, operator in self._operators(graph):
+                inputs, outputs = ([graph.tensors[n] for n in side] for side in (operator.inputs, operator.outputs))
+                if any(map(_has_scale, outputs)):
+                    kinds.add("int8")
+                elif any(map(_has_scale, inputs)):
+                    kinds.add("dynamic")
+                elif op == "DEQUANTIZE" and inputs[0].type == TensorType.FLOAT16:
+                    kinds.add("float16")
+        coarsest_first: list[Quantization] = ["int8", "dynamic", "float16"]
+        return next((kind for kind in coarsest_first if kind in kinds), None)
+
+    def _operators(self, graph: Any) -> Iterator[tuple[str, Any]]:
+        from ai_edge_litert.tools import flatbuffer_utils
+
+        names = [flatbuffer_utils.opcode_to_name(self._model, n) for n in range(len(self._model.operatorCodes or ()))]
+        return ((names[operator.opcodeIndex], operator) for operator in graph.operators or ())
+
+
+def _has_scale(tensor: Any) -> bool:
+    return tensor.quantization is not None and bool(np.any(tensor.quantization.scale))
 
 
 def _as_feed(array: Array) -> Array:
@@ -70,3 +206,18 @@ def _as_feed(array: Array) -> Array:
         return array
     text = array.item()
     return np.ndarray((), f"S{len(text)}", text)
+
+
+FORMAT = Format(
+    "litert",
+    "LiteRT",
+    ".tflite",
+    convert,
+    LiteRTFile,
+    converter_modules=(),
+    runtime_modules=("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils"),
+    packages=("ai-edge-litert",),
+    keeps_state=True,
+    holds_signatures=True,
+    repairs=repairs,
+)

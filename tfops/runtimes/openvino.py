@@ -1,40 +1,130 @@
 """OpenVINO on the CPU. Runs in the worker."""
 
+import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph.errors import UnsupportedError
+from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.state import Array, as_array, as_text
-from tfops.runtimes.protocol import Arrays, Runner
+from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, name_of_output
+from tfops.runtimes.remedies import refusal
+from tfops.runtimes.samples import InnerTensor, samples_of
+
+# NumPy has no such types of its own, so OpenVINO gives others in their place.
+_DTYPES = {"bf16": np.dtype(tf.bfloat16.as_numpy_dtype), "string": np.dtype(object), "dynamic": None}
 
 
-def convert(folder: Path) -> Runner:
+def convert(job: Job, target: Path) -> None:
     import openvino
 
     try:
-        model = openvino.convert_model(str(folder))
-        # Left to itself, OpenVINO computes in bfloat16 on processors that have it.
-        compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        model = openvino.convert_model(str(job.folder))
     except Exception as error:
         if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
-            raise UnsupportedError(summary[0].removeprefix("-- ")) from error
+            raise refusal("openvino", summary[0].removeprefix("-- ")) from error
         raise
+    openvino.save_model(model, target, compress_to_fp16=False)  # By default it rounds the weights.
 
-    def run(inputs: Arrays) -> Arrays:
-        keys = [key for port in compiled.inputs for key in port.get_names() & inputs.keys()]
-        results = compiled({key: _as_feed(inputs[key]) for key in keys})
-        return {
-            key: _as_result(result, port)
-            for port, result in results.items()
-            for key in port.get_names()
-            if _is_output(key)
-        }
 
-    return run
+class OpenVinoFile:
+    def __init__(self, path: Path, signature: str) -> None:
+        import openvino
+
+        weights = path.with_suffix(".bin")
+        if not weights.is_file():
+            raise ValueError(f"its weights should lie beside it, in {weights.name}")
+        core = openvino.Core()
+        core.set_property({"ENABLE_MMAP": False})  # The file may be moved or replaced while it is open.
+        self._model = core.read_model(path, weights)
+
+    def contents(self) -> Contents:
+        inputs = [_port(port, is_used=bool(port.get_target_inputs())) for port in self._model.inputs]
+        return Contents(inputs, [_port(port, is_used=True) for port in self._model.outputs], self._quantization())
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return _infer(self._compiled, feeds)
+
+    def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
+        import openvino
+
+        model = self._model.clone()
+        ops = [op for op in model.get_ordered_ops() if op.get_type_name() not in ("Parameter", "Constant", "Result")]
+        ports = [port for op in ops for port in op.outputs()]
+        results = _infer(_compile(openvino.Model(ports, model.get_parameters())), feeds)
+
+        def name(port: Any) -> str:
+            return f"{port.get_node().get_friendly_name()}:{port.get_index()}"
+
+        return [
+            InnerTensor(
+                name(port),
+                port.get_node().get_type_name(),
+                list(map(name, port.get_node().input_values())),
+                samples_of(result, may_be_channels_first=True),
+            )
+            for port, result in zip(ports, results, strict=True)
+        ]
+
+    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        import openvino
+
+        model = self._model.clone()
+        named = [(key, model.input(position)) for key, position in inputs.items()]
+        named += [(name_of_output(key, inputs), model.output(position)) for key, position in outputs.items()]
+        for op in model.get_ops():  # An inner tensor may have a key's name, and a port has those of several nodes.
+            for port in op.outputs():
+                port.set_names(set())
+        for name, port in named:
+            port.add_names({name})
+        for parameter in model.get_parameters():
+            if not parameter.output(0).get_names() and not parameter.output(0).get_target_inputs():
+                model.remove_parameter(parameter)
+        openvino.save_model(model, target, compress_to_fp16=False)
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        return _compile(self._model)
+
+    def _quantization(self) -> Quantization | None:
+        ops = self._model.get_ops()
+        if any(op.get_type_name() == "FakeQuantize" for op in ops):
+            return "int8"
+        stored = set()
+        for op in ops:
+            if op.get_type_name() == "Convert" and op.get_output_element_type(0).is_real():
+                source = op.input_value(0)
+                if source.get_node().get_type_name() == "Constant":
+                    stored.add(source.get_element_type().get_type_name())
+        if stored & {"i8", "u8", "i4", "u4", "nf4"}:
+            return "dynamic"
+        return "float16" if "f16" in stored else None
+
+
+def _compile(model: Any) -> Any:
+    import openvino
+
+    try:
+        # Left to itself, OpenVINO computes in bfloat16 on processors that have it.
+        return openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    except RuntimeError as error:
+        raise UnsupportedError(explain(error)) from error
+
+
+def _infer(compiled: Any, feeds: Feeds) -> list[Array]:
+    results = compiled({position: _as_feed(array) for position, array in feeds.items()})
+    return [_as_result(results[position], port) for position, port in enumerate(compiled.outputs)]
+
+
+def _port(port: Any, *, is_used: bool) -> Port:
+    kind, shape = port.get_element_type(), port.get_partial_shape()
+    dtype = _DTYPES[kind.get_type_name()] if kind.get_type_name() in _DTYPES else np.dtype(kind.to_dtype())
+    sizes = tuple(size.get_length() if size.is_static else None for size in shape) if shape.rank.is_static else None
+    return Port(tuple(sorted(port.get_names())), dtype, sizes, is_used=is_used)
 
 
 def _as_feed(array: Array) -> Any:
@@ -52,12 +142,21 @@ def _as_feed(array: Array) -> Any:
 
 
 def _as_result(array: Array, port: Any) -> Array:
-    """NumPy has no bfloat16 of its own, so OpenVINO hands its bits over under the name of float16."""
+    """The bits of bfloat16 come under the name of float16."""
     if port.get_element_type().get_type_name() == "bf16":
         return array.view(tf.bfloat16.as_numpy_dtype)
     return as_array(array)
 
 
-def _is_output(name: str) -> bool:
-    """A port also answers to the names of the nodes that it came from."""
-    return bool(re.fullmatch(r"output_\d+", name))
+FORMAT = Format(
+    "openvino",
+    "OpenVINO",
+    ".xml",
+    convert,
+    OpenVinoFile,
+    converter_modules=(),
+    runtime_modules=("openvino",),
+    packages=("openvino",),
+    companions=(".bin",),
+    reads_any_signature=False,
+)

@@ -1,6 +1,7 @@
 """What a runtime is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from tfops.graph import Graph
@@ -29,6 +30,19 @@ class DifferentiatingRuntime(Runtime, Protocol):
     def load_gradients(self, graph: Graph) -> GradientRunner: ...
 
 
+@dataclass(frozen=True)
+class Remarks:
+    """What a report should say about how a runtime took a graph."""
+
+    notes: Sequence[str] = ()
+    repairs: Sequence[str] = ()
+
+
+@runtime_checkable
+class RemarkingRuntime(Runtime, Protocol):
+    def remarks(self, graph: Graph, *, has_run: bool) -> Remarks: ...
+
+
 def keeps_state(runtime: Runtime) -> bool:
     """Whether what one call writes to a variable is there for the next call."""
     return getattr(runtime, "keeps_state", True)
@@ -42,3 +56,8 @@ def can_be_stopped(runtime: Runtime) -> bool:
 def can_be_bisected(runtime: Runtime) -> bool:
     """Whether `load` also takes a part of the graph, so that the node at fault can be searched for."""
     return getattr(runtime, "can_be_bisected", True)
+
+
+def for_parts(runtime: Runtime) -> Runtime:
+    """What runs those parts. A file holds the whole graph only, so its converter stands in for it."""
+    return getattr(runtime, "for_parts", None) or runtime

@@ -1,5 +1,6 @@
 """What runs in the worker. Errors are returned, as plain ones that the parent can unpickle without a converter."""
 
+import errno
 import functools
 import importlib
 import os
@@ -8,17 +9,15 @@ import queue
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
 from typing import IO, Any
 
 from tfops.graph.errors import UnavailableError, UnsupportedError, explain
-from tfops.runtimes.protocol import Arrays, Runner
 
 _REFUSAL = re.compile(r"not (currently |yet )?(supported|implemented)|unsupported|not_implemented", re.IGNORECASE)
 
-_converted: dict[Path, Runner | Exception] = {}
-"""By folder. Each is kept while its folder exists, since converting again would take time and lose its state."""
+_models: dict[int, Any] = {}
+"""Each is kept while the parent has a use for it, since opening it again would take time and lose its state."""
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -54,35 +53,37 @@ def _import_failure(module: str) -> Exception | None:
     return None
 
 
-def free_unused() -> None:
-    for folder in [folder for folder in _converted if not folder.exists()]:
-        del _converted[folder]
+def free_all_but(numbers: Collection[int]) -> None:
+    for number in _models.keys() - numbers:
+        del _models[number]
 
 
-def run(convert: Callable[[Path], Runner], folder: Path, inputs: Arrays) -> Arrays | Exception:
-    if folder not in _converted:
-        _converted[folder] = _convert(convert, folder)
-    runner = _converted[folder]
-    if isinstance(runner, Exception):
-        return runner
+def convert(converter: Callable[..., None], arguments: Sequence[Any]) -> Exception | None:
     try:
-        return dict(runner(inputs))
+        converter(*arguments)
+    except ImportError as error:
+        return UnavailableError(f"it is installed but cannot be imported: {error}")
+    except Exception as error:
+        _print(error)
+        return RuntimeError(explain(error)) if _is_out_of_space(error) else UnsupportedError(explain(error))
+    return None
+
+
+def call(number: int, make: Callable[[], Any], method: str, arguments: Sequence[Any]) -> Any:
+    try:
+        if number not in _models:
+            _models[number] = make()
+        return getattr(_models[number], method)(*arguments)
     except UnsupportedError as error:
         return error
     except Exception as error:
         _print(error)
         reason = explain(error)
-        return UnsupportedError(reason) if _REFUSAL.search(reason) else RuntimeError(reason)
+        return UnsupportedError(reason) if number in _models and _REFUSAL.search(reason) else RuntimeError(reason)
 
 
-def _convert(convert: Callable[[Path], Runner], folder: Path) -> Runner | Exception:
-    try:
-        return convert(folder)
-    except ImportError as error:
-        return UnavailableError(f"it is installed but cannot be imported: {error}")
-    except Exception as error:
-        _print(error)
-        return UnsupportedError(explain(error))
+def _is_out_of_space(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _print(error: BaseException) -> None:

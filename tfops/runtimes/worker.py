@@ -6,6 +6,7 @@ work from a notebook. This is the parent's side; `serving` is what runs in the w
 
 import atexit
 import contextlib
+import itertools
 import logging
 import os
 import pickle
@@ -20,7 +21,6 @@ from typing import IO, Any
 
 from tfops.graph.errors import CrashError, UnavailableError
 from tfops.runtimes import serving
-from tfops.runtimes.protocol import Arrays, Runner
 from tfops.savedmodel.scratch import Scratch
 
 _log = logging.getLogger("tfops")
@@ -124,30 +124,35 @@ def _close(*files: IO[Any] | None) -> None:
 _lock = threading.Lock()
 _workers: dict[int, _Worker] = {}
 """By the process that started them, since a forked child must not talk to its parent's worker."""
+_models: "weakref.WeakValueDictionary[int, Model]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def convert(modules: Sequence[str], timeout: float, converter: Callable[..., None], *arguments: Any) -> None:
+    """`converter(*arguments)`, in the worker. If it fails, it does not support the model."""
+    with _lock:
+        _fresh_worker(modules).ask(timeout, serving.convert, converter, arguments)
 
 
 class Model:
-    """Write a SavedModel to `folder`, then call this. The worker converts it once, and keeps it as long as we do."""
+    """An object in the worker. `make` builds it there, and the worker keeps it as long as we keep this one."""
 
-    def __init__(
-        self, modules: Sequence[str], convert: Callable[[Path], Runner], timeout: float, *, is_stateful: bool
-    ) -> None:
-        self._scratch = Scratch()
-        self.folder = self._scratch.path
-        self._modules, self._convert, self._timeout, self._is_stateful = modules, convert, timeout, is_stateful
+    def __init__(self, modules: Sequence[str], make: Callable[[], Any], timeout: float, *, is_stateful: bool) -> None:
+        self._modules, self._make, self._timeout, self._is_stateful = modules, make, timeout, is_stateful
+        self._number = next(_numbers)
         self._last_worker: _Worker | None = None
+        self._has_state = False
+        _models[self._number] = self
 
-    def __call__(self, inputs: Arrays) -> Arrays:
+    def call(self, method: str, *arguments: Any) -> Any:
         with _lock:
-            if self._last_worker is None:
-                _free_unused_models()
-            worker = _running_worker()
-            if worker is not self._last_worker:
-                if self._last_worker and self._is_stateful:
+            worker = self._last_worker
+            if worker is None or worker is not _running_worker():
+                if self._has_state:
                     raise CrashError("the runtime's process has ended since the last call, and its state is lost")
-                _import(worker, self._modules)
-                self._last_worker = worker
-            return worker.ask(self._timeout, serving.run, self._convert, self.folder, inputs)
+                worker = self._last_worker = _fresh_worker(self._modules)
+            self._has_state |= self._is_stateful and method == "run"
+            return worker.ask(self._timeout, serving.call, self._number, self._make, method, arguments)
 
 
 @atexit.register
@@ -166,11 +171,19 @@ def _running_worker() -> _Worker:
     return worker
 
 
+def _fresh_worker(modules: Sequence[str]) -> _Worker:
+    """The worker, ready for a new model."""
+    _free_unused_models()
+    worker = _running_worker()
+    _import(worker, modules)
+    return worker
+
+
 def _free_unused_models() -> None:
     """A step of its own, because a runtime may crash as it frees a model, and that is no fault of the next one."""
     worker = _running_worker()
     try:
-        worker.ask(_IMPORT_TIMEOUT, serving.free_unused)
+        worker.ask(_IMPORT_TIMEOUT, serving.free_all_but, set(_models))
     except _KilledError:
         raise
     except (CrashError, TimeoutError) as error:

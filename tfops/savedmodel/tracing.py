@@ -28,6 +28,8 @@ class Traced:
     specs: dict[str, tf.TensorSpec]
     input_layout: Nest
     output_layout: Nest
+    subject: Callable[..., Nest]
+    """The function or the model that was traced."""
 
     @property
     def output_keys(self) -> list[str]:
@@ -66,9 +68,8 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
     concrete = tf.function(flat).get_concrete_function(*specs.values())
     if not concrete.outputs:
         raise ValueError("the function returns no tensor, and a graph needs at least one output")
-    if any(map(tf.is_symbolic_tensor, concrete.captured_inputs)):
-        return Traced(_detached(concrete), concrete, specs, input_layout, output_layouts[0])
-    return Traced(flat, concrete, specs, input_layout, output_layouts[0])
+    python = _detached(concrete) if any(map(tf.is_symbolic_tensor, concrete.captured_inputs)) else flat
+    return Traced(python, concrete, specs, input_layout, output_layouts[0], function)
 
 
 def as_arguments(subject: object, inputs: Sequence[Nest], kwargs: Mapping[str, Nest] | None) -> tuple[Nest, ...]:

@@ -1,5 +1,6 @@
 """Step four: say where it went wrong. A runtime's fault lies at a node, and a port's fault at a submodule."""
 
+import re
 from dataclasses import replace
 
 import tensorflow as tf
@@ -7,7 +8,7 @@ import tensorflow as tf
 from tfops.graph.effects import state_writer
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.nodes import NodeDef
-from tfops.runtimes.protocol import Runtime, can_be_bisected, keeps_state
+from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state
 from tfops.validation import locate, submodules, torch_reference
 from tfops.validation.answers import Answer
 from tfops.validation.judging import Finding, compare_call
@@ -23,7 +24,10 @@ def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool)
     bisect = bisect and can_be_bisected(runtime)
     if bisect and result.status == run.failure == "unsupported":
         with showing(f"looking for the node that {runtime.name} does not support"):
-            return _at(finding, locate.unsupported_node(program, run.reason, inputs, runtime))
+            node = locate.unsupported_node(program, run.reason, inputs, for_parts(runtime))
+        if node and result.reason:  # The report has a line of its own for it.
+            result = replace(result, reason=re.sub(r" \(node '[^']*'\)", "", result.reason))
+        return _at(replace(finding, result=result), node)
     if not finding.wrong_keys or runtime == trial.session or _agrees_with_session(trial, outcome, runtime):
         return finding
     tensors = [program.outputs[key].name for key in finding.wrong_keys]
@@ -36,9 +40,8 @@ def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool)
     if not bisect:
         return finding
     with showing(f"looking for the first node that goes wrong in {runtime.name}"):
-        return _at(
-            finding, locate.first_wrong_node(program, tensors[0], inputs, runtime, trial.session, trial.tolerances)
-        )
+        node = locate.first_wrong_node(program, tensors[0], inputs, for_parts(runtime), trial.session, trial.tolerances)
+    return _at(finding, node)
 
 
 def _agrees_with_session(trial: Trial, outcome: Outcome, runtime: Runtime) -> bool:

@@ -10,10 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.graph.effects import state_writer
-from tfops.graph.graph import SavedSignature
 from tfops.graph.nodes import describe
 from tfops.graph.state import Array
-from tfops.runtimes.converter import Converter
+from tfops.runtimes.protocol import RemarkingRuntime, Remarks
 from tfops.validation import torch_reference
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
@@ -54,11 +53,14 @@ def versions(trial: Trial) -> dict[str, str]:
 
 
 def repairs(trial: Trial, forward: Outcome) -> list[str]:
-    found = list(trial.graph.repairs)
+    return [*trial.graph.repairs, *(repair for remarks in _remarks(trial, forward) for repair in remarks.repairs)]
+
+
+def _remarks(trial: Trial, forward: Outcome) -> Iterator[Remarks]:
     for runtime in trial.runtimes:
-        if isinstance(runtime, Converter) and runtime.repairs and forward.runs[runtime.name].outputs:
-            found += runtime.repairs(trial.graph)
-    return found
+        run = forward.runs[runtime.name]
+        if isinstance(runtime, RemarkingRuntime) and run.failure != "unavailable":
+            yield runtime.remarks(trial.graph, has_run=bool(run.outputs))
 
 
 def not_run(forward: Outcome, backward: Outcome | None) -> dict[str, str]:
@@ -136,9 +138,8 @@ def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
             f"the graph is stateful because of node {describe(writer)}; "
             f"each runtime started from the same state and was called {len(trial.cases)} times"
         )
-    converted = [one.name for one in trial.runtimes if isinstance(one, Converter) and forward.runs[one.name].outputs]
-    if converted and isinstance(graph.origin, SavedSignature):
-        yield f"{', '.join(converted)} got a new export of this signature; converting the folder itself may differ"
+    for remarks in _remarks(trial, forward):
+        yield from remarks.notes
     if graph.has_initial_values:
         yield "the graph has no checkpoint, so its variables and tables hold their initial values"
     if trial.reference and trial.reference.is_torch and torch_reference.is_training(trial.reference.function):

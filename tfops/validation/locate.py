@@ -40,12 +40,13 @@ def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Run
     index = program.flat_index
     nodes = [node for node in index.with_bodies(index.nodes.values()) if node.op not in _PLUMBING]
     by_op = {node.op: node for node in reversed(nodes)}
-    for word in re.findall(r"\w+", reason):
+    for word in re.findall(r"\w+", reason.partition(". Remedy: ")[0]):
         if word in by_op:
-            quoted = (
-                node for node in nodes if node.op == word and re.search(rf"\b{re.escape(node.name)}(?![\w/])", reason)
-            )
-            return next(quoted, by_op[word])
+            # The converter's name for a node may have more scopes in front of it, or fewer.
+            quoted = re.findall(r"[\w./-]+", reason)
+            same_op = sorted((node for node in nodes if node.op == word), key=lambda node: -len(node.name))
+            named = (node for node in same_op if any(_is_same_name(node.name, name) for name in quoted if name != word))
+            return next(named, by_op[word])
 
     def is_refused(part: Graph) -> bool:
         try:
@@ -55,6 +56,10 @@ def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Run
         return False
 
     return _bisect(program, [spec.name for spec in program.outputs.values()], is_refused)
+
+
+def _is_same_name(ours: str, theirs: str) -> bool:
+    return f"/{ours}".endswith(f"/{theirs}") or f"/{theirs}".endswith(f"/{ours}")
 
 
 def _run(runtime: Runtime, part: Graph, inputs: Arrays) -> Arrays:

@@ -1,0 +1,34 @@
+"""Samples of the tensors inside a converted file, small enough to compare all of them with the graph's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfops.graph.state import Array
+
+# Steps of a large prime never fall in with the length of a row. A tensor is sampled at these, modulo its size.
+STEPS = np.arange(4096, dtype=np.int64) * 2654435761
+
+
+@dataclass(frozen=True)
+class Sample:
+    shape: tuple[int, ...]
+    values: Array
+
+
+@dataclass(frozen=True)
+class InnerTensor:
+    name: str
+    op: str
+    sources: Sequence[str]
+    """The names of the tensors that it is computed from."""
+    samples: Sequence[Sample]
+    """One for each order of axes that it may have in the graph. None for a tensor that only carries another on."""
+
+
+def samples_of(array: Array, *, may_be_channels_first: bool) -> list[Sample]:
+    if array.dtype.kind != "f" or not array.size:
+        return []
+    views = [array, np.moveaxis(array, 1, -1)] if may_be_channels_first and array.ndim > 2 else [array]
+    return [Sample(view.shape, view.flat[STEPS % view.size].astype(np.float32)) for view in views]
