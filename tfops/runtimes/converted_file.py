@@ -57,9 +57,14 @@ class ConvertedFile:
     def open(self, graph: Graph) -> "PairedFile":
         """The file with its ports paired with the graph's keys. It stays open as long as this object lasts."""
         if graph not in self._opened:
-            self.format.require(self.format.runtime_modules)
-            self._opened[graph] = PairedFile(self, graph)
-        return self._opened[graph]
+            try:
+                self.format.require(self.format.runtime_modules)
+                self._opened[graph] = PairedFile(self, graph)
+            except Exception as error:  # Kept, since a second attempt could cost another crash or timeout.
+                self._opened[graph] = error
+        if isinstance(opened := self._opened[graph], Exception):
+            raise opened
+        return opened
 
     def peek(self, graph: Graph) -> "PairedFile | None":
         """None if the file cannot be opened for this graph. Running it will say why."""
@@ -76,7 +81,7 @@ class ConvertedFile:
         return Remarks((*self.about.notes, *notes), (*self.about.repairs, *repairs, *self.format.repairs(graph)))
 
     @functools.cached_property
-    def _opened(self) -> dict[Graph, "PairedFile"]:
+    def _opened(self) -> dict[Graph, "PairedFile | Exception"]:
         return {}
 
 

@@ -104,7 +104,7 @@ class Converter:
                 raise UnsupportedError(graph.v1_loader_failure) from error
             if takes_all and self.format.holds_signatures:
                 advice = f"the converter also takes {list(graph.other_signatures)}, unless one signature is chosen"
-                raise UnsupportedError(f"{error}; {advice} with signature= (--signature)") from error
+                raise UnsupportedError(f"{error}; {advice} in Graph.load (--signature)") from error
             raise
 
     def _run(self, job: Job, target: Path) -> None:

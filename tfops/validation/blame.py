@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from tfops.graph import Graph
 from tfops.graph.effects import state_writer
-from tfops.graph.errors import UnsupportedError
+from tfops.graph.errors import CrashError, UnsupportedError
 from tfops.graph.nodes import NodeDef
 from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state
-from tfops.validation import locate, submodules, torch_reference
+from tfops.validation import collapse, files, locate, snr, submodules, torch_reference
 from tfops.validation.answers import Answer
 from tfops.validation.judging import Finding, compare_call
 from tfops.validation.progress import showing
+from tfops.validation.quantized import source_of
 from tfops.validation.rounding import Tolerances
 from tfops.validation.trial import Outcome, Trial
 
@@ -21,6 +23,8 @@ def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool)
     """The runtime's finding, with the node at fault where one can be named."""
     finding, run, program = outcome.findings[runtime.name], outcome.runs[runtime.name], trial.graph.program
     result, inputs = finding.result, trial.cases[finding.call].inputs
+    if result.snr:
+        return _at_collapse(trial, outcome, runtime) if bisect and finding.wrong_keys else finding
     bisect = bisect and can_be_bisected(runtime)
     if bisect and result.status == run.failure == "unsupported":
         with showing(f"looking for the node that {runtime.name} does not support"):
@@ -44,6 +48,30 @@ def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool)
     return _at(finding, node)
 
 
+def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
+    """A quantised file's finding, with the first tensor at which the signal-to-noise ratio collapses."""
+    finding, program = outcome.findings[runtime.name], trial.graph.program
+    key, inputs = finding.wrong_keys[0], trial.cases[finding.call].inputs
+    ratio = next(ratio for ratio in finding.result.snr if ratio.path == outcome.standard.paths[key])
+    output = outcome.runs[runtime.name].outputs[finding.call][key]
+    with showing(f"looking for the first tensor that collapses in {runtime.name}"):
+        try:
+            right = trial.session.load(Graph(program))(inputs)[key]
+            if not snr.measure(key, [(right, output)], ratio.needed)[1] and trial.reference:
+                return finding  # The file follows the graph, and it is the graph that differs from the reference.
+            tensors = files.opened(trial.graph, [runtime])[runtime.name].inner_tensors(inputs)
+            by_channel = ratio.decibels >= ratio.needed
+            first = collapse.first_collapsed(
+                program, inputs, trial.session, tensors, output, ratio.needed, by_channel=by_channel
+            )
+        except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
+            return finding
+    if first is None:
+        return _at(finding, source_of(program.flat_index, program.outputs[key].name))
+    # LiteRT joins the names of all the nodes that it has fused.
+    return replace(finding, result=replace(finding.result, node=first.name.partition(";")[0], op=first.op))
+
+
 def _agrees_with_session(trial: Trial, outcome: Outcome, runtime: Runtime) -> bool:
     """If so, it is the graph that differs from the reference, and no node of the runtime's is to blame."""
     finding, of_session = outcome.findings[runtime.name], outcome.runs.get(trial.session.name)
@@ -64,7 +92,7 @@ def wrong_submodule(trial: Trial, finding: Finding) -> tuple[str | None, str | N
     if reference is None or not reference.is_torch:
         return None, None
     inputs = trial.cases[finding.call].inputs
-    tolerances = Tolerances(program.flat_index, trial.rtol, trial.atol)
+    tolerances = Tolerances(program.flat_index, trial.options.rtol, trial.options.atol)
     with showing("looking for the first submodule that differs"):
         calls = torch_reference.submodule_calls(reference.function, reference.arguments(inputs))
         if not calls:

@@ -29,6 +29,7 @@ class Case:
     is_further: bool = False
     """Whether tfops added it for its own values, so that it is dropped if the graph's domain does not hold it."""
     is_repeat: bool = False
+    is_extreme: bool = False
     checks_gradients: bool = True
     """False if values were put on a bend or a tie, where either slope is right."""
     asks_reference: bool = True
@@ -73,7 +74,9 @@ def given_cases(
     *,
     dynamic: bool,
     may_round: bool,
+    fixed_shapes: Callable[[Graph], Mapping[str, tf.TensorShape]],
 ) -> Given:
+    """`fixed_shapes` says at which sizes alone the runtimes can take a graph's inputs."""
     given = [binding.given_by_key(graph, call) for call in calls]
     rounded = [binding.rounded(values, graph.inputs) if may_round else {} for values in given]
     given = [values | arrays for values, arrays in zip(given, rounded, strict=True)]
@@ -86,6 +89,8 @@ def given_cases(
         raise ValueError(f"the optional input {key!r} is given in `dynamic`, so it must be given in the first call too")
 
     wanted = [declared | first, *(declared | binding.checked(values, graph.inputs) for values in given[1:])]
+    fixed = fixed_shapes(graph)
+    wanted = [values | _narrowed(_specs_among(values), fixed) for values in wanted]
     # A reference with state of its own must get only the calls that the runtimes get.
     consulted = Reference(reference, graph) if reference and not graph.program.is_stateful else None
     feeds = [_completed(graph, values, session, consulted, random) for values in wanted]
@@ -97,6 +102,14 @@ def given_cases(
     cases = [Case("generated set 1" if generated else "given", feeds[0], is_first=True)]
     cases += [Case(f"dynamic[{number}]", inputs) for number, inputs in enumerate(feeds[1:])]
     return Given(graph, cases, generated, list(dict.fromkeys(key for arrays in rounded for key in arrays)))
+
+
+def _narrowed(specs: Mapping[str, tf.TensorSpec], shapes: Mapping[str, tf.TensorShape]) -> dict[str, tf.TensorSpec]:
+    return {
+        key: tf.TensorSpec(spec.shape.merge_with(shapes[key]), spec.dtype)
+        for key, spec in specs.items()
+        if spec.shape.is_compatible_with(shapes[key])
+    }
 
 
 def _specs_among(values: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:

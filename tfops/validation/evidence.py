@@ -114,7 +114,7 @@ def proves_nothing(trial: Trial, forward: Outcome) -> bool:
 
 def notes(trial: Trial, forward: Outcome, backward: Outcome | None) -> list[str]:
     found = [*_on_the_graph(trial, forward), *_on_the_outputs(forward), *_on_the_noise(forward)]
-    if trial.wants_gradients:
+    if trial.options.gradients:
         found += _on_the_gradients(backward)
     return found
 

@@ -62,16 +62,16 @@ class FurtherSets:
                 choices = {key: [array] for key, array in arrays.items()}
                 inputs = self._varied(f"extreme {kind}", base, choices, self._domain.refusal)
                 name = f"extremes: {kind} {number}" if len(rounds) > 1 else f"extremes: {kind}"
-                self._add(inputs, name, checks_gradients=False)
+                self._add(inputs, name, checks_gradients=False, is_extreme=True)
         ones = _shapes_of_one(self._given.generated, self._given.generated_shapes)
         self._add(self._resized("sizes of 1", ones), "extremes: sizes of 1")
 
-    def _add(self, inputs: Arrays, name: str | None = None, *, checks_gradients: bool = True) -> None:
+    def _add(self, inputs: Arrays, name: str | None = None, **traits: bool) -> None:
         for case in (self._given.cases[0], *self.cases):
             if all(are_identical(array, case.inputs[key]) for key, array in inputs.items()):
                 return
         name = name or f"generated set {len(self.cases) + 2}"
-        self.cases.append(Case(name, inputs, is_further=True, checks_gradients=checks_gradients))
+        self.cases.append(Case(name, inputs, is_further=True, **traits))
 
     def _resized(self, what: str, choices: Iterable[Shapes]) -> Arrays:
         """Inputs like the first, at the first of these shapes that the graph and the reference take."""

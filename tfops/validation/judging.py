@@ -29,6 +29,8 @@ class Standard:
     ignored: Mapping[str, str]
     """Why a key is never compared."""
     noise: NoiseMeter
+    approximate: frozenset[str] = frozenset()
+    """The keys whose values are judged in another way, so that only their dtypes and shapes are compared here."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ def compare_call(standard: Standard, number: int, answer: Answer, actual: Arrays
                 problems[key] = (
                     problem or f"is random because of node {describe(cause.node)}, and the right answer is not"
                 )
+        elif key in standard.approximate and key in answer.values:
+            if problem := type_difference(answer.values[key], actual[key]):
+                problems[key] = problem
         elif key in answer.values:
             expected[key] = answer.values[key]
     found = compare_all(expected, actual, standard.tolerances[number], paths, standard.noise.of_call(number))

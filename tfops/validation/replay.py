@@ -3,7 +3,7 @@
 import shlex
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
-from tfops.runtimes.catalogue import NAMES
+from tfops.runtimes.catalogue import NAMES, is_converted_file
 from tfops.runtimes.protocol import Arrays
 
 
@@ -22,6 +22,8 @@ class Replay:
     expected: Arrays | None
     """None where the session is the reference."""
     options: Sequence[str]
+    runtimes: Mapping[str, str]
+    """What `--runtime` calls each runtime of the report."""
     beyond_the_command: str | None = None
     """What the failure depends on, if `tfops check` cannot be told of it."""
 
@@ -40,7 +42,10 @@ class Replay:
         else:
             _write_arrays(folder / "expected.npz", {name: self.expected[key] for key, name in outputs.items()})
             command += ["--expected", str(folder / "expected.npz")]
-        command += [f"--runtime={name}" for name in runtimes if name in NAMES and name != "eager"]
+        names = [self.runtimes.get(name, name) for name in runtimes]
+        command += [
+            f"--runtime={name}" for name in names if (name in NAMES and name != "eager") or is_converted_file(name)
+        ]
         return shlex.join([*command, *self.options])
 
 

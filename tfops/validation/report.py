@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich import filesize
 
 from tfops.validation import table
 from tfops.validation.compare import Mismatch, is_inexact, spell
@@ -43,6 +44,10 @@ class Report:
     first_wrong_submodule: str | None = None
     """Of a PyTorch reference: the first whose output is found nowhere in the graph."""
     last_right_submodule: str | None = None
+    file: str | None = None
+    """What `convert` wrote."""
+    file_size: int | None = None
+    """In bytes, with all that belongs to the file."""
     _doubts: Sequence[str] = ()
     """Why a match would prove nothing."""
     _replay: Replay | None = field(default=None, compare=False)
@@ -72,6 +77,8 @@ class Report:
         return problems
 
     def _last_line(self) -> str:
+        if self.file and not self.results:
+            return f"UNPROVED: {self.file} was not loaded, run or compared"
         count = len(self._matches())
         success = f"OK: {count} {'runtime matches' if count == 1 else 'runtimes match'} {self.reference}"
         parts = [success if self.ok else f"FAILED: {'; '.join(self._problems())}"]
@@ -83,8 +90,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = [
-            *table.result_lines(self.results),
-            "",
+            *([*table.result_lines(self.results), ""] if self.results else []),
             *table.submodule_lines(self.first_wrong_submodule, self.last_right_submodule),
             *table.input_lines(self.inputs),
             *table.not_compared_lines(self.not_compared),
@@ -93,6 +99,8 @@ class Report:
         ]
         if self.versions:
             lines.append(f"versions: {', '.join(f'{name} {version}' for name, version in self.versions.items())}")
+        if self.file and self.file_size is not None:
+            lines.append(f"wrote: {self.file}, {filesize.decimal(self.file_size)}")
         return "\n".join(map(printable, [*lines, self._last_line()]))
 
     __repr__ = __str__
@@ -123,7 +131,12 @@ def _result_as_json(result: Result) -> dict[str, Any]:
     largest = None
     if deviation := result.largest_error:
         largest = {"path": deviation.path, "error": _number(deviation.error), "allowed": _number(deviation.allowed)}
-    return {**vars(result), "mismatches": list(map(_mismatch_as_json, result.mismatches)), "largest_error": largest}
+    ratios = [
+        {name: _number(value) if isinstance(value, float) else value for name, value in vars(ratio).items()}
+        for ratio in result.snr
+    ]
+    mismatches = list(map(_mismatch_as_json, result.mismatches))
+    return {**vars(result), "mismatches": mismatches, "largest_error": largest, "snr": ratios}
 
 
 def _mismatch_as_json(mismatch: Mismatch) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from tfops.validation.compare import Deviation, Mismatch
+from tfops.validation.snr import SignalToNoise
 
 Status: TypeAlias = Literal["match", "mismatch", "unsupported", "unavailable", "error", "crash", "timeout"]
 FAILURES = ("mismatch", "error", "crash", "timeout")
@@ -25,3 +26,9 @@ class Result:
     """Whether its outputs were only the standard for the others, and so prove nothing by themselves."""
     largest_error: Deviation | None = None
     """Of the tensor that came nearest to what it was allowed, or furthest past it."""
+    quantization: str | None = None
+    """For a file that was judged as quantised: float16, dynamic or int8."""
+    snr: Sequence[SignalToNoise] = ()
+    """For each output of such a file."""
+    submodule: str | None = None
+    """The path of the PyTorch submodule that `node` came from, where `convert` knows it."""

@@ -17,6 +17,7 @@ from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
 from tfops.structure import Nest, Position
 from tfops.validation.inputs import describe, find_key
+from tfops.validation.torch_reference import is_torch_module
 
 Subject: TypeAlias = Callable[..., Nest] | Graph | GraphDef | str | os.PathLike[str]
 
@@ -33,6 +34,11 @@ def as_graph(
     is_path = isinstance(subject, str | os.PathLike)
     if tags is not None and not is_path:
         raise ValueError("tags choose a meta graph of a SavedModel, so the subject must be its path")
+    if is_torch_module(subject):
+        raise TypeError(
+            "a torch.nn.Module cannot be the subject: give tfops.from_torch(module, ...) and reference=module, "
+            "or use tfops.convert"
+        )
     if callable(subject):
         traced = trace(subject, _with_unknown_sizes(subject, calls) if dynamic else calls[0])
         return replace(from_trace(traced), origin=traced)
@@ -79,9 +85,8 @@ def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[
         spec = specs[position]
         if not spec.shape.is_fully_defined():
             return spec
-        return tf.TensorSpec(
-            declared[position].shape if position in declared else shapes[position], spec.dtype, spec.name
-        )
+        is_declared = position in declared and declared[position].shape.rank is not None
+        return tf.TensorSpec(declared[position].shape if is_declared else shapes[position], spec.dtype, spec.name)
 
     return structure.map_with_position(relax, tuple(calls[0]))
 

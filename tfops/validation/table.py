@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfops.validation.result import Result
+from tfops.validation.snr import SignalToNoise
 
 _SHOWN = 4
 _SETS_SHOWN = 6
@@ -39,6 +40,8 @@ def _gist(result: Result) -> Any:
 def _details(result: Result) -> Iterator[str]:
     if result.is_reference:
         yield "the reference"
+    elif result.status == "match" and result.snr:
+        yield f"{result.quantization}: {_spell_ratios(result.snr)}"
     elif result.status == "match" and (largest := result.largest_error):
         yield f"largest error {largest.error:.2g}, allowed {largest.allowed:.2g}, in {largest.path}"
     if result.reason:
@@ -50,7 +53,16 @@ def _details(result: Result) -> Iterator[str]:
     if len(result.mismatches) > _SHOWN:
         yield f"and {len(result.mismatches) - _SHOWN} more"
     if result.node:
-        yield f"{'first wrong node' if result.mismatches else 'at node'}: {result.node!r} ({result.op})"
+        what = "first tensor that collapses" if result.snr else "first wrong node" if result.mismatches else "at node"
+        where = f", in submodule {result.submodule!r}" if result.submodule else ""
+        yield f"{what}: {result.node!r} ({result.op}){where}"
+
+
+def _spell_ratios(ratios: Sequence[SignalToNoise]) -> str:
+    lowest = min(ratios, key=lambda ratio: ratio.decibels)
+    channels = [ratio.worst_channel for ratio in ratios if ratio.worst_channel is not None]
+    of_channels = f"worst channel {min(channels):.1f} dB" if channels else "too few values to judge channels"
+    return f"signal-to-noise ratio {lowest.decibels:.1f} dB, needed {lowest.needed:g}, in {lowest.path}; {of_channels}"
 
 
 def submodule_lines(first_wrong: str | None, last_right: str | None) -> Iterator[str]:

@@ -10,11 +10,11 @@ from tfops.graph.state import Array
 # A value may be off by this many times the most that it moved while the noise was measured.
 NOISE_MARGIN = 1.5
 # A slice along the last axis, or along axis 1, needs this many values to have a scale of its own.
-_SHORTEST_CHANNEL = 8
+SHORTEST_CHANNEL = 8
 # A median of this many values is as good as that of a million.
 _SAMPLE = 256
 # Magnitudes from here on may be a mask's fill, which must not loosen the check of the other values.
-_MASK_FILL = 9e3
+MASK_FILL = 9e3
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Tolerance:
         if not self.follows_graph:
             scale = max(1.0, median_magnitude(expected)) if self.atol_scales else 1.0
             return np.asarray(self.atol * scale + self.rtol * magnitudes.astype(np.float64))
-        counts = (magnitudes > 0) & (magnitudes < _MASK_FILL)  # Zeros, as after a `relu`, say nothing of the scale.
+        counts = (magnitudes > 0) & (magnitudes < MASK_FILL)  # Zeros, as after a `relu`, say nothing of the scale.
         allowed = self.rtol * np.maximum(magnitudes, _channel_medians(magnitudes, counts))
         if noise is not None:
             # The values that kept still count too, or one that jumped would pass for the noise of all.
@@ -86,7 +86,7 @@ def magnitudes_of(array: Array) -> Array:
 
 def median_magnitude(array: Array) -> float:
     magnitudes = np.abs(widened(array))
-    ordinary = magnitudes[magnitudes < _MASK_FILL]
+    ordinary = magnitudes[magnitudes < MASK_FILL]
     return float(np.median(ordinary)) if ordinary.size else 0.0
 
 
@@ -121,7 +121,7 @@ def _channel_medians(sizes: Array, counts: Array) -> Array:
     typical = None
     for axis in {1, sizes.ndim - 1} if sizes.ndim > 1 else ():
         channels = sizes.shape[axis]
-        if channels and sizes.size >= _SHORTEST_CHANNEL * channels:
+        if channels and sizes.size >= SHORTEST_CHANNEL * channels:
             before = math.prod(sizes.shape[:axis])
             medians = _medians(candidates.reshape(before, channels, -1).transpose(1, 0, 2))
             medians = np.where(np.isnan(medians), of_tensor, medians).reshape(-1, *[1] * (sizes.ndim - 1 - axis))

@@ -20,7 +20,7 @@ from tfops.runtimes.protocol import (
     Runtime,
     can_be_stopped,
 )
-from tfops.structure import Nest
+from tfops.validation import files
 from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
@@ -28,7 +28,9 @@ from tfops.validation.domain import is_spoiled
 from tfops.validation.generate import distinct_floats
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.noise import NoiseMeter
+from tfops.validation.options import Options
 from tfops.validation.progress import showing
+from tfops.validation.quantized import judge_quantized
 from tfops.validation.reference import Reference
 from tfops.validation.repeatability import Randomness, meaningless_outputs, random_outputs
 from tfops.validation.rounding import Tolerances
@@ -47,16 +49,14 @@ class Trial:
     session: Runtime
     runtimes: Sequence[Runtime]
     reference: Reference | None
-    expected: Nest
-    rtol: float | None
-    atol: float | None
     generated: Collection[str]
     """The keys of the inputs that were generated."""
-    wants_gradients: bool
+    options: Options
 
     @functools.cached_property
     def tolerances(self) -> Tolerances:
-        return Tolerances(self.graph.program.flat_index, self.rtol, self.atol, recorded=self.expected is not None)
+        index, options = self.graph.program.flat_index, self.options
+        return Tolerances(index, options.rtol, options.atol, recorded=options.expected is not None)
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def check_outputs(trial: Trial) -> Outcome:
     if trial.reference:
         with showing("running the reference"):
             answers = reference_answers(trial.reference, cases, random)
-    elif trial.expected is not None:
-        answers[0] = recorded_answer(graph, trial.expected)
+    elif trial.options.expected is not None:
+        answers[0] = recorded_answer(graph, trial.options.expected)
         ignored |= _inputs_among_outputs(graph)
 
     runs = _run_each(trial.session, trial.runtimes, answers, lambda runtime: run_forward(runtime, graph, calls))
@@ -93,12 +93,19 @@ def check_outputs(trial: Trial) -> Outcome:
         ignored,
         NoiseMeter(lambda: graph.program, calls, trial.session),
     )
-    return Outcome(standard, runs, {name: judge(name, run, standard) for name, run in runs.items()})
+    opened = files.opened(graph, trial.runtimes) if trial.options.judges_by_snr else {}
+
+    def finding_of(name: str) -> Finding:
+        if name in opened and (quantization := opened[name].quantization):
+            return judge_quantized(name, runs[name], standard, graph.program, quantization, trial.options.min_snr)
+        return judge(name, runs[name], standard)
+
+    return Outcome(standard, runs, {name: finding_of(name) for name in runs})
 
 
 def check_gradients(trial: Trial, forward: Outcome, random: np.random.Generator) -> Outcome | None:
     """For the runtimes whose outputs match. None if the graph has no gradients to compare, or none are wanted."""
-    if not trial.wants_gradients:
+    if not trial.options.gradients:
         return None
     graph, before = trial.graph, forward.standard
     sources = {key: spec.name for key, spec in graph.inputs.items() if is_differentiable(spec.dtype)}
@@ -177,7 +184,7 @@ def _by_case(
     usual = by_key(trial.tolerances)
     if not any(case.is_further for case in cases):
         return [usual] * len(cases)
-    is_fixed = (trial.rtol, trial.atol) != (None, None)
+    is_fixed = (trial.options.rtol, trial.options.atol) != (None, None)
     defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None)) if is_fixed else usual
 
     def for_further(case: Case) -> dict[str, Tolerance]:

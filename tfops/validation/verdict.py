@@ -1,8 +1,9 @@
 """Put the findings of a trial together as a report."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
+from tfops.runtimes.converted_file import ConvertedFile
+from tfops.runtimes.protocol import for_parts
 from tfops.validation import blame, evidence
 from tfops.validation.compare import largest
 from tfops.validation.judging import Finding
@@ -12,14 +13,16 @@ from tfops.validation.result import FAILURES, Result
 from tfops.validation.trial import Outcome, Trial
 
 
-def make_report(
-    trial: Trial, forward: Outcome, backward: Outcome | None, replay_options: Sequence[str], *, locate: bool
-) -> Report:
-    findings = dict(forward.findings)
+def make_report(trial: Trial, forward: Outcome, backward: Outcome | None) -> Report:
+    findings, locate = dict(forward.findings), trial.options.locate
     for runtime in trial.runtimes:
         findings[runtime.name] = blame.with_node(trial, forward, runtime, bisect=locate)
     first_wrong = last_right = None
-    unexplained = [finding for finding in findings.values() if finding.wrong_keys and not finding.result.node]
+    # The submodules are looked for in the graph, which says nothing of a file that was made elsewhere or quantised.
+    files = {
+        one.name for one in trial.runtimes if isinstance(one, ConvertedFile) and (one.quantize or not one.for_parts)
+    }
+    unexplained = [one for name, one in findings.items() if one.wrong_keys and not (one.result.node or name in files)]
     if unexplained and locate:
         first_wrong, last_right = blame.wrong_submodule(trial, unexplained[0])
 
@@ -50,7 +53,7 @@ def make_report(
         first_wrong_submodule=first_wrong,
         last_right_submodule=last_right,
         _doubts=doubts,
-        _replay=_replay(trial, forward, backward, replay_options),
+        _replay=_replay(trial, forward, backward),
     )
 
 
@@ -68,12 +71,12 @@ def _with_gradients(forward: Result | None, finding: Finding) -> Result:
 
 
 def _reference_name(trial: Trial, forward: Outcome) -> str:
-    if trial.expected is not None:
+    if trial.options.expected is not None:
         return "the expected outputs"
     return "the reference" if trial.reference else forward.standard.answers[0].runtime or "nothing"
 
 
-def _replay(trial: Trial, forward: Outcome, backward: Outcome | None, options: Sequence[str]) -> Replay:
+def _replay(trial: Trial, forward: Outcome, backward: Outcome | None) -> Replay:
     """The first call that failed. The command repeats it by itself if the graph has state."""
     calls = [finding.call for finding in forward.findings.values() if finding.result.status in FAILURES]
     number = calls[0] if calls else 0
@@ -89,4 +92,11 @@ def _replay(trial: Trial, forward: Outcome, backward: Outcome | None, options: S
     if trial.cases[number].is_repeat:
         number, answer = 0, forward.standard.answers[0]
     recorded = answer.values if answer.values and not answer.runtime else None
-    return Replay(trial.graph, trial.cases[number].inputs, recorded, options, beyond)
+    # A converter is given its name: the file that `convert` tried is gone by now.
+    runtimes = {one.name: for_parts(one).name for one in trial.runtimes}
+    runtimes |= {
+        one.name: str(one.path) for one in trial.runtimes if isinstance(one, ConvertedFile) and not one.for_parts
+    }
+    if any(isinstance(one, ConvertedFile) and one.quantize for one in trial.runtimes):
+        beyond = "the quantisation"
+    return Replay(trial.graph, trial.cases[number].inputs, recorded, trial.options.as_flags(), runtimes, beyond)

@@ -1,0 +1,113 @@
+"""Find the tensor in a quantised file at which the signal-to-noise ratio collapses.
+
+Converters rename and fuse nodes, so a tensor's counterpart in the graph is found by its values. From the wrong output,
+the search goes back through tensors that have no good counterpart, and ends at the earliest of them.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.graph import Graph
+from tfops.graph.nodes import make_constant, make_node, node_name, reachable
+from tfops.graph.program import Program
+from tfops.graph.state import Array
+from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.samples import STEPS, InnerTensor, Sample, samples_of
+from tfops.validation.probes import inside_v1_control_flow, with_outputs
+from tfops.validation.rounding import after_values_of
+from tfops.validation.snr import decibels
+from tfops.validation.tolerance import SHORTEST_CHANNEL
+
+
+def first_collapsed(
+    program: Program,
+    inputs: Arrays,
+    session: Runtime,
+    tensors: Sequence[InnerTensor],
+    output: Array,
+    needed: float,
+    *,
+    by_channel: bool,
+) -> InnerTensor | None:
+    """`output` is the file's wrong result. None if the last op is at fault, whose inputs are all sound."""
+    counterparts = _samples_by_size(program, inputs, session)
+    by_name = {tensor.name: tensor for tensor in tensors}
+
+    def has_collapsed(tensor: InnerTensor) -> bool:
+        return not any(_is_sound(sample, counterparts, needed, by_channel) for sample in tensor.samples)
+
+    def collapsed_sources(name: str) -> list[str]:
+        return [source for source in by_name[name].sources if source in by_name and has_collapsed(by_name[source])]
+
+    last = _holder_of(output, tensors)
+    if last is None:
+        return None
+    path = set(reachable([last.name], collapsed_sources))
+    first = next(tensor for tensor in tensors if tensor.name in path and tensor.samples)
+    return None if first is last else first
+
+
+def _holder_of(output: Array, tensors: Sequence[InnerTensor]) -> InnerTensor | None:
+    for wanted in samples_of(output, may_be_channels_first=False):
+        for tensor in reversed(tensors):
+            for sample in tensor.samples[:1]:
+                if sample.shape == wanted.shape and np.allclose(sample.values, wanted.values, 1e-5, 0, equal_nan=True):
+                    return tensor
+    return None
+
+
+def _is_sound(sample: Sample, counterparts: Mapping[int, Array], needed: float, by_channel: bool) -> bool:
+    size = math.prod(sample.shape)
+    if size not in counterparts:
+        return False
+    positions, chosen = np.unique(STEPS % size, return_index=True)
+    candidates = counterparts[size][:, chosen].astype(np.float64)
+    with np.errstate(all="ignore"):
+        signals, noises = np.square(candidates), np.square(candidates - sample.values[chosen])
+    ratios = np.nan_to_num(decibels(signals.sum(1), noises.sum(1)), nan=-math.inf)
+    best = int(np.argmax(ratios))
+    if ratios[best] < needed:
+        return False
+    if by_channel and len(sample.shape) > 1:
+        indices = np.unravel_index(positions, sample.shape)
+        for channel in (indices[-1], indices[1]):
+            is_judged = np.bincount(channel, signals[best] > 0) >= SHORTEST_CHANNEL
+            of_channels = decibels(np.bincount(channel, signals[best]), np.bincount(channel, noises[best]))
+            if np.any(of_channels[is_judged] < needed / 2):
+                return False
+    return True
+
+
+def _samples_by_size(program: Program, inputs: Arrays, session: Runtime) -> dict[int, Array]:
+    """For each number of values, a row of samples from each float tensor of the graph that has so many."""
+    index = program.flat_index
+    hidden = inside_v1_control_flow(index)
+    reached = after_values_of(index, [spec.name for spec in program.inputs.values()])
+    tensors = sorted(
+        tensor for tensor in reached if index.dtype(tensor).is_floating and node_name(tensor) not in hidden
+    )
+    constants = {"flat": [-1], "padding": [[0, 1]], "steps": STEPS, "one": np.int64(1)}
+    nodes = [make_constant(f"tfops_{name}", value) for name, value in constants.items()]
+    for n, tensor in enumerate(tensors):
+        cast, flat, padded, size, limit, at, sample = (
+            f"tfops_{step}_{n}" for step in ("cast", "flat", "padded", "size", "limit", "at", "sample")
+        )
+        nodes += [
+            make_node(cast, "Cast", [tensor], SrcT=index.dtype(tensor), DstT=tf.float32),
+            make_node(flat, "Reshape", [cast, "tfops_flat"], T=tf.float32, Tshape=tf.int32),
+            # Padded and limited, so that an empty tensor can be sampled too.
+            make_node(padded, "Pad", [flat, "tfops_padding"], T=tf.float32, Tpaddings=tf.int32),
+            make_node(size, "Size", [flat], T=tf.float32, out_type=tf.int64),
+            make_node(limit, "Maximum", [size, "tfops_one"], T=tf.int64),
+            make_node(at, "FloorMod", ["tfops_steps", limit], T=tf.int64),
+            make_node(sample, "Gather", [padded, at], Tparams=tf.float32, Tindices=tf.int64),
+        ]
+    names = [f"tfops_{step}_{n}:0" for step in ("size", "sample") for n in range(len(tensors))]
+    values = session.load(Graph(with_outputs(program, names, nodes)))(inputs) if tensors else {}
+    rows: dict[int, list[Array]] = {}
+    for n in range(len(tensors)):
+        rows.setdefault(int(values[f"tfops_size_{n}:0"]), []).append(values[f"tfops_sample_{n}:0"])
+    return {size: np.stack(samples) for size, samples in rows.items()}

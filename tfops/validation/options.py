@@ -1,0 +1,58 @@
+"""The keyword arguments of `validate`, which `convert` takes too. `validate` documents them."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, Choice
+from tfops.structure import Nest
+
+
+@dataclass(frozen=True)
+class Options:
+    kwargs: Mapping[str, Nest] | None = None
+    reference: Callable[..., Nest] | None = None
+    expected: Nest = None
+    runtimes: Choice | Iterable[Choice] | None = None
+    expect_ops: str | Iterable[str] = ()
+    dynamic: bool | Sequence[Nest] = False
+    gradients: bool = False
+    extremes: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    min_snr: float | None = None
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    locate: bool = True
+    tags: str | Iterable[str] | None = None
+    allow_unsafe: bool = False
+
+    def __post_init__(self) -> None:
+        if self.reference is not None and self.expected is not None:
+            raise ValueError("give reference or expected, not both")
+        if self.reference is not None and not callable(self.reference):
+            raise TypeError(
+                f"reference must be callable, got {type(self.reference).__name__}; pass recorded outputs as expected"
+            )
+        for name, value in {"rtol": self.rtol, "atol": self.atol}.items():
+            if value is not None and not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be a finite number, 0 or more, got {value}")
+        if self.min_snr is not None and not math.isfinite(self.min_snr):
+            raise ValueError(f"min_snr must be a finite number of decibels, got {self.min_snr}")
+        if not self.timeout > 0:
+            raise ValueError(f"timeout must be more than 0 seconds, got {self.timeout}")
+
+    @property
+    def judges_by_snr(self) -> bool:
+        """Whether a quantised file is. Fixed tolerances hold for it too, unless `min_snr` is given as well."""
+        return self.min_snr is not None or (self.rtol, self.atol) == (None, None)
+
+    def as_flags(self) -> list[str]:
+        """Those that `tfops check` needs to repeat a verdict."""
+        numbers = {"rtol": self.rtol, "atol": self.atol, "min-snr": self.min_snr}
+        flags = [f"--{name}={value}" for name, value in numbers.items() if value is not None]
+        if self.timeout != DEFAULT_TIMEOUT:
+            flags.append(f"--timeout={self.timeout}")
+        if self.allow_unsafe:
+            flags.append("--allow-unsafe")
+        return flags

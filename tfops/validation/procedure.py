@@ -1,0 +1,89 @@
+"""The steps from a subject to a report, which `validate` and `convert` share."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tfops import structure
+from tfops.graph import Graph
+from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.session import Session
+from tfops.savedmodel.tracing import Traced, as_arguments
+from tfops.structure import Nest
+from tfops.validation import files
+from tfops.validation.cases import Given, given_cases, unusable
+from tfops.validation.options import Options
+from tfops.validation.reference import Reference
+from tfops.validation.report import Report
+from tfops.validation.schedule import all_cases
+from tfops.validation.subject import Subject, as_graph
+from tfops.validation.trial import Trial, check_gradients, check_outputs
+from tfops.validation.verdict import make_report
+
+
+def read_calls(subject: Subject, inputs: Sequence[Nest], options: Options) -> list[Sequence[Nest]]:
+    """The first call, and those in `dynamic`."""
+    further = () if isinstance(options.dynamic, bool) else options.dynamic
+    calls = [(inputs, options.kwargs), *(structure.unpacked(c, has_keywords=bool(options.kwargs)) for c in further)]
+    return [as_arguments(subject, args, kwargs) for args, kwargs in calls]
+
+
+def read_graph(subject: Subject, calls: Sequence[Sequence[Nest]], options: Options) -> Graph:
+    return as_graph(
+        subject,
+        calls,
+        dynamic=options.dynamic is not False,
+        allow_unsafe=options.allow_unsafe,
+        tags=options.tags,
+        expected=options.expected,
+    )
+
+
+def complete_calls(
+    graph: Graph,
+    calls: Sequence[Sequence[Nest]],
+    runtimes: Collection[Runtime],
+    options: Options,
+    random: np.random.Generator,
+    *,
+    may_round: bool = True,
+) -> Given:
+    """The calls with an array for every input, and the graph as it takes them."""
+    return given_cases(
+        graph,
+        calls,
+        Session(options.timeout),
+        random,
+        options.reference,
+        dynamic=options.dynamic is not False,
+        may_round=may_round,
+        fixed_shapes=lambda graph: files.fixed_shapes(graph, runtimes),
+    )
+
+
+def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, random: np.random.Generator) -> Report:
+    graph, session, chosen = given.graph, Session(options.timeout), list(runtimes.values())
+    reference = None if options.reference is None else Reference(options.reference, graph)
+    is_recorded = options.expected is not None
+    cases, skipped = all_cases(
+        given, session, reference, options.seed, extremes=options.extremes, is_recorded=is_recorded
+    )
+    cases, scaled = files.within_limits(given, cases, chosen, is_recorded=is_recorded)
+    trial = Trial(graph, cases, session, chosen, reference, given.generated, options)
+
+    forward = check_outputs(trial)
+    of_session = forward.runs.get(session.name)
+    needs_no_input = not (graph.inputs or isinstance(graph.origin, Traced))
+    if of_session and of_session.failure == "error" and not of_session.outputs and (given.generated or needs_no_input):
+        raise unusable(given.generated_shapes, of_session.reason)
+    backward = check_gradients(trial, forward, random)
+
+    report = make_report(trial, forward, backward)
+    expected_ops = [options.expect_ops] if isinstance(options.expect_ops, str) else options.expect_ops
+    op_types = graph.op_types
+    return replace(
+        report,
+        notes=[*given.notes(options.seed), *skipped, *scaled, *report.notes],
+        missing_ops=[op for op in expected_ops if op not in op_types],
+    )

@@ -1,0 +1,58 @@
+"""Hold a quantised file's run against the right answers: by signal-to-noise ratio, over all calls together."""
+
+from dataclasses import replace
+
+from tfops.graph.nodes import Index, NodeDef, data_inputs
+from tfops.graph.program import Program
+from tfops.validation import snr
+from tfops.validation.compare import Mismatch
+from tfops.validation.judging import Finding, Standard, judge
+from tfops.validation.result import Result
+from tfops.validation.rounding import after_values_of, is_float
+from tfops.validation.running import Run
+
+_ONLY_MOVING = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
+
+
+def judge_quantized(
+    name: str, run: Run, standard: Standard, program: Program, quantization: str, min_snr: float | None
+) -> Finding:
+    """An output that no float goes into is still compared exactly, and so are all dtypes and shapes."""
+    index = program.flat_index
+    floats = [tensor for node in index.nodes.values() for tensor in data_inputs(node) if is_float(index.dtype(tensor))]
+    reached = after_values_of(index, floats)
+    keys = [key for key, spec in program.outputs.items() if spec.name in reached or is_float(spec.dtype)]
+    finding = judge(name, run, replace(standard, approximate=frozenset(keys)))
+    if finding.result.status != "match" or finding.result.is_reference:
+        return replace(finding, result=replace(finding.result, quantization=quantization))
+
+    needed = snr.MIN_SNR[quantization] if min_snr is None else min_snr
+    ratios, worst_call = [], 0
+    wrong: dict[str, Mismatch] = {}
+    for key in (key for key in keys if key not in standard.ignored):
+        calls = [n for n, answer in enumerate(standard.answers) if key in answer.values.keys() - answer.varies]
+        # The user's own inputs must pass by themselves too, or many easy ones that tfops added could outweigh them.
+        own = [n for n in calls if not standard.cases[n].is_further]
+        is_probability = source_of(index, program.outputs[key].name).op in ("Softmax", "Sigmoid")
+        measured = [
+            snr.measure(standard.paths[key], pairs, needed, is_probability=is_probability)
+            for numbers in ([calls] if own == calls else [calls, own])
+            if (pairs := [(standard.answers[n].values[key], run.outputs[n][key]) for n in numbers])
+        ]
+        if measured:
+            ratio, mismatch = next((found for found in measured if found[1]), measured[0])
+            ratios.append(ratio)
+            if mismatch and not wrong:
+                worst_call = next(n for n in calls if run.outputs[n][key] is mismatch.actual)
+            if mismatch:
+                wrong[key] = mismatch
+    result = Result("mismatch" if wrong else "match", None, list(wrong.values()), quantization=quantization, snr=ratios)
+    return Finding(result, worst_call, list(wrong), finding.passed)
+
+
+def source_of(index: Index, tensor: str) -> NodeDef:
+    """The node that computes a tensor's values, before any that only move them."""
+    node = index.producer(tensor)
+    while node.op in _ONLY_MOVING:
+        node = index.producer(node.input[0])
+    return node

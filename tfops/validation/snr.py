@@ -1,0 +1,109 @@
+"""Judge a quantised output by its signal-to-noise ratio, whole and for each channel. Nothing here knows of graphs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tfops.graph.state import Array
+from tfops.validation.compare import Mismatch, distance, is_inexact
+from tfops.validation.tolerance import MASK_FILL, SHORTEST_CHANNEL
+
+MIN_SNR = {"int8": 12.0, "dynamic": 12.0, "float16": 30.0}
+"""In decibels, for an output. A channel needs half as many."""
+
+_LIKELY = 0.5
+_CHANNELS_SHOWN = 6
+
+Pair: TypeAlias = tuple[Array, Array]
+"""The expected and the actual values of one call."""
+
+
+@dataclass(frozen=True)
+class SignalToNoise:
+    """Of one output, in decibels, over all inputs tried."""
+
+    path: str
+    decibels: float
+    needed: float
+    worst_channel: float | None = None
+    """None if no channel had enough values to be judged."""
+
+
+def decibels(signal: Array | float, noise: Array | float) -> Array:
+    """From sums of squares. Without noise the ratio is infinite, even if there is no signal."""
+    with np.errstate(all="ignore"):
+        return np.where(np.equal(noise, 0), math.inf, 10 * np.log10(np.divide(signal, noise)))
+
+
+def measure(
+    path: str, pairs: Sequence[Pair], needed: float, *, is_probability: bool = False
+) -> tuple[SignalToNoise, Mismatch | None]:
+    """The ratio, and what is wrong if it is too low. `is_probability` says that the values are those of classes."""
+    signals = [_signal_and_error(*pair) for pair in pairs]
+    overall = float(decibels(*(sum(np.square(x).sum() for x in side) for side in zip(*signals, strict=True))))
+    is_probability = is_probability or all(_sums_to_one(expected) for expected, _ in pairs)
+    by_axis = dict(_channel_ratios(signals, is_probability)) if is_inexact(pairs[0][0]) else {}
+    judged = [float(np.nanmin(ratios)) for ratios in by_axis.values() if not np.isnan(ratios).all()]
+    ratio = SignalToNoise(path, overall, needed, min(judged, default=None))
+    if not overall >= needed:
+        return ratio, _mismatch(path, f"signal-to-noise ratio {overall:.1f} dB, needed {needed:g}", pairs, signals)
+    for axis, ratios in by_axis.items():
+        if lost := np.flatnonzero(ratios < needed / 2).tolist():
+            names = ", ".join(map(str, lost[:_CHANNELS_SHOWN]))
+            more = f" and {len(lost) - _CHANNELS_SHOWN} more" if len(lost) > _CHANNELS_SHOWN else ""
+            where = "axis 1" if axis == 1 else "the last axis"
+            message = (
+                f"{'channels' if len(lost) > 1 else 'channel'} {names}{more} of {where}: "
+                f"signal-to-noise ratio {np.nanmin(ratios):.1f} dB, needed {needed / 2:g} ({overall:.1f} dB overall)"
+            )
+            hint = "if this output joins values of very different sizes, return them as separate outputs"
+            return ratio, _mismatch(path, message, pairs, signals, hint)
+    return ratio, None
+
+
+def _signal_and_error(expected: Array, actual: Array) -> Pair:
+    """Both in float64. A label or a flag is right or wrong, so each wrong one is an error as large as the signal."""
+    if not is_inexact(expected) and expected.dtype not in (np.uint8, np.int8):
+        return np.ones(expected.shape), np.asarray(expected != actual, np.float64)
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    expected, actual = expected.astype(wide), actual.astype(wide)
+    signal, error = np.where(np.isfinite(expected), np.abs(expected), 0), distance(expected, actual)
+    # A mask's fill is no signal, or it would drown any error in the other values.
+    least = expected.real.min(initial=0)
+    is_fill = (expected == least) & (actual.real <= least / 2)
+    if least <= -MASK_FILL and np.count_nonzero(is_fill) > 1:
+        signal, error = np.where(is_fill, 0, signal), np.where(is_fill, 0, error)
+    return signal, error
+
+
+def _sums_to_one(array: Array) -> bool:
+    if array.dtype.kind != "f" or array.ndim < 2 or np.any(array < 0):
+        return False
+    return any(array.shape[axis] > 1 and np.allclose(array.sum(axis), 1, atol=1e-3) for axis in (-1, 1))
+
+
+def _channel_ratios(signals: Sequence[Pair], is_probability: bool) -> Iterator[tuple[int, Array]]:
+    """For the last axis and axis 1, the ratio of each channel, or NaN where too few of its values carry a signal."""
+    rank = min(signal.ndim for signal, _ in signals)
+    for axis in (-1, 1)[: max(rank - 1, 0)]:
+        sizes = {signal.shape[axis] for signal, _ in signals}
+        if len(sizes) > 1 or sizes == {0}:
+            continue  # It is a length, and holds no channels.
+        signal, error = (
+            np.concatenate([np.moveaxis(x, axis, -1).reshape(-1, *sizes) for x in side])
+            for side in zip(*signals, strict=True)
+        )
+        # A class that is seldom likely rounds to 0 in any 8-bit file, and so does a feature that is seldom on.
+        counts = np.count_nonzero(signal >= _LIKELY if is_probability else signal, axis=0)
+        ratios = decibels(np.square(signal).sum(0), np.square(error).sum(0))
+        yield axis, np.where(counts >= SHORTEST_CHANNEL, ratios, np.nan)
+
+
+def _mismatch(
+    path: str, message: str, pairs: Sequence[Pair], signals: Sequence[Pair], hint: str | None = None
+) -> Mismatch:
+    worst = int(np.argmax([np.square(error).sum() for _, error in signals]))
+    return Mismatch(path, message, hint=hint, expected=pairs[worst][0], actual=pairs[worst][1])
