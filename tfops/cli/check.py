@@ -1,11 +1,8 @@
 """`tfops check`."""
 
 import argparse
-import zipfile
-import zlib
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +12,7 @@ from tfops.graph.nodes import short_name
 from tfops.graph.state import Array
 from tfops.validation import Report, validate
 from tfops.validation.inputs import by_name, convert, find_key
+from tfops.validation.npz import read_arrays
 from tfops.validation.progress import showing
 
 
@@ -84,23 +82,3 @@ def _in_output_dtypes(arrays: dict[str, Array], graph: Graph) -> tuple[dict[str,
         f"the expected values of {', '.join(map(repr, names))} were rounded {how}" for how, names in rounded.items()
     ]
     return converted, notes
-
-
-def read_arrays(path: Path) -> dict[str, Array]:
-    with path.open("rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise ValueError(
-                f"{path} is truncated or is not an .npz file; write one with numpy.savez(path, name=array)"
-            )
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "pickle" in str(error):
-            raise ValueError(
-                f"{path} holds pickled objects, which could run code; save strings with array.astype(bytes)"
-            ) from error
-        raise ValueError(f"{path} is damaged: {error}") from error
-    if others := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
-        raise ValueError(f"{path} is not an .npz file: its entry {others[0]!r} is not an array")
-    return arrays
