@@ -7,7 +7,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfops.core.primitives import transposed
-from tfops.core.sizes import size_of
+from tfops.core.sizes import shape_tensor, size_of, sizes_of
 from tfops.frontend.lowerings.matrix_products import linear
 from tfops.frontend.lowerings.random import dropout
 from tfops.frontend.promotion import Operand
@@ -68,8 +68,9 @@ def _register(name: str, cell: Cell) -> None:
             for direction in range(directions):
                 index = layer * directions + direction
                 state = [each[index] for each in initial_states]
-                output, state = _loop(cell, steps, state, weights[index], backwards=direction == 1)
-                outputs.append(output)
+                # The loop always counts upwards, since tf2onnx stacks its outputs in the order of the steps.
+                output, state = _loop(cell, tf.reverse(steps, [0]) if direction else steps, state, weights[index])
+                outputs.append(tf.reverse(output, [0]) if direction else output)
                 final_states.append(state)
             steps = tf.concat(outputs, 2)
         return [transposed(steps, [1, 0, 2]) if batch_first else steps, *map(tf.stack, zip(*final_states, strict=True))]
@@ -82,22 +83,27 @@ def _grouped(parameters: Sequence[tf.Tensor], count: int, has_biases: bool) -> l
     return [Weights(**dict(zip(names, group, strict=False))) for group in groups]
 
 
-def _loop(cell: Cell, steps: tf.Tensor, state: State, weights: Weights, *, backwards: bool) -> tuple[tf.Tensor, State]:
-    length = size_of(steps, 0)
+def _loop(cell: Cell, steps: tf.Tensor, state: State, weights: Weights) -> tuple[tf.Tensor, State]:
+    length, dtype = size_of(steps, 0), steps.dtype
     of_inputs = linear(steps, weights.of_input, weights.input_bias)  # For all steps at once.
-    inputs = tf.TensorArray(steps.dtype, length, element_shape=of_inputs.shape[1:]).unstack(of_inputs)
+    inputs = tf.TensorArray(dtype, length, element_shape=of_inputs.shape[1:]).unstack(of_inputs)
+    # A `TensorArray` would write an unknown batch as -1 here, and LiteRT needs the real size.
+    output_shape = shape_tensor(sizes_of(state[0]))
+    empty = tf.raw_ops.TensorListReserve(element_shape=output_shape, num_elements=length, element_dtype=dtype)
 
-    def step(count: tf.Tensor, outputs: tf.TensorArray, old: State) -> tuple[tf.Tensor, tf.TensorArray, State]:
-        time = length - 1 - count if backwards else count
+    def step(time: tf.Tensor, outputs: tf.Tensor, old: State) -> tuple[tf.Tensor, tf.Tensor, State]:
         hidden, *others = cell(inputs.read(time), linear(old[0], weights.of_state, weights.state_bias), old)
         new = [hidden if weights.projection is None else linear(hidden, weights.projection), *others]
         for after, before in zip(new, old, strict=True):
             after.set_shape(before.shape)
-        return count + 1, outputs.write(time, new[0]), new
+        return time + 1, tf.raw_ops.TensorListSetItem(input_handle=outputs, index=time, item=new[0]), new
 
-    start = (0, tf.TensorArray(steps.dtype, length, element_shape=state[0].shape), state)
-    _, outputs, state = tf.while_loop(lambda count, *_: count < length, step, start, maximum_iterations=length)
-    return outputs.stack(), state
+    _, outputs, state = tf.while_loop(
+        lambda time, *_: time < length, step, (0, empty, state), maximum_iterations=length
+    )
+    stacked = tf.raw_ops.TensorListStack(input_handle=outputs, element_shape=output_shape, element_dtype=dtype)
+    stacked.set_shape([steps.shape[0], *state[0].shape])
+    return stacked, state
 
 
 _register("aten.lstm.input", _lstm_cell)
