@@ -7,6 +7,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfops.core.checks import Policy, check, checking
+from tfops.core.primitives import reshape
 from tfops.core.sizes import Condition, all_of, any_of, possibly, sizes_of, surely
 from tfops.frontend import expressions, program
 from tfops.frontend.expressions import Numbers
@@ -111,5 +112,5 @@ def _fitted(x: tf.Tensor, is_right: Condition, example: Sequence[int]) -> tf.Ten
     sizes = tf.where(is_right, shape, example)
     missing = tf.maximum(sizes - shape, 0)
     fitted = tf.slice(tf.pad(x, tf.stack([tf.zeros_like(missing), missing], 1)), [0] * x.shape.rank, sizes)
-    fitted.set_shape(x.shape)
-    return fitted
+    # Unlike `set_shape`, this tells a converter too which sizes are known.
+    return reshape(fitted, [sizes[axis] if size is None else size for axis, size in enumerate(x.shape)])

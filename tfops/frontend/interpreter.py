@@ -104,8 +104,10 @@ class _Frame:
 
     def _lowered(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
         lowering = self.interpreter.lowerings[node.op]
-        dtype = next((tf.as_dtype(spec.dtype) for spec in node.results if spec), tf.bool)
-        facts = {"dtype": dtype, "count": max((i + 1 for i, spec in enumerate(node.results) if spec), default=0)}
+        first = next(filter(None, node.results), None)
+        dtype = tf.as_dtype(first.dtype) if first else tf.bool
+        count = max((i + 1 for i, spec in enumerate(node.results) if spec), default=0)
+        facts = {"dtype": dtype, "shape": first.shape if first else (), "count": count}
         kwargs = {name: fact for name, fact in facts.items() if lowering.asks_for(name)} | kwargs
 
         def call(arguments: dict[str, Any]) -> Any:

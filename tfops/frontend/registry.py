@@ -17,8 +17,9 @@ class Lowering:
     """A function of TensorFlow tensors that takes an op's arguments, in the order of PyTorch's schema.
 
     It may leave out arguments at the end: a call that does not keep their defaults is then refused. It refuses
-    anything else by raising `NotImplementedError`. It may ask for two keyword-only parameters: `dtype`, that of the
-    first result; and `count`, the number of results up to the last that is used.
+    anything else by raising `NotImplementedError`. It may ask for three keyword-only parameters: `dtype` and `shape`,
+    those of the first result, with None for an unknown size; and `count`, the number of results up to the last that is
+    used.
     """
 
     function: Callable[..., Any]

@@ -15,7 +15,9 @@ from tfops.frontend.registry import lowering
 
 
 @lowering("aten.view.default", "aten._unsafe_view.default", "aten.view_copy.default")
-def view(x: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
+def view(x: tf.Tensor, sizes: Sequence[Size], *, shape: Sequence[int | None]) -> tf.Tensor:
+    # A converter cannot work out a -1 beside unknown sizes, and a convolution after it needs its channels.
+    sizes = [size if fixed is None else fixed for size, fixed in zip(sizes, shape, strict=True)]
     return x if known(*sizes) and x.shape.as_list() == sizes else tf.reshape(x, shape_tensor(sizes))
 
 
