@@ -35,12 +35,24 @@ def convert(job: Job, target: Path) -> None:
     if job.quantize == "float16":
         converter.target_spec.supported_types = [tf.float16]
     if job.quantize == "int8":
-        converter.representative_dataset = lambda: (dict(example) for example in job.calibration)
+        converter.representative_dataset = lambda: ((_OwnKey(job.signature), dict(one)) for one in job.calibration)
     try:
         model = converter.convert()
     except Exception as error:
         raise _refusal(str(error)) or error from error
     target.write_bytes(model)
+
+
+class _OwnKey(str):
+    """A signature's key that the calibrator takes for a new one each time.
+
+    It resizes all inputs together only for a new key. Later it does so one by one, which fails if two must agree.
+    """
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other if isinstance(other, _OwnKey) else str(self) == other
 
 
 def _refusal(message: str) -> UnsupportedError | None:

@@ -28,7 +28,16 @@ def convert(job: Job, target: Path) -> None:
         if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
             raise refusal("openvino", summary[0].removeprefix("-- ")) from error
         raise
-    openvino.save_model(model, target, compress_to_fp16=False)  # By default it rounds the weights.
+    _save(model, target)
+
+
+def _save(model: Any, target: Path) -> None:
+    import openvino
+
+    try:
+        openvino.save_model(model, target, compress_to_fp16=False)  # By default it rounds the weights.
+    except RuntimeError as error:
+        raise OSError(f"the file could not be written, so the disk may be full: {explain(error)}") from error
 
 
 class OpenVinoFile:
@@ -71,9 +80,8 @@ class OpenVinoFile:
         ]
 
     def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        import openvino
-
         model = self._model.clone()
+        model.set_rt_info("", ["conversion_parameters", "input_model"])  # It holds the path of the SavedModel.
         named = [(key, model.input(position)) for key, position in inputs.items()]
         named += [(name_of_output(key, inputs), model.output(position)) for key, position in outputs.items()]
         for op in model.get_ops():  # An inner tensor may have a key's name, and a port has those of several nodes.
@@ -84,7 +92,7 @@ class OpenVinoFile:
         for parameter in model.get_parameters():
             if not parameter.output(0).get_names() and not parameter.output(0).get_target_inputs():
                 model.remove_parameter(parameter)
-        openvino.save_model(model, target, compress_to_fp16=False)
+        _save(model, target)
 
     @functools.cached_property
     def _compiled(self) -> Any:

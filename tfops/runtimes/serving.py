@@ -1,6 +1,5 @@
 """What runs in the worker. Errors are returned, as plain ones that the parent can unpickle without a converter."""
 
-import errno
 import functools
 import importlib
 import os
@@ -65,7 +64,7 @@ def convert(converter: Callable[..., None], arguments: Sequence[Any]) -> Excepti
         return UnavailableError(f"it is installed but cannot be imported: {error}")
     except Exception as error:
         _print(error)
-        return RuntimeError(explain(error)) if _is_out_of_space(error) else UnsupportedError(explain(error))
+        return RuntimeError(explain(error)) if isinstance(error, OSError) else UnsupportedError(explain(error))
     return None
 
 
@@ -80,10 +79,6 @@ def call(number: int, make: Callable[[], Any], method: str, arguments: Sequence[
         _print(error)
         reason = explain(error)
         return UnsupportedError(reason) if number in _models and _REFUSAL.search(reason) else RuntimeError(reason)
-
-
-def _is_out_of_space(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _print(error: BaseException) -> None:

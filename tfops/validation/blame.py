@@ -9,13 +9,14 @@ from tfops.graph import Graph
 from tfops.graph.effects import state_writer
 from tfops.graph.errors import CrashError, UnsupportedError
 from tfops.graph.nodes import NodeDef
-from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state
+from tfops.runtimes.protocol import Arrays, Runtime, can_be_bisected, for_parts, keeps_state
 from tfops.validation import collapse, files, locate, snr, submodules, torch_reference
 from tfops.validation.answers import Answer
 from tfops.validation.judging import Finding, compare_call
 from tfops.validation.progress import showing
 from tfops.validation.quantized import source_of
 from tfops.validation.rounding import Tolerances
+from tfops.validation.tolerance import SHORTEST_CHANNEL
 from tfops.validation.trial import Outcome, Trial
 
 
@@ -59,10 +60,12 @@ def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
             right = trial.session.load(Graph(program))(inputs)[key]
             if not snr.measure(key, [(right, output)], ratio.needed)[1] and trial.reference:
                 return finding  # The file follows the graph, and it is the graph that differs from the reference.
-            tensors = files.opened(trial.graph, [runtime])[runtime.name].inner_tensors(inputs)
-            by_channel = ratio.decibels >= ratio.needed
+            file = files.opened(trial.graph, [runtime])[runtime.name]
+            by_channel = ratio.decibels >= ratio.needed  # So it was only a part of the output that collapsed.
+            # In one call, a channel may have too few values to be judged.
+            calls = [inputs, *_calls_like(inputs, trial)][: SHORTEST_CHANNEL if by_channel else 1]
             first = collapse.first_collapsed(
-                program, inputs, trial.session, tensors, output, ratio.needed, by_channel=by_channel
+                program, calls, trial.session, file, output, ratio.needed, by_channel=by_channel
             )
         except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
             return finding
@@ -70,6 +73,11 @@ def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
         return _at(finding, source_of(program.flat_index, program.outputs[key].name))
     # LiteRT joins the names of all the nodes that it has fused.
     return replace(finding, result=replace(finding.result, node=first.name.partition(";")[0], op=first.op))
+
+
+def _calls_like(inputs: Arrays, trial: Trial) -> list[Arrays]:
+    others = (case.inputs for case in trial.cases if case.inputs is not inputs)
+    return [other for other in others if all(other[key].shape == array.shape for key, array in inputs.items())]
 
 
 def _agrees_with_session(trial: Trial, outcome: Outcome, runtime: Runtime) -> bool:

@@ -5,6 +5,7 @@ the search goes back through tensors that have no good counterpart, and ends at 
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfops.graph import Graph
 from tfops.graph.nodes import make_constant, make_node, node_name, reachable
 from tfops.graph.program import Program
 from tfops.graph.state import Array
+from tfops.runtimes.converted_file import PairedFile
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.runtimes.samples import STEPS, InnerTensor, Sample, samples_of
 from tfops.validation.probes import inside_v1_control_flow, with_outputs
@@ -21,23 +23,33 @@ from tfops.validation.rounding import after_values_of
 from tfops.validation.snr import decibels
 from tfops.validation.tolerance import SHORTEST_CHANNEL
 
+# The result of such an op gets the range of the op after it, which is then the one to name.
+_ONLY_MOVING = re.compile(r"reshape|transpose|(un)?squeeze|expand_dims", re.IGNORECASE)
+
 
 def first_collapsed(
     program: Program,
-    inputs: Arrays,
+    calls: Sequence[Arrays],
     session: Runtime,
-    tensors: Sequence[InnerTensor],
+    file: PairedFile,
     output: Array,
     needed: float,
     *,
     by_channel: bool,
 ) -> InnerTensor | None:
-    """`output` is the file's wrong result. None if the last op is at fault, whose inputs are all sound."""
-    counterparts = _samples_by_size(program, inputs, session)
+    """`output` is the file's wrong result for the first call. The other calls have the same shapes.
+
+    None if the last op is at fault, whose inputs are all sound.
+    """
+    counterparts = _samples_by_size(program, calls, session)
+    runs = [file.inner_tensors(inputs) for inputs in calls]
+    tensors = runs[0]
     by_name = {tensor.name: tensor for tensor in tensors}
+    in_each_call = {same[0].name: same for same in zip(*runs, strict=True)}
 
     def has_collapsed(tensor: InnerTensor) -> bool:
-        return not any(_is_sound(sample, counterparts, needed, by_channel) for sample in tensor.samples)
+        layouts = zip(*(same.samples for same in in_each_call[tensor.name]), strict=False)
+        return not any(_is_sound(samples, counterparts, needed, by_channel) for samples in layouts)
 
     def collapsed_sources(name: str) -> list[str]:
         return [source for source in by_name[name].sources if source in by_name and has_collapsed(by_name[source])]
@@ -46,7 +58,8 @@ def first_collapsed(
     if last is None:
         return None
     path = set(reachable([last.name], collapsed_sources))
-    first = next(tensor for tensor in tensors if tensor.name in path and tensor.samples)
+    computed = (tensor for tensor in tensors if tensor.samples and not _ONLY_MOVING.fullmatch(tensor.op))
+    first = next((tensor for tensor in computed if tensor.name in path), last)
     return None if first is last else first
 
 
@@ -59,20 +72,23 @@ def _holder_of(output: Array, tensors: Sequence[InnerTensor]) -> InnerTensor | N
     return None
 
 
-def _is_sound(sample: Sample, counterparts: Mapping[int, Array], needed: float, by_channel: bool) -> bool:
-    size = math.prod(sample.shape)
+def _is_sound(samples: Sequence[Sample], counterparts: Mapping[int, Array], needed: float, by_channel: bool) -> bool:
+    """`samples` are of one tensor, in each call."""
+    shape = samples[0].shape
+    size = math.prod(shape)
     if size not in counterparts:
         return False
     positions, chosen = np.unique(STEPS % size, return_index=True)
-    candidates = counterparts[size][:, chosen].astype(np.float64)
+    values = np.concatenate([sample.values[chosen] for sample in samples])
+    candidates = counterparts[size][:, :, chosen].reshape(-1, values.size).astype(np.float64)
     with np.errstate(all="ignore"):
-        signals, noises = np.square(candidates), np.square(candidates - sample.values[chosen])
+        signals, noises = np.square(candidates), np.square(candidates - values)
     ratios = np.nan_to_num(decibels(signals.sum(1), noises.sum(1)), nan=-math.inf)
     best = int(np.argmax(ratios))
     if ratios[best] < needed:
         return False
-    if by_channel and len(sample.shape) > 1:
-        indices = np.unravel_index(positions, sample.shape)
+    if by_channel and len(shape) > 1:
+        indices = np.unravel_index(np.tile(positions, len(samples)), shape)
         for channel in (indices[-1], indices[1]):
             is_judged = np.bincount(channel, signals[best] > 0) >= SHORTEST_CHANNEL
             of_channels = decibels(np.bincount(channel, signals[best]), np.bincount(channel, noises[best]))
@@ -81,15 +97,20 @@ def _is_sound(sample: Sample, counterparts: Mapping[int, Array], needed: float, 
     return True
 
 
-def _samples_by_size(program: Program, inputs: Arrays, session: Runtime) -> dict[int, Array]:
-    """For each number of values, a row of samples from each float tensor of the graph that has so many."""
+def _samples_by_size(program: Program, calls: Sequence[Arrays], session: Runtime) -> dict[int, Array]:
+    """The samples of the graph's float tensors, by their number of values, then by tensor, then by call."""
     index = program.flat_index
     hidden = inside_v1_control_flow(index)
     reached = after_values_of(index, [spec.name for spec in program.inputs.values()])
     tensors = sorted(
         tensor for tensor in reached if index.dtype(tensor).is_floating and node_name(tensor) not in hidden
     )
-    constants = {"flat": [-1], "padding": [[0, 1]], "steps": STEPS, "one": np.int64(1)}
+    constants = {
+        "flat": np.array([-1], np.int32),
+        "padding": np.array([[0, 1]], np.int32),
+        "steps": STEPS,
+        "one": np.int64(1),
+    }
     nodes = [make_constant(f"tfops_{name}", value) for name, value in constants.items()]
     for n, tensor in enumerate(tensors):
         cast, flat, padded, size, limit, at, sample = (
@@ -106,8 +127,8 @@ def _samples_by_size(program: Program, inputs: Arrays, session: Runtime) -> dict
             make_node(sample, "Gather", [padded, at], Tparams=tf.float32, Tindices=tf.int64),
         ]
     names = [f"tfops_{step}_{n}:0" for step in ("size", "sample") for n in range(len(tensors))]
-    values = session.load(Graph(with_outputs(program, names, nodes)))(inputs) if tensors else {}
-    rows: dict[int, list[Array]] = {}
+    runs = list(map(session.load(Graph(with_outputs(program, names, nodes))), calls)) if tensors else []
+    rows: dict[int, list[list[Array]]] = {}
     for n in range(len(tensors)):
-        rows.setdefault(int(values[f"tfops_size_{n}:0"]), []).append(values[f"tfops_sample_{n}:0"])
-    return {size: np.stack(samples) for size, samples in rows.items()}
+        rows.setdefault(int(runs[0][f"tfops_size_{n}:0"]), []).append([run[f"tfops_sample_{n}:0"] for run in runs])
+    return {size: np.array(samples) for size, samples in rows.items()}

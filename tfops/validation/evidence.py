@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfops.graph.effects import state_writer
 from tfops.graph.nodes import describe
 from tfops.graph.state import Array
-from tfops.runtimes.protocol import RemarkingRuntime, Remarks
+from tfops.runtimes.converter import Converter
+from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.validation import torch_reference
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
@@ -140,6 +141,10 @@ def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
         )
     for remarks in _remarks(trial, forward):
         yield from remarks.notes
+    blamed = [name for name, finding in forward.findings.items() if finding.wrong_keys and trial.options.locate]
+    searched = [one.name for one in trial.runtimes if isinstance(for_parts(one), Converter) and one.name in blamed]
+    if searched and graph.is_from_saved_model:
+        yield f"for {', '.join(searched)}, the wrong node was searched for in new exports of parts of the graph"
     if graph.has_initial_values:
         yield "the graph has no checkpoint, so its variables and tables hold their initial values"
     if trial.reference and trial.reference.is_torch and torch_reference.is_training(trial.reference.function):

@@ -15,6 +15,12 @@ MIN_SNR = {"int8": 12.0, "dynamic": 12.0, "float16": 30.0}
 """In decibels, for an output. A channel needs half as many."""
 
 _LIKELY = 0.5
+# Of hundreds of features, some are always weaker. One that has this much less power than the average at most, and no
+# more than this many times the average noise, fares as the whole output does, and is not held against it.
+_SOMEWHAT_WEAKER = 100
+_ORDINARY_NOISE = 4
+# Training leaves some features at 1e-8 or 1e-32 of the others, and float16 makes those 0.
+_DEAD = 1e-12
 _CHANNELS_SHOWN = 6
 
 Pair: TypeAlias = tuple[Array, Array]
@@ -30,6 +36,8 @@ class SignalToNoise:
     needed: float
     worst_channel: float | None = None
     """None if no channel had enough values to be judged."""
+    around_mean: float | None = None
+    """With the output's mean taken off the signal."""
 
 
 def decibels(signal: Array | float, noise: Array | float) -> Array:
@@ -45,9 +53,10 @@ def measure(
     signals = [_signal_and_error(*pair) for pair in pairs]
     overall = float(decibels(*(sum(np.square(x).sum() for x in side) for side in zip(*signals, strict=True))))
     is_probability = is_probability or all(_sums_to_one(expected) for expected, _ in pairs)
-    by_axis = dict(_channel_ratios(signals, is_probability)) if is_inexact(pairs[0][0]) else {}
+    by_axis = dict(_channel_ratios(signals, needed / 2, is_probability)) if is_inexact(pairs[0][0]) else {}
     judged = [float(np.nanmin(ratios)) for ratios in by_axis.values() if not np.isnan(ratios).all()]
-    ratio = SignalToNoise(path, overall, needed, min(judged, default=None))
+    around_mean = _around_mean(signals) if is_inexact(pairs[0][0]) else None
+    ratio = SignalToNoise(path, overall, needed, min(judged, default=None), around_mean)
     if not overall >= needed:
         return ratio, _mismatch(path, f"signal-to-noise ratio {overall:.1f} dB, needed {needed:g}", pairs, signals)
     for axis, ratios in by_axis.items():
@@ -61,7 +70,21 @@ def measure(
             )
             hint = "if this output joins values of very different sizes, return them as separate outputs"
             return ratio, _mismatch(path, message, pairs, signals, hint)
+    if around_mean is not None and around_mean < needed / 2:
+        message = (
+            f"signal-to-noise ratio {around_mean:.1f} dB around its mean, needed {needed / 2:g} "
+            f"({overall:.1f} dB overall)"
+        )
+        return ratio, _mismatch(path, message, pairs, signals)
     return ratio, None
+
+
+def _around_mean(signals: Sequence[Pair]) -> float | None:
+    """Logits that all lie near -10 have 20 dB even against a constant, which has none by this measure."""
+    signal, error = (np.concatenate([x.ravel() for x in side]) for side in zip(*signals, strict=True))
+    if signal.size < SHORTEST_CHANNEL or not np.ptp(signal):
+        return None
+    return float(decibels(np.square(signal - signal.mean()).sum(), np.square(error).sum()))
 
 
 def _signal_and_error(expected: Array, actual: Array) -> Pair:
@@ -70,7 +93,8 @@ def _signal_and_error(expected: Array, actual: Array) -> Pair:
         return np.ones(expected.shape), np.asarray(expected != actual, np.float64)
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     expected, actual = expected.astype(wide), actual.astype(wide)
-    signal, error = np.where(np.isfinite(expected), np.abs(expected), 0), distance(expected, actual)
+    signal, error = np.abs(expected) if wide is np.complex128 else expected, distance(expected, actual)
+    signal = np.where(np.isfinite(signal), signal, 0)
     # A mask's fill is no signal, or it would drown any error in the other values.
     least = expected.real.min(initial=0)
     is_fill = (expected == least) & (actual.real <= least / 2)
@@ -85,8 +109,8 @@ def _sums_to_one(array: Array) -> bool:
     return any(array.shape[axis] > 1 and np.allclose(array.sum(axis), 1, atol=1e-3) for axis in (-1, 1))
 
 
-def _channel_ratios(signals: Sequence[Pair], is_probability: bool) -> Iterator[tuple[int, Array]]:
-    """For the last axis and axis 1, the ratio of each channel, or NaN where too few of its values carry a signal."""
+def _channel_ratios(signals: Sequence[Pair], needed: float, is_probability: bool) -> Iterator[tuple[int, Array]]:
+    """For the last axis and axis 1, the ratio of each channel, or NaN for one that is not judged."""
     rank = min(signal.ndim for signal, _ in signals)
     for axis in (-1, 1)[: max(rank - 1, 0)]:
         sizes = {signal.shape[axis] for signal, _ in signals}
@@ -98,8 +122,12 @@ def _channel_ratios(signals: Sequence[Pair], is_probability: bool) -> Iterator[t
         )
         # A class that is seldom likely rounds to 0 in any 8-bit file, and so does a feature that is seldom on.
         counts = np.count_nonzero(signal >= _LIKELY if is_probability else signal, axis=0)
-        ratios = decibels(np.square(signal).sum(0), np.square(error).sum(0))
-        yield axis, np.where(counts >= SHORTEST_CHANNEL, ratios, np.nan)
+        power, noise = np.square(signal).sum(0), np.square(error).sum(0)
+        ratios = decibels(power, noise)
+        is_ordinary = (power * _SOMEWHAT_WEAKER >= power.mean()) & (noise <= _ORDINARY_NOISE * noise.mean())
+        is_dead = np.maximum(power, noise) < _DEAD * power.mean()
+        is_excused = (is_ordinary | is_dead) & (ratios < needed)
+        yield axis, np.where((counts >= SHORTEST_CHANNEL) & ~is_excused, ratios, np.nan)
 
 
 def _mismatch(
