@@ -17,6 +17,7 @@ from tfops.frontend.model import ConvertedModel
 from tfops.savedmodel import LoadedModel
 from tfops.validation import Mismatch, Report, Result
 from tfops.validation.compare import Deviation
+from tfops.validation.snr import SignalToNoise
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,13 +44,13 @@ def surface():
             yield call_of(name, value) if inspect.isfunction(value) or module is tfops.layers else name
             if module in (tfops.graph, tfops.runtimes) and inspect.isclass(value):
                 yield from members_of(name, value)
-    for kind in (LoadedModel, Report, Result, Mismatch, Deviation):
+    for kind in (LoadedModel, Report, Result, Mismatch, Deviation, SignalToNoise):
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
         yield from (f"{kind.__name__}.{field.name}" for field in fields if not field.name.startswith("_"))
         yield from members_of(kind.__name__, kind)
     # The others are Keras's.
     yield from (line for line in members_of("ConvertedModel", ConvertedModel) if re.search("signature|state", line))
-    for command in ("check", "inspect"):
+    for command in ("check", "convert", "inspect"):
         with contextlib.redirect_stdout(io.StringIO()) as usage, pytest.raises(SystemExit):
             make_parser().parse_args([command, "--help"])
         flags = re.findall(r"(?m)^  (--[\w-]+)", usage.getvalue())

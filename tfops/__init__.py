@@ -4,10 +4,12 @@ from tfops import _quiet_command, graph, layers, ops, runtimes, testing  # noqa:
 from tfops.frontend import ConversionError, from_torch
 from tfops.ops import *  # noqa: F403
 from tfops.savedmodel import export, load
+from tfops.shipping import convert
 from tfops.validation import run, validate
 
 __all__ = [
     "ConversionError",
+    "convert",
     "export",
     "from_torch",
     "graph",

@@ -1,12 +1,20 @@
 """The command line's grammar."""
 
 import argparse
+import functools
 import math
 import re
+import typing
 from collections.abc import Callable
 from pathlib import Path
 
-from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, NAMES
+from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, NAMES, is_converted_file
+from tfops.runtimes.formats import Quantization
+from tfops.runtimes.onnx import DEFAULT_OPSET
+from tfops.shipping import api as shipping
+
+_GRAPH_FILES = "a .pb, .pbtxt, .meta or .keras file, or a SavedModel"
+_EXIT_STATUS = "Exit status: 0 ok, 1 not ok, 2 unusable input."
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -29,9 +37,16 @@ def _number(kind: Callable[[str], float], what: str, accepts: Callable[[float], 
     return parse
 
 
+def _runtime(text: str) -> str:
+    if text not in (*NAMES, "all") and not is_converted_file(text):
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {text!r} (choose from {', '.join(NAMES)}, all, or a .tflite, .onnx or .xml file)"
+        )
+    return text
+
+
 def make_parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("path", type=Path, metavar="PATH", help="a .pb, .pbtxt, .meta or .keras file, or a SavedModel")
     shared.add_argument(
         "--tag",
         dest="tags",
@@ -52,41 +67,56 @@ def make_parser() -> argparse.ArgumentParser:
     shared.add_argument("--json", action="store_true", help="print only JSON")
     shared.add_argument("--verbose", action="store_true", help="show the logs of TensorFlow and the converters")
 
-    parser = argparse.ArgumentParser(prog="tfops", description="Does a TensorFlow graph compute the same everywhere?")
+    parser = argparse.ArgumentParser(prog="tfops", description="Convert a model, and prove that it computes the same.")
     commands = parser.add_subparsers(dest="command", required=True)
-    check = commands.add_parser(
-        "check",
-        parents=[shared],
-        allow_abbrev=False,
-        help="run a graph in several runtimes and compare",
-        epilog="Exit status: 0 ok, 1 not ok, 2 unusable input.",
-    )
-    commands.add_parser(
-        "inspect", parents=[shared], allow_abbrev=False, help="show signatures, inputs, outputs and ops"
-    )
+    command = functools.partial(commands.add_parser, parents=[shared], allow_abbrev=False)
 
+    check = command("check", help="run a graph in several runtimes and compare", epilog=_EXIT_STATUS)
+    check.add_argument("path", type=Path, metavar="PATH", help=_GRAPH_FILES)
+    _add_verdict_options(check, "those of TensorFlow", DEFAULT_TIMEOUT)
+
+    convert = command("convert", help="write a file to ship, once it has been run and compared", epilog=_EXIT_STATUS)
+    option = convert.add_argument
+    option("path", type=Path, metavar="SOURCE", help=f"{_GRAPH_FILES}; or a .pt2 file, with --allow-unsafe")
+    option("target", metavar="TARGET", help="a .tflite, .onnx, .xml, .keras or .pb file, or a folder for a SavedModel")
+    option("--quantize", choices=typing.get_args(Quantization), help="for .tflite")
+    option("--calibration", type=Path, metavar="F.npz", help="for int8: real inputs, counted by the first axis")
+    option("--opset", type=int, metavar="N", help=f"for .onnx (default: {DEFAULT_OPSET})")
+    option("--overwrite", action="store_true", help="replace the file that is there")
+    option("--no-check", action="store_true", help="write the file unproved")
+    _add_verdict_options(convert, "none beside the file", shipping.DEFAULT_TIMEOUT)
+
+    inspect = command("inspect", help="show signatures, inputs, outputs and ops")
+    inspect.add_argument("path", type=Path, metavar="PATH", help=_GRAPH_FILES)
+    return parser
+
+
+def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str, default_timeout: float) -> None:
     tolerance = _number(float, "a number of 0 or more", lambda value: 0 <= value < math.inf)
     seed = _number(int, "a whole number of 0 or more", lambda value: value >= 0)
     seconds = _number(float, "more than 0 seconds", lambda value: value > 0)
-    option = check.add_argument
+    decibels = _number(float, "a number of decibels", math.isfinite)
+    option = command.add_argument
     option("--inputs", type=Path, metavar="F.npz", help="arrays by signature key or node name; the rest are generated")
     option("--expected", type=Path, metavar="F.npz", help="the right outputs, which also selects them")
     option(
         "--runtime",
         action="append",
-        choices=[*NAMES, "all"],
+        type=_runtime,
         metavar="NAME",
-        help=f"{', '.join(NAMES)} or all; may be repeated (default: those of TensorFlow)",
+        help=f"{', '.join(NAMES)}, all, or a converted file; may be repeated (default: {default_runtimes})",
     )
     option("--signature", metavar="KEY", help="a SavedModel's signature (default: serving_default)")
     option("--output", action="append", metavar="NAME", help="an output key or any tensor; may be repeated")
     option("--shape", action="append", type=parse_shape, metavar="NAME=2,3", help="the shape of a generated input")
     option("--rtol", type=tolerance, metavar="X", help="relative tolerance for floats")
     option("--atol", type=tolerance, metavar="X", help="absolute tolerance for floats")
+    option(
+        "--min-snr", type=decibels, metavar="DB", help="for each output of a quantised file (default: 12; float16: 30)"
+    )
     option("--seed", type=seed, default=0, metavar="N", help="seeds the generated inputs (default: 0)")
     option("--extremes", action="store_true", help="also generate NaN, infinities, ties and integer limits")
-    option("--timeout", type=seconds, default=DEFAULT_TIMEOUT, metavar="S", help="per run (default: %(default)g)")
+    option("--timeout", type=seconds, default=default_timeout, metavar="S", help="per run (default: %(default)g)")
     option("--plot", type=Path, metavar="F.png", help="draw expected, actual and their difference on a mismatch")
     option("--save-failure", type=Path, metavar="DIR", help="save a failure and print the command that replays it")
     option("--no-locate", action="store_true", help="do not bisect the graph for the node at fault")
-    return parser

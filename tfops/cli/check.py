@@ -1,8 +1,10 @@
 """`tfops check`."""
 
 import argparse
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +18,31 @@ from tfops.validation.npz import read_arrays
 from tfops.validation.progress import showing
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the files that a command names hold."""
+
+    subject: Graph | Path
+    inputs: dict[str, Any]
+    expected: dict[str, Array] | None = None
+    notes: Sequence[str] = ()
+
+
 def check(options: argparse.Namespace) -> Report:
+    request = read_request(options)
+    report = validate(
+        request.subject, request.inputs, expected=request.expected, runtimes=options.runtime, **shared_options(options)
+    )
+    return replace(report, notes=[*report.notes, *request.notes])
+
+
+def shared_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments that `validate` and `convert` both take."""
+    names = ("extremes", "rtol", "atol", "min_snr", "seed", "timeout", "allow_unsafe")
+    return {name: getattr(options, name) for name in names} | {"locate": not options.no_locate}
+
+
+def read_request(options: argparse.Namespace) -> Request:
     arrays = read_arrays(options.inputs) if options.inputs else {}
     recorded = read_arrays(options.expected) if options.expected else None
     if recorded == {}:
@@ -36,20 +62,7 @@ def check(options: argparse.Namespace) -> Report:
     inputs |= {key: tf.TensorSpec(x, graph.inputs[key].dtype) for key, x in inputs.items() if isinstance(x, tuple)}
     given = _recorded(outputs, recorded, graph) if recorded and outputs else {}
     expected, notes = _in_output_dtypes(given, graph)
-    report = validate(
-        graph,
-        inputs,
-        expected=expected or None,
-        runtimes=options.runtime,
-        extremes=options.extremes,
-        rtol=options.rtol,
-        atol=options.atol,
-        seed=options.seed,
-        timeout=options.timeout,
-        locate=not options.no_locate,
-        allow_unsafe=options.allow_unsafe,
-    )
-    return replace(report, notes=[*report.notes, *notes])
+    return Request(graph, inputs, expected or None, notes)
 
 
 def _recorded(names: Iterable[str], recorded: dict[str, Array], graph: Graph) -> dict[str, Array]:

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from tfops.cli.arguments import make_parser
 from tfops.cli.check import check
+from tfops.cli.convert import convert
 from tfops.cli.destinations import require_writable, write_plot
 from tfops.cli.imports import importing
 from tfops.cli.inspect import as_lines, inspect
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> int:
     try:
         with _diverting_noise(options.verbose), importing(options.imports):
-            text, status = _check(options) if options.command == "check" else _inspect(options)
+            text, status = _inspect(options) if options.command == "inspect" else _judge(options)
     except Exception as error:  # A damaged graph can fail in any way, deep inside TensorFlow.
         message = _complain(error, options)
         if options.json:
@@ -54,12 +55,12 @@ def _run(options: argparse.Namespace) -> int:
     return status
 
 
-def _check(options: argparse.Namespace) -> tuple[str, int]:
+def _judge(options: argparse.Namespace) -> tuple[str, int]:
     # What can be refused at once is, rather than after minutes of converting.
     require_writable(options.plot, options.save_failure, inputs=[options.path, options.inputs, options.expected])
-    report = check(options)
+    report = check(options) if options.command == "check" else convert(options)
     written, errors = _write_extras(report, options)
-    status = OK if report.ok else NOT_OK
+    status = OK if report.ok or report.file else NOT_OK
     if options.json:
         document = json.loads(report.to_json()) | written | dict.fromkeys(errors)
         return json.dumps(document | {"write_errors": errors} if errors else document, indent=2), status
@@ -72,7 +73,7 @@ def _write_extras(report: Report, options: argparse.Namespace) -> tuple[dict[str
     """What was written, and why the rest could not be. No failure here may cost the report."""
     writers: dict[str, Callable[[], str | None]] = {}
     if options.save_failure:  # First, because its folder must be empty, and the plot may go there too.
-        writers["replay"] = lambda: None if report.ok else report.save_failure(options.save_failure)
+        writers["replay"] = lambda: None if report.ok or report.file else report.save_failure(options.save_failure)
     if options.plot:
         writers["plot"] = lambda: write_plot(report, options.plot)
     written, errors = {}, {}
@@ -113,7 +114,7 @@ def _print(text: str, colour: bool) -> None:
     styled = Text(text)
     styled.highlight_regex(r"\Aruntime +status|(?m:^signature .*)", "bold")
     for name, statuses in _COLOURS.items():
-        styled.highlight_regex(rf"(?m)^\w+  +(?P<{name}>{'|'.join(statuses)})\b")
+        styled.highlight_regex(rf"(?m)^\S.*?  +(?P<{name}>{'|'.join(statuses)})\b")
     styled.highlight_regex(r"(?m)^(?P<green>OK):|^(?P<red>FAILED):")
     Console(soft_wrap=True).print(styled)
 

@@ -3,11 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 
+from tfops.validation.report import Report
+
 
 class ConversionError(Exception):
-    """A module could not be converted. The message says where, why, and what to do next."""
+    """A model could not be converted. The message says where, why, and what to do next."""
 
     __module__ = "tfops"
+
+    def __init__(self, *args: object, report: Report | None = None) -> None:
+        super().__init__(*args)
+        self.report = report
+        """The verdict on the file, if `convert` came as far as writing one."""
 
 
 def place(module: str, source: str = "") -> str:

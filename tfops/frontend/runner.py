@@ -2,7 +2,7 @@
 
 import base64
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -38,6 +38,10 @@ class Runner:
         self._literals = {literal.name: literal for literal in program.literals}
         self._output_layouts = [nest_file.decode(mode.output_layout) for mode in program.modes]
         self._traces: dict[tuple[bool, tf.DType | None], Any] = {}
+
+    @property
+    def user_lowerings(self) -> dict[str, Callable[..., Any]]:
+        return {op: self._lowerings[op].function for op in self.program.user_ops}
 
     def mode(self, training: bool) -> Mode:
         return self.program.modes[-1 if training else 0]
@@ -94,7 +98,10 @@ class Runner:
 
     def _read(self, name: str) -> tf.Tensor | layout.Permuted:
         if name in self._weights:
-            return layout.permuted(tf.convert_to_tensor(self.variables[name].value), self._weights[name].order)
+            value = tf.convert_to_tensor(self.variables[name].value)
+            if len(self.program.modes[0].variants) > 1:  # Inside a branch, tf2onnx learns the shape in no other way.
+                value = tf.reshape(value, value.shape)
+            return layout.permuted(value, self._weights[name].order)
         literal = self._literals[name]
         array = np.frombuffer(base64.b64decode(literal.data), tf.as_dtype(literal.dtype).as_numpy_dtype)
         return tf.constant(array.reshape(literal.shape))

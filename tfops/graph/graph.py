@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from tfops.graph import remarks
 from tfops.graph.assemble import assemble
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
+from tfops.graph.naming import as_node_name
 from tfops.graph.nodes import GraphDef, Index, every_node, make_node, short_name
 from tfops.graph.program import Program
 from tfops.graph.source import Source, bare_source, select
@@ -199,7 +199,7 @@ def _with_named_outputs(graph_def: GraphDef, outputs: Mapping[str, Any]) -> Grap
     consumed = {short_name(tensor) for node in graph_def.node for tensor in node.input}
     for key, spec in outputs.items():
         if key != short_name(spec.name) or key in consumed:
-            name = structure.unique(re.sub(r"^[^A-Za-z0-9]|[^\w./-]", "0", key, flags=re.ASCII), taken)
+            name = structure.unique(as_node_name(key), taken)
             taken.add(name.lower())
             graph_def.node.append(make_node(name, "Identity", [spec.name], T=spec.dtype))
     return graph_def

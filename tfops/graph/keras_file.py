@@ -47,6 +47,16 @@ def read_keras(path: Path, allow_unsafe: bool) -> KerasFile:
         return _Archive(path, readable.absolute(), allow_unsafe).read()
 
 
+def load_model(path: Path, shown: str, *, allow_unsafe: bool) -> keras.Model:
+    """`shown` is what an error calls the file."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*had a build config")  # Its first call builds such a model.
+            return keras.saving.load_model(path, compile=False, safe_mode=not allow_unsafe)
+    except Exception as error:
+        raise ValueError(f"Keras cannot load {shown}: {_cause(error)}") from error
+
+
 @dataclass(frozen=True)
 class _Archive:
     shown: Path
@@ -89,12 +99,7 @@ class _Archive:
             raise ValueError(f"{self.shown} is damaged: {error}") from error
 
     def _load(self) -> keras.Model:
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*had a build config")  # `_trace` builds such a model.
-                return keras.saving.load_model(self.path, compile=False, safe_mode=not self.allow_unsafe)
-        except Exception as error:
-            raise ValueError(f"Keras cannot load {self.shown}: {_cause(error)}") from error
+        return load_model(self.path, str(self.shown), allow_unsafe=self.allow_unsafe)
 
     def _trace(self, model: keras.Model, inputs: tuple[Nest, ...]) -> KerasFile:
         loaded = len(model.weights)

@@ -8,10 +8,10 @@ from tfops.savedmodel.contents import MODEL_FILES
 
 FORMATS = "give a .pb, .pbtxt, .meta or .keras file, or a SavedModel"
 
-_CONVERTED = "give the TensorFlow graph that it was converted from"
+_CONVERTED = "give the TensorFlow graph that it was converted from, and this file as a runtime (--runtime)"
 _UNPACK = "unpack it, and give the model inside"
 _CHECKPOINT = "a checkpoint, which holds weights but no graph: give its .meta file, or the SavedModel"
-_PYTORCH = "tfops reads TensorFlow and Keras models; in Python, a torch module can be the reference for one"
+_PYTORCH = "tfops.convert takes a torch module or a .pt2 file; all else reads TensorFlow and Keras models"
 _ARRAYS = "it holds arrays but no graph; an .npz file goes after --inputs or --expected"
 
 _BY_START = {

@@ -85,8 +85,9 @@ def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[
         spec = specs[position]
         if not spec.shape.is_fully_defined():
             return spec
-        is_declared = position in declared and declared[position].shape.rank is not None
-        return tf.TensorSpec(declared[position].shape if is_declared else shapes[position], spec.dtype, spec.name)
+        if position in declared and declared[position].shape.rank is not None:
+            return tf.TensorSpec(declared[position].shape, spec.dtype, spec.name or declared[position].name)
+        return tf.TensorSpec(shapes[position], spec.dtype, spec.name)
 
     return structure.map_with_position(relax, tuple(calls[0]))
 

@@ -10,11 +10,10 @@ from types import FrameType
 
 import torch
 
-import tfops
 from tfops.frontend.capture.subject import ROOT
 
 _TORCH = Path(torch.__file__).parent
-_TFOPS = Path(tfops.__file__).parent
+_TFOPS = Path(__file__).parents[2]
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
 
 

@@ -28,7 +28,7 @@ class Subject(torch.nn.Module):
         super().__init__()
         self.program = source if isinstance(source, torch.export.ExportedProgram) else None
         function = source.module() if self.program else source
-        self.root = _owner(function)
+        self.root = owner_of(function)
         self.function = functools.partial(function)  # A module would be registered a second time.
         self.signature = signature
         self.around_call: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
@@ -40,7 +40,7 @@ class Subject(torch.nn.Module):
         args, kwargs = structure.plain_arguments(arguments)
         buffers = [(module, name, x) for module in self.modules() for name, x in module.named_buffers(recurse=False)]
         with self.around_call():
-            outputs = _as_nest(self.function(*args, **kwargs), ())
+            outputs = as_nest(self.function(*args, **kwargs), ())
         if replaced := [(module, name, x) for module, name, x in buffers if _is_new_value(getattr(module, name), x)]:
             outputs = structure.map_leaves(torch.clone, outputs)
             _write_back(replaced)
@@ -55,16 +55,21 @@ class Subject(torch.nn.Module):
     @contextlib.contextmanager
     def in_mode(self, training: bool) -> Iterator[None]:
         """Afterwards the module is as it was. If it is training already, its submodules in eval mode stay so."""
-        fast_path = torch.backends.mha.get_fastpath_enabled()
-        with preserving(self):
+        with preserving(self), without_fast_attention():
             if self.program is None and not (training and self.root.training):
                 self.root.train(training)
-            # That path writes zeros at padded positions, which no export does.
-            torch.backends.mha.set_fastpath_enabled(False)
-            try:
-                yield
-            finally:
-                torch.backends.mha.set_fastpath_enabled(fast_path)
+            yield
+
+
+@contextlib.contextmanager
+def without_fast_attention() -> Iterator[None]:
+    """That path of `nn.TransformerEncoder` writes zeros at padded positions, which no export does."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _is_new_value(new: Any, old: torch.Tensor) -> bool:
@@ -89,7 +94,7 @@ def parameters_of(source: Any) -> list[str]:
     return positional_parameters(source.forward if isinstance(source, torch.nn.Module) else source)
 
 
-def _owner(function: Any) -> torch.nn.Module:
+def owner_of(function: Any) -> torch.nn.Module:
     """The module that has the weights: for a plain function, one made of the modules and parameters that it names."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -105,7 +110,7 @@ def _owner(function: Any) -> torch.nn.Module:
     return owner
 
 
-def _as_nest(value: Any, position: Position) -> Nest:
+def as_nest(value: Any, position: Position) -> Nest:
     """The module's result as a nest of tensors, None and strings."""
     if value is None or isinstance(value, torch.Tensor):
         return value
@@ -114,12 +119,12 @@ def _as_nest(value: Any, position: Position) -> Nest:
     if isinstance(value, numbers.Real | np.bool_ | torch.SymInt | torch.SymFloat | torch.SymBool):
         return _as_tensor(value)
     if isinstance(value, Mapping):
-        return {key: _as_nest(child, (*position, key)) for key, child in value.items()}
+        return {key: as_nest(child, (*position, key)) for key, child in value.items()}
     if dataclasses.is_dataclass(value):
-        return _as_nest({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, position)
+        return as_nest({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, position)
     if not isinstance(value, tuple | list):
         raise ConversionError(_cannot_return(value, position))
-    children = [_as_nest(child, (*position, index)) for index, child in enumerate(value)]
+    children = [as_nest(child, (*position, index)) for index, child in enumerate(value)]
     if fields := getattr(value, "__match_args__", None):  # A named tuple, or one of `torch.return_types`.
         return collections.namedtuple(type(value).__name__, fields, rename=True)(*children)
     return children if isinstance(value, list) else tuple(children)

@@ -1,0 +1,105 @@
+"""`convert`."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfops._internals import eager_mode
+from tfops.frontend import ConversionError
+from tfops.runtimes import catalogue
+from tfops.runtimes.formats import Quantization
+from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
+from tfops.savedmodel.publish import local_path
+from tfops.shipping import calibration as calibrating
+from tfops.shipping import sources, targets
+from tfops.shipping.calibration import Calibration
+from tfops.shipping.other_sizes import with_other_sizes
+from tfops.structure import Nest
+from tfops.validation import Report, procedure
+from tfops.validation.cases import Given
+from tfops.validation.options import Options
+
+DEFAULT_TIMEOUT = 3600.0
+"""Longer than that of `validate`, since a large model takes minutes to convert."""
+
+
+@eager_mode()
+def convert(
+    subject: Any,
+    path: str | os.PathLike[str],
+    *inputs: Nest,
+    quantize: Quantization | None = None,
+    calibration: Calibration | None = None,
+    opset: int | None = None,
+    overwrite: bool = False,
+    check: bool = True,
+    lowerings: Mapping[str, Callable[..., Any]] | None = None,
+    **options: Any,
+) -> Report:
+    """Write `subject` to `path`. The file appears only once it has been loaded, run and compared.
+
+    Args:
+        subject: A `torch.nn.Module`, an `ExportedProgram`, a .pt2 file, or whatever `validate` takes.
+        path: Its suffix chooses the format: .tflite, .onnx, .xml (OpenVINO), .keras, .pb, or none for a SavedModel.
+        inputs: Examples, as for `from_torch` or `validate`. Without them, the calibration examples serve.
+        quantize: For .tflite: "float16" weights, "dynamic" (int8 weights), or "int8" weights and activations.
+        calibration: For "int8": a list of examples, or an .npz file whose first axis counts them.
+        opset: For .onnx. By default 18.
+        overwrite: Replace the file that is at `path`.
+        check: False writes the file unproved, and the report says so.
+        lowerings: For a PyTorch subject, as for `from_torch`.
+        options: Those of `validate`, such as `kwargs`, `dynamic`, `reference`, `min_snr` and `allow_unsafe`.
+
+    Raises:
+        ConversionError: `path` is as it was. If the file failed, the error's `report` says how.
+    """
+    settings = Options(**{"timeout": DEFAULT_TIMEOUT, "runtimes": (), **options})
+    destination, name = local_path(path), os.fspath(path)
+    target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
+    examples = calibrating.read(calibration)
+    if not (inputs or settings.kwargs):
+        inputs = calibrating.first_call(examples)
+
+    with (
+        target.publishing(destination, overwrite) as draft,
+        sources.in_tensorflow(subject, inputs, settings, lowerings, check=check) as source,
+    ):
+        settings, random = source.options, np.random.default_rng(settings.seed)
+        others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
+        calls = procedure.read_calls(source.subject, source.inputs, settings)
+        graph = sources.exportable(procedure.read_graph(source.subject, calls, settings))
+        feeds = calibrating.as_feeds(examples, graph)
+        given = procedure.complete_calls(
+            graph, calibrating.filled(calls, feeds, graph), others.values(), settings, random
+        )
+
+        file = target.write(given.graph, draft, name, feeds)
+        if check or isinstance(file, targets.Unwritten):
+            given = with_other_sizes(calibrating.with_cases(given, feeds), settings.timeout)
+            report = procedure.examine(given, {name: file, **others}, settings, random)
+            report = sources.with_submodules(replace(report, required=frozenset({name, *required})), given.graph)
+            if not report.ok:
+                raise ConversionError(f"{name} was not written:\n{report}", report=report)
+        else:
+            report = _unproved(given, file)
+        return replace(report, file=name, file_size=_size_of(draft.parent))
+
+
+def _unproved(given: Given, file: Runtime) -> Report:
+    graph = given.graph
+    remarks = file.remarks(graph, has_run=False) if isinstance(file, RemarkingRuntime) else Remarks()
+    return Report(
+        {},
+        "nothing",
+        [*graph.notes, *remarks.notes],
+        not_run={file.name: "check=False"},
+        repairs=[*graph.repairs, *remarks.repairs],
+    )
+
+
+def _size_of(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

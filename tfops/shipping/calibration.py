@@ -1,0 +1,118 @@
+"""The examples from which a converter learns the range of each tensor. The proof uses some of them too."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tfops import structure
+from tfops.graph import Graph
+from tfops.graph.graph import layouts
+from tfops.graph.state import Array
+from tfops.runtimes.protocol import Arrays
+from tfops.structure import Nest
+from tfops.validation import inputs as binding
+from tfops.validation.cases import Case, Given
+from tfops.validation.npz import read_arrays
+from tfops.validation.torch_reference import to_numpy
+
+Calibration: TypeAlias = Iterable[Nest] | Mapping[str, Any] | str | os.PathLike[str]
+Examples: TypeAlias = list[Nest] | dict[str, Array]
+"""Calls; or arrays by name, whose first axis counts the samples."""
+
+_MOST_COMPARED = 16
+
+
+def read(calibration: Calibration | None) -> Examples:
+    examples: Examples
+    if calibration is None:
+        return []
+    if isinstance(calibration, str | os.PathLike):
+        examples = read_arrays(Path(calibration))
+    elif isinstance(calibration, Mapping):
+        examples = {name: to_numpy(array) for name, array in calibration.items()}
+    elif hasattr(calibration, "shape"):
+        examples = {"": to_numpy(calibration)}
+    else:
+        examples = [structure.map_leaves(_as_array, example) for example in calibration]
+    if not examples:
+        raise ValueError("calibration holds no examples")
+    return examples
+
+
+def _as_array(value: Any) -> Any:
+    return to_numpy(value) if hasattr(value, "shape") else value
+
+
+def first_call(examples: Examples) -> tuple[Nest, ...]:
+    """The positional inputs for a call of `convert` that gave no example but these."""
+    if not examples or isinstance(examples, dict) or isinstance(examples[0], Mapping):
+        return ()
+    return tuple(structure.unpacked(examples[0], has_keywords=False)[0])
+
+
+def as_feeds(examples: Examples, graph: Graph) -> list[Arrays]:
+    """Each example as an array for each of the graph's inputs."""
+    if isinstance(examples, dict):
+        calls: list[Sequence[Nest]] = [(arrays,) for arrays in _samples(examples, graph)]
+    else:
+        has_keywords = bool(structure.split_keywords(layouts(graph)[0])[1])
+        calls = [structure.join_keywords(*structure.unpacked(one, has_keywords=has_keywords)) for one in examples]
+    feeds = []
+    for number, call in enumerate(calls):
+        try:
+            feeds.append(_feed(call, graph))
+        except ValueError as error:
+            raise ValueError(f"calibration[{number}]: {error}") from None
+    return feeds
+
+
+def _feed(call: Sequence[Nest], graph: Graph) -> Arrays:
+    given = binding.given_by_key(graph, call)
+    arrays = binding.checked(given | binding.rounded(given, graph.inputs), graph.inputs)
+    for key in graph.inputs:
+        if key not in arrays and key not in graph.program.optional_inputs:
+            raise ValueError(f"it has no array for the input {key!r}")
+    for key, array in arrays.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"input {key!r} holds NaN or an infinity, from which no range can be learnt")
+    return arrays
+
+
+def _samples(arrays: Mapping[str, Array], graph: Graph) -> list[Arrays]:
+    """A sample is a whole input if the array has one more axis than that. Otherwise it is a row of a batch."""
+    specs = graph.inputs
+    by_key = dict(zip(specs, arrays.values(), strict=True)) if len(arrays) == len(specs) == 1 else None
+    by_key = by_key or binding.by_name(graph, arrays.items())
+    counts = {key: len(array) if array.ndim else 0 for key, array in by_key.items()}
+    if len(set(counts.values())) != 1 or 0 in counts.values():
+        raise ValueError(f"the first axis of each calibration array must count the same samples, got {counts}")
+    parts = {}
+    for key, array in by_key.items():
+        shape = specs[key].shape
+        if shape.rank is not None and shape.rank != array.ndim:
+            parts[key] = [np.asarray(sample) for sample in array]
+        else:
+            batch = shape[0] or 1
+            # The last batch is filled from the start, so that no sample is left out.
+            parts[key] = [array.take(range(at, at + batch), 0, mode="wrap") for at in range(0, len(array), batch)]
+    return [dict(zip(parts, sample, strict=True)) for sample in zip(*parts.values(), strict=False)]
+
+
+def filled(calls: Sequence[Sequence[Nest]], feeds: Sequence[Arrays], graph: Graph) -> Sequence[Sequence[Nest]]:
+    """The calls with the first example in the place of generated values, which say little of a calibrated file."""
+    given = binding.given_by_key(graph, calls[0])
+    if not feeds or not all(isinstance(value, tf.TensorSpec) for value in given.values()):
+        return calls
+    return [(feeds[0],), *calls[1:]]
+
+
+def with_cases(given: Given, feeds: Sequence[Arrays]) -> Given:
+    """With some of the examples as further calls, so that each channel has enough values to be judged."""
+    numbers = np.unique(np.linspace(0, len(feeds) - 1, min(len(feeds), _MOST_COMPARED)).astype(int))
+    cases = [Case(f"calibration[{number}]", feeds[number], is_further=True) for number in numbers]
+    return replace(given, cases=[*given.cases, *cases])
