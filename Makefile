@@ -9,16 +9,19 @@ export TF_CPP_MIN_LOG_LEVEL ?= 3
 
 .PHONY: demo test test-processes test-matrix test-converters test-models test-pretrained lint bench bench-costs \
 	bench-scaling bench-models bench-conversion support-table op-sweep test-dinov2 test-oldest test-oldest-matrix \
-	test-wheel test-git
+	test-wheel test-git test-shipping test-shipping-pretrained shipping-table
 
 demo: .venv/.base
 	$(BIN)/python -m savedmodels.demo.recipe
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models and not processes"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models and not processes and not shipping"
 
 test-processes: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m processes $(ARGS)
+
+test-shipping: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m shipping $(ARGS)
 
 test-matrix: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m matrix $(ARGS)
@@ -32,6 +35,13 @@ test-models: .venv/.dev
 test-pretrained: .venv/.dev
 	$(BIN)/python -m graph_tests.frontend.pretrained
 	$(BIN)/python -m savedmodels.fine_tuning.recipe microsoft/resnet-50 "$$(mktemp -d)/model"
+
+test-shipping-pretrained: .venv/.dev
+	$(BIN)/pip install -q scikit-image
+	$(BIN)/python -m graph_tests.shipping.pretrained $(ARGS)
+
+shipping-table: .venv/.dev
+	$(BIN)/python -m graph_tests.shipping.matrix $(ARGS)
 
 op-sweep: .venv/.dev
 	$(BIN)/python -m graph_tests.frontend.op_sweep

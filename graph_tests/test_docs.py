@@ -21,15 +21,22 @@ def blocks(page):
 
 
 def without_figures(report):
-    """Errors, the range of random inputs and versions differ from one run to the next."""
-    return re.sub(r"(?m)(largest error|allowed|from|to|tensorflow|keras) [\d.e+-]+", r"\1", report)
+    """Errors, the range of random inputs, file sizes and versions differ from one run to the next."""
+    return re.sub(r"(largest error|allowed|from|to|wrote: \S+) [\d.e+-]+|(?m:^versions: .*)", r"\1", report)
 
 
 def name_of(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "python" in dict(blocks(page))], ids=name_of)
+def with_examples():
+    for page in PAGES:
+        if "python" in dict(blocks(page)):
+            ships = "tfops.convert(" in "".join(text for _, text in blocks(page))
+            yield pytest.param(page, marks=[pytest.mark.shipping] if ships else [], id=page.name)
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))

@@ -1,0 +1,86 @@
+"""Ship pretrained models, each in one call, with its time and peak memory: `make test-shipping-pretrained`.
+
+It downloads the models. The photographs are those that scikit-image ships. The memory is measured on Linux only.
+"""
+
+import multiprocessing
+import os
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import skimage.data
+import torch
+import transformers as hf
+
+import tfops
+from tfops.runtimes import worker
+
+RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
+PHOTOGRAPHS = ["astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "immunohistochemistry", "retina"]
+SENTENCES = ["A man is eating food.", "The quick brown fox jumps over the lazy dog", "Ship the file that was proved."]
+
+
+def crops(count, seed):
+    """Squares from half of a photograph's height to all of it, prepared as the model's own processor does."""
+    random = np.random.default_rng(seed)
+    photographs = [getattr(skimage.data, name)() for name in PHOTOGRAPHS]
+    found = []
+    for number in range(count):
+        photograph = photographs[number % len(photographs)]
+        side = int(min(photograph.shape[:2]) * random.uniform(0.5, 1))
+        top, left = (random.integers(size - side + 1) for size in photograph.shape[:2])
+        square = torch.from_numpy(photograph[top : top + side, left : left + side].copy()).permute(2, 0, 1)[None]
+        found.append(torch.nn.functional.interpolate(square / 255, (224, 224), mode="bicubic", antialias=True))
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]  # ImageNet's.
+    return [(crop - mean) / deviation for crop in found]
+
+
+def resnet(quantize):
+    module, (first, *others) = hf.AutoModelForImageClassification.from_pretrained(RESNET), crops(9, seed=1)
+    options = {"dynamic": [torch.cat(others)], "quantize": quantize}
+    return module, [first], options | ({"calibration": crops(100, seed=0)} if quantize == "int8" else {})
+
+
+def minilm(quantize):
+    tokenizer = hf.AutoTokenizer.from_pretrained(MINILM)
+    first, second = (dict(tokenizer(batch, padding=True, return_tensors="pt")) for batch in (SENTENCES[:1], SENTENCES))
+    return hf.AutoModel.from_pretrained(MINILM), [], {"kwargs": first, "dynamic": [second], "quantize": quantize}
+
+
+JOBS = {
+    "resnet-int8.tflite": (resnet, "int8"),
+    "minilm.tflite": (minilm, None),
+    "minilm.onnx": (minilm, None),
+    "minilm-dynamic.tflite": (minilm, "dynamic"),
+    "minilm-float16.tflite": (minilm, "float16"),
+}
+
+
+def peak_gigabytes(process):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e9
+
+
+def ships(name):
+    prepare, quantize = JOBS[name]
+    module, inputs, options = prepare(quantize)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        start = time.perf_counter()
+        try:
+            report = tfops.convert(module, name, *inputs, **options)
+        except tfops.ConversionError as error:
+            report = error.report
+    own, converter = peak_gigabytes(os.getpid()), peak_gigabytes(worker._workers[os.getpid()].process.pid)
+    seconds = time.perf_counter() - start
+    print(f"{report}\n{seconds:.0f} s; peak memory {own:.1f} GB, and {converter:.1f} GB in the worker\n")
+    worker.stop()
+    return report.ok
+
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        sys.exit(not all(pool.map(ships, sys.argv[1:] or JOBS, chunksize=1)))

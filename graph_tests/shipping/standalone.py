@@ -1,0 +1,38 @@
+"""Run a shipped file with its own runtime alone, by the names in the file, as the user's application would."""
+
+import os
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None
+
+
+def run_alone(path, **inputs):
+    inputs = {key: np.asarray(value) for key, value in inputs.items()}
+    if path.suffix == ".tflite":
+        from ai_edge_litert.interpreter import Interpreter
+
+        return Interpreter(model_content=path.read_bytes()).get_signature_runner()(**inputs)
+    if path.suffix == ".onnx":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+        return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
+    if path.suffix == ".xml":
+        import openvino
+
+        results = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)
+        return {name: value for port, value in results.items() for name in port.get_names()}
+    if path.suffix == ".pb":
+        graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+        used = {name.lstrip("^").partition(":")[0] for node in graph_def.node for name in node.input}
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            tf.graph_util.import_graph_def(graph_def, name="")
+            fetches = {node.name: f"{node.name}:0" for node in graph_def.node if node.name not in used}
+            return session.run(fetches, {f"{key}:0": value for key, value in inputs.items()})
+    model = tf.saved_model.load(str(path))
+    outputs = model.signatures["serving_default"](**{key: tf.constant(x) for key, x in inputs.items()})
+    return {key: value.numpy() for key, value in outputs.items()}

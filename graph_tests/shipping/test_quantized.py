@@ -1,0 +1,175 @@
+"""Quantised files, ours and the user's: when they pass, when they fail, and where."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfops
+from graph_tests.shipping.standalone import run_alone
+
+pytestmark = pytest.mark.shipping
+
+ROWS = np.random.default_rng(0).normal(size=(64, 32)).astype(np.float32)
+EXAMPLES = [row[None] for row in ROWS]
+
+
+def network(*last, seed=0):
+    keras.utils.set_random_seed(seed)
+    return keras.Sequential([keras.Input([32], name="x"), keras.layers.Dense(64, "relu"), *last])
+
+
+def only_result(report):
+    (result,) = (result for name, result in report.results.items() if name != "session")
+    return result
+
+
+def failure(subject, path, *inputs, **options):
+    with pytest.raises(tfops.ConversionError) as raised:
+        tfops.convert(subject, path, *inputs, quantize="int8", **options)
+    assert not path.exists()
+    return only_result(raised.value.report)
+
+
+@pytest.mark.parametrize("quantize", ["float16", "dynamic", "int8"])
+def test_a_dense_network_is_smaller_and_shows_its_ratio(quantize, tmp_path):
+    model, path = network(keras.layers.Dense(64)), tmp_path / "m.tflite"
+    calibration = EXAMPLES if quantize == "int8" else None
+    report = tfops.convert(model, path, ROWS, quantize=quantize, calibration=calibration)
+    assert report.file_size < 0.7 * 4 * model.count_params()
+    assert f"{quantize}: signal-to-noise ratio" in str(report)
+
+    found = tfops.validate(model, ROWS, runtimes=[path])
+    expected = np.float64(model(ROWS))
+    noise = run_alone(path, x=ROWS)["output"] - expected
+    (ratio,) = only_result(found).snr
+    assert only_result(found).quantization == quantize
+    assert ratio.decibels == pytest.approx(10 * np.log10(np.sum(expected**2) / np.sum(noise**2)), abs=0.01)
+    assert json.loads(found.to_json())["results"][str(path)]["snr"][0]["decibels"] == ratio.decibels
+
+    assert tfops.validate(model, runtimes=[path]).ok
+    assert not tfops.validate(model, ROWS, runtimes=[path], min_snr=ratio.decibels + 1).ok
+    assert not tfops.validate(model, ROWS, runtimes=[path], rtol=1e-6).ok
+    assert not tfops.validate(network(keras.layers.Dense(64), seed=1), ROWS, runtimes=[path]).ok
+
+
+@pytest.mark.parametrize("dtype", [tf.int8, tf.uint8])
+def test_a_users_file_with_integer_inputs_and_outputs(dtype, tmp_path):
+    model, pixels = network(keras.layers.Dense(8)), np.abs(ROWS) * 60
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([row[None]] for row in pixels)
+    converter.inference_input_type = converter.inference_output_type = dtype
+    (tmp_path / "m.tflite").write_bytes(converter.convert())
+    assert only_result(tfops.validate(model, pixels, runtimes=tmp_path / "m.tflite")).snr[0].decibels > 30
+    assert tfops.validate(model, runtimes=tmp_path / "m.tflite").ok
+    outside = tfops.validate(model, -pixels, runtimes=tmp_path / "m.tflite")
+    assert not outside.ok
+    assert "was calibrated from 0 to" in str(outside)
+
+
+def detections(x):
+    weights = np.random.default_rng(1).normal(size=(2, 32, 20)).astype(np.float32) / 4
+    boxes = tf.reshape(tf.sigmoid(x @ weights[0]) * 640, [-1, 5, 4])
+    scores = tf.reshape(tf.sigmoid(x @ weights[1, :, :10]), [-1, 5, 2])
+    return tf.concat([boxes, scores], -1, name="joined")
+
+
+def test_scores_that_vanish_beside_boxes_are_named(tmp_path):
+    result = failure(detections, tmp_path / "m.tflite", calibration=EXAMPLES)
+    assert result.mismatches[0].message.startswith("channels 4, 5 of the last axis: signal-to-noise ratio 0.0 dB")
+    assert result.snr[0].decibels > 40
+    assert result.node == "joined"
+
+    result = failure(lambda x: tf.nn.leaky_relu(detections(x)) * 2, tmp_path / "m.tflite", calibration=EXAMPLES)
+    assert "joined" in result.node
+
+
+@pytest.mark.parametrize("activation", [tf.nn.softmax, lambda logits: tf.sigmoid(logits - 22)])
+def test_a_classifier_whose_unlikely_classes_round_to_zero_matches(activation, tmp_path):
+    weights = np.random.default_rng(1).normal(size=(32, 1000)).astype(np.float32) * 1.3
+    path = tmp_path / "m.tflite"
+    assert tfops.convert(lambda x: activation(x @ weights), path, ROWS, quantize="int8", calibration=[ROWS])
+    assert np.mean(np.all(run_alone(path, x=ROWS)["output"] == 0, axis=0)) > 0.3
+
+
+def test_the_first_tensor_that_collapses_is_named(tmp_path):
+    weights = np.random.default_rng(1).normal(size=(32, 32)).astype(np.float32)
+    mask = np.where(np.arange(32) % 4 == 0, -1e4, 0).astype(np.float32)
+
+    def attention(x):
+        attended = tf.nn.softmax(tf.tanh(x @ weights) * 4 + mask, name="attention")
+        return tf.tanh(attended @ weights) @ weights
+
+    result = failure(attention, tmp_path / "m.tflite", calibration=EXAMPLES)
+    assert ("attention" in result.node, result.op) == (True, "SOFTMAX")
+
+
+def test_an_offset_does_not_pass_for_signal(tmp_path):
+    first, second = network(keras.layers.Dense(8)), network(keras.layers.Dense(8), seed=1)
+    path = tmp_path / "m.tflite"
+    assert tfops.convert(lambda x: first(x) - 10, path, ROWS, quantize="int8", calibration=[ROWS])
+    result = only_result(tfops.validate(lambda x: second(x) - 10, ROWS, runtimes=[path]))
+    assert result.snr[0].decibels > 12
+    assert "around its mean" in result.mismatches[0].message
+
+
+def test_good_calibration_examples_do_not_outweigh_the_users_own_input(tmp_path):
+    calibration = [np.abs(row) * 100 for row in EXAMPLES]
+    result = failure(lambda x: x * 2 + 1, tmp_path / "m.tflite", -np.abs(EXAMPLES[0]) * 9, calibration=calibration)
+    assert result.status == "mismatch"
+
+
+def test_labels_may_flip_now_and_then_but_integers_stay_exact(tmp_path):
+    model = network(keras.layers.Dense(4))
+
+    def classify(x, count, step=1):
+        return tf.argmax(model(x), 1), count + step
+
+    path, call = tmp_path / "m.tflite", (ROWS, np.int32(10**6))
+    assert tfops.convert(classify, path, *call, quantize="int8", calibration=[call])
+    assert not tfops.validate(lambda x, count: classify(x, count, 2), *call, runtimes=[path]).ok
+    assert not tfops.validate(lambda x, count: (3 - classify(x, count)[0], count + 1), *call, runtimes=[path]).ok
+
+
+@pytest.mark.parametrize("arrays", [{"x": ROWS}, {"arr_0": ROWS[:, None]}, {"x": np.float64(ROWS) + 1e-9}])
+def test_calibration_from_a_file(arrays, tmp_path):
+    np.savez(tmp_path / "rows.npz", **arrays)
+    report = tfops.convert(network(), tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "rows.npz")
+    assert only_result(report).snr[0].decibels > 30
+    assert report.inputs[-2]["name"] == "calibration[63]"
+
+
+def test_calibration_examples_of_several_sizes_and_by_keyword(tmp_path):
+    calibration = [{"x": ROWS[:n], "y": ROWS[-n:]} for n in (1, 9, 40)]
+    options = dict(kwargs=calibration[0], dynamic=calibration[1:2], quantize="int8", calibration=calibration)
+    assert tfops.convert(lambda x, y: tf.tanh(x) - y, tmp_path / "m.tflite", **options)
+
+
+def test_onnx_and_openvino_files_are_recognised_as_quantised(tmp_path):
+    import openvino
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        examples = iter(EXAMPLES)
+
+        def get_next(self):
+            return next(({"x": x} for x in self.examples), None)
+
+    model = network(keras.layers.Dense(8))
+    tfops.convert(model, tmp_path / "m.onnx")
+    quantization.quantize_dynamic(tmp_path / "m.onnx", tmp_path / "dynamic.onnx")
+    quantization.quantize_static(tmp_path / "m.onnx", tmp_path / "int8.onnx", Reader())
+    openvino.save_model(openvino.convert_model(tmp_path / "m.onnx"), tmp_path / "float16.xml")
+    openvino.save_model(openvino.convert_model(tmp_path / "int8.onnx"), tmp_path / "int8.xml")
+    files = [tmp_path / name for name in ("dynamic.onnx", "int8.onnx", "float16.xml", "int8.xml")]
+    report = tfops.validate(model, ROWS, runtimes=files)
+    assert report.ok, report
+    assert [result.quantization for result in report.results.values()] == [file.stem for file in files]
+
+    model.layers[0].kernel.assign(-model.layers[0].kernel)
+    for result in tfops.validate(model, ROWS, runtimes=files).results.values():
+        assert result.status == "mismatch"
+        assert result.node
