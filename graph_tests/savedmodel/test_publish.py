@@ -41,6 +41,9 @@ def test_overwrite_deletes_nothing_but_a_savedmodel(tmp_path):
     for path, message in [(notes, "not a SavedModel"), (tmp_path, "not a SavedModel"), (notes.parent, "notes.txt")]:
         with pytest.raises(FileExistsError, match=message):
             export_adder(path, 2, overwrite=True)
+    notes = notes.rename(notes.with_name("saved_model.pbtxt"))
+    with pytest.raises(FileExistsError, match="pbtxt"):
+        export_adder(notes.parent, 2, overwrite=True)
     assert notes.read_text() == "mine"
 
 

@@ -91,7 +91,8 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{path} exists and is not a SavedModel, so it is never replaced")
     if not overwrite:
         raise FileExistsError(f"{path} already holds a SavedModel; pass overwrite=True (--overwrite) to replace it")
-    if others := sorted(entries - OWN_ENTRIES):
+    unread = {MODEL_FILES[1]} if entries >= set(MODEL_FILES) else set()  # No export writes both forms.
+    if others := sorted(entries - OWN_ENTRIES | unread):
         raise FileExistsError(f"{path} holds {others} beside the SavedModel, which replacing it would delete")
 
 
