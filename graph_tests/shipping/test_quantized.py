@@ -134,6 +134,41 @@ def test_labels_may_flip_now_and_then_but_integers_stay_exact(tmp_path):
     assert not tfops.validate(lambda x, count: (3 - classify(x, count)[0], count + 1), *call, runtimes=[path]).ok
 
 
+def test_flags_rankings_and_integer_magnitudes(tmp_path):
+    model, path = network(keras.layers.Dense(64)), tmp_path / "m.tflite"
+
+    def outputs(x, threshold=1.2, shift=0):
+        y = model(x)
+        label = tf.cast((tf.argmax(y, 1) + shift) % 64 + 100, tf.uint8)
+        return y > threshold, label, tf.math.top_k(y, 5).indices, tf.cast(tf.round(tf.sigmoid(y) * 255), tf.int32)
+
+    assert tfops.convert(outputs, path, ROWS, quantize="dynamic")
+    tfops.convert(lambda x: outputs(x, 99.0, 1), path, ROWS, quantize="dynamic", overwrite=True, check=False)
+    assert 0 < np.mean(outputs(ROWS)[0]) < 0.06
+    wrong = only_result(tfops.validate(outputs, ROWS, runtimes=[path])).mismatches
+    assert [mismatch.path for mismatch in wrong] == ["output[0]", "output[1]"]
+
+
+def test_generated_inputs_stay_wide_beside_a_quantised_file_and_fill_its_channels(tmp_path):
+    layer, spec = network(), tf.TensorSpec([1, 32])
+    files = [tmp_path / "m.tflite", tmp_path / "half.tflite"]
+    for path, quantize in zip(files, [None, "float16"], strict=True):
+        tfops.convert(lambda x: layer(tf.nn.relu6(x)), path, spec, quantize=quantize)
+    report = tfops.validate(lambda x: layer(tf.nn.relu(x)), spec, runtimes=files)
+    assert [result.status for result in report.results.values()] == ["mismatch"] * 2
+
+    def one_box(x):
+        return detections(x)[:, 0]
+
+    tfops.convert(one_box, files[0], quantize="int8", calibration=ROWS, overwrite=True, check=False)
+    assert "channels 4, 5 " in str(tfops.validate(one_box, spec, runtimes=files[0]))
+
+
+@pytest.mark.parametrize("form", [lambda: ([x] for x in EXAMPLES), [{"x": x} for x in EXAMPLES], {"x": ROWS}])
+def test_the_first_calibration_example_serves_as_the_example(form, tmp_path):
+    assert tfops.convert(lambda x: x * 2 + 1, tmp_path / "m.tflite", quantize="int8", calibration=form)
+
+
 @pytest.mark.parametrize("arrays", [{"x": ROWS}, {"arr_0": ROWS[:, None]}, {"x": np.float64(ROWS) + 1e-9}])
 def test_calibration_from_a_file(arrays, tmp_path):
     np.savez(tmp_path / "rows.npz", **arrays)

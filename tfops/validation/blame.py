@@ -12,6 +12,7 @@ from tfops.graph.nodes import NodeDef
 from tfops.runtimes.protocol import Arrays, Runtime, can_be_bisected, for_parts, keeps_state
 from tfops.validation import collapse, files, locate, snr, submodules, torch_reference
 from tfops.validation.answers import Answer
+from tfops.validation.compare import is_inexact
 from tfops.validation.judging import Finding, compare_call
 from tfops.validation.progress import showing
 from tfops.validation.quantized import source_of
@@ -55,10 +56,12 @@ def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
     key, inputs = finding.wrong_keys[0], trial.cases[finding.call].inputs
     ratio = next(ratio for ratio in finding.result.snr if ratio.path == outcome.standard.paths[key])
     output = outcome.runs[runtime.name].outputs[finding.call][key]
+    if not is_inexact(output):
+        return finding
     with showing(f"looking for the first tensor that collapses in {runtime.name}"):
         try:
             right = trial.session.load(Graph(program))(inputs)[key]
-            if not snr.measure(key, [(right, output)], ratio.needed)[1] and trial.reference:
+            if trial.reference and not snr.measure(key, [(right, output)], ratio.needed)[1]:
                 return finding  # The file follows the graph, and it is the graph that differs from the reference.
             file = files.opened(trial.graph, [runtime])[runtime.name]
             by_channel = ratio.decibels >= ratio.needed  # So it was only a part of the output that collapsed.
@@ -76,7 +79,7 @@ def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
 
 
 def _calls_like(inputs: Arrays, trial: Trial) -> list[Arrays]:
-    others = (case.inputs for case in trial.cases if case.inputs is not inputs)
+    others = (case.inputs for case in reversed(trial.cases) if case.inputs is not inputs)
     return [other for other in others if all(other[key].shape == array.shape for key, array in inputs.items())]
 
 

@@ -30,6 +30,8 @@ class Case:
     """Whether tfops added it for its own values, so that it is dropped if the graph's domain does not hold it."""
     is_repeat: bool = False
     is_extreme: bool = False
+    is_scaled: bool = False
+    """Whether its generated values were scaled for a quantised file."""
     checks_gradients: bool = True
     """False if values were put on a bend or a tie, where either slope is right."""
     asks_reference: bool = True

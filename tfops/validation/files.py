@@ -1,7 +1,7 @@
 """Inputs for a converted file, which may fix sizes that its source leaves open, and clip values that it takes."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,8 @@ from tfops.validation.cases import Case, Given
 
 # Given values may pass a calibrated range by this share of it before a note says so.
 _MARGIN = 0.1
+# Enough for each channel to be judged, even if a call gives it only one value.
+_CALLS = 16
 
 
 def opened(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, PairedFile]:
@@ -32,27 +34,33 @@ def fixed_shapes(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, tf.Tens
     return shapes
 
 
-def within_limits(
-    given: Given, cases: list[Case], runtimes: Iterable[Runtime], *, is_recorded: bool
+def cases_for_quantized(
+    given: Given, cases: Sequence[Case], runtimes: Iterable[Runtime], random: np.random.Generator
 ) -> tuple[list[Case], list[str]]:
-    """The cases with generated floats that a quantised file can be expected to take, and notes on their ranges."""
+    """More calls, with generated floats that a quantised file can be expected to take; and notes on their ranges."""
     quantized = {name: file for name, file in opened(given.graph, runtimes).items() if file.quantization}
-    if not quantized:
-        return cases, []
     limits = {key: port.limits for file in quantized.values() for key, port in file.input_ports.items() if port.limits}
-    keys = [key for key, spec in given.generated.items() if spec.dtype.is_floating]
-
-    def scaled(case: Case) -> Case:
-        if case.is_extreme or (is_recorded and not case.is_further):
-            return case
-        return replace(
-            case, inputs={**case.inputs, **{key: _scaled(case.inputs[key], limits.get(key)) for key in keys}}
-        )
-
     notes = list(_on_clipping(given, limits))
-    if keys:
-        notes.append(f"generated values were kept to what {', '.join(quantized)} can take; real inputs say more")
-    return list(map(scaled, cases)), notes
+    keys = [key for key, spec in given.generated.items() if spec.dtype.is_floating]
+    if not (quantized and keys):
+        return [], notes
+    found = []
+    models = itertools.cycle(case for case in cases if not (case.is_extreme or case.is_repeat))
+    for number, model in zip(range(1, _CALLS + 1), models, strict=False):
+        # Shuffled values keep their signs, and so stay inside the graph's domain.
+        arrays = {key: _scaled(_shuffled(model.inputs[key], random), limits.get(key)) for key in keys}
+        traits = {"is_further": True, "is_scaled": True, "checks_gradients": False}
+        found.append(
+            Case(f"scaled set {number}", {**model.inputs, **arrays}, asks_reference=model.asks_reference, **traits)
+        )
+    return found, [
+        *notes,
+        f"generated values were scaled to what {', '.join(quantized)} can take; real inputs say more",
+    ]
+
+
+def _shuffled(array: Array, random: np.random.Generator) -> Array:
+    return random.permutation(array.ravel()).reshape(array.shape)
 
 
 def _scaled(array: Array, limits: tuple[float, float] | None) -> Array:

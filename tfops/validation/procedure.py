@@ -69,8 +69,8 @@ def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, ran
     cases, skipped = all_cases(
         given, session, reference, options.seed, extremes=options.extremes, is_recorded=is_recorded
     )
-    cases, scaled = files.within_limits(given, cases, chosen, is_recorded=is_recorded)
-    trial = Trial(graph, cases, session, chosen, reference, given.generated, options)
+    scaled, on_ranges = files.cases_for_quantized(given, cases, chosen, np.random.default_rng([options.seed, 2]))
+    trial = Trial(graph, [*cases, *scaled], session, chosen, reference, given.generated, options)
 
     forward = check_outputs(trial)
     of_session = forward.runs.get(session.name)
@@ -84,6 +84,6 @@ def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, ran
     op_types = graph.op_types
     return replace(
         report,
-        notes=[*given.notes(options.seed), *skipped, *scaled, *report.notes],
+        notes=[*given.notes(options.seed), *skipped, *on_ranges, *report.notes],
         missing_ops=[op for op in expected_ops if op not in op_types],
     )

@@ -1,16 +1,22 @@
 """Hold a quantised file's run against the right answers: by signal-to-noise ratio, over all calls together."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+
+import tensorflow as tf
 
 from tfops.graph.nodes import Index, NodeDef, data_inputs
 from tfops.graph.program import Program
 from tfops.validation import snr
+from tfops.validation.cases import Case
 from tfops.validation.compare import Mismatch
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.result import Result
 from tfops.validation.rounding import after_values_of, is_float
 from tfops.validation.running import Run
 
+_CHOOSING = re.compile(r"Arg(Max|Min)|Where|Unique.*|.*NonMaxSuppression.*|CTC.*Decoder")
 _ONLY_MOVING = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
 
 
@@ -30,15 +36,13 @@ def judge_quantized(
     ratios, worst_call = [], 0
     wrong: dict[str, Mismatch] = {}
     for key in (key for key in keys if key not in standard.ignored):
+        kind = _kind_of(index, program.outputs[key])
         calls = [n for n, answer in enumerate(standard.answers) if key in answer.values.keys() - answer.varies]
-        # The user's own inputs must pass by themselves too, or many easy ones that tfops added could outweigh them.
-        own = [n for n in calls if not standard.cases[n].is_further]
-        is_probability = source_of(index, program.outputs[key].name).op in ("Softmax", "Sigmoid")
-        measured = [
-            snr.measure(standard.paths[key], pairs, needed, is_probability=is_probability)
-            for numbers in ([calls] if own == calls else [calls, own])
-            if (pairs := [(standard.answers[n].values[key], run.outputs[n][key]) for n in numbers])
-        ]
+        takes_wide_values = quantization != "int8" and kind == "magnitudes"
+        measured = []
+        for numbers, share in _groups(calls, standard.cases, takes_wide_values):
+            pairs = [(standard.answers[n].values[key], run.outputs[n][key]) for n in numbers]
+            measured.append(snr.measure(standard.paths[key], pairs, needed * share, kind))
         if measured:
             ratio, mismatch = next((found for found in measured if found[1]), measured[0])
             ratios.append(ratio)
@@ -48,6 +52,29 @@ def judge_quantized(
                 wrong[key] = mismatch
     result = Result("mismatch" if wrong else "match", None, list(wrong.values()), quantization=quantization, snr=ratios)
     return Finding(result, worst_call, list(wrong), finding.passed)
+
+
+def _groups(calls: list[int], cases: Sequence[Case], takes_wide_values: bool) -> list[tuple[list[int], float]]:
+    """The groups of calls that must each pass, with the share of the usual ratio that each needs."""
+    scaled = [n for n in calls if cases[n].is_scaled]
+    if scaled:  # The other generated values may be far from what the model is meant for.
+        wide = [n for n in calls if not cases[n].is_scaled and takes_wide_values]
+        groups = [(scaled, 1.0), (wide, 0.5)]
+    else:  # The user's own inputs must pass by themselves too, or many easy ones that tfops added could outweigh them.
+        own = [n for n in calls if not cases[n].is_further]
+        groups = [(calls, 1.0), ([] if own == calls else own, 1.0)]
+    return [(numbers, share) for numbers, share in groups if numbers]
+
+
+def _kind_of(index: Index, output: tf.TensorSpec) -> snr.Kind:
+    if is_float(output.dtype):
+        return "probabilities" if source_of(index, output.name).op in ("Softmax", "Sigmoid") else "magnitudes"
+    if output.dtype.is_bool:
+        return "flags"
+    ops = {node.op for node in index.ancestors([output.name])}
+    if any(op.startswith("TopK") for op in ops):
+        return "ranking"
+    return "labels" if not output.dtype.is_integer or any(map(_CHOOSING.fullmatch, ops)) else "magnitudes"
 
 
 def source_of(index: Index, tensor: str) -> NodeDef:

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from tfops.graph.state import Array
-from tfops.validation.compare import Mismatch, distance, is_inexact
+from tfops.validation.compare import Mismatch, distance
 from tfops.validation.tolerance import MASK_FILL, SHORTEST_CHANNEL
 
 MIN_SNR = {"int8": 12.0, "dynamic": 12.0, "float16": 30.0}
 """In decibels, for an output. A channel needs half as many."""
 
-_LIKELY = 0.5
+_LIKELY = 0.1
+_PER_RARE_FLAG = 4
 # Of hundreds of features, some are always weaker. One that has this much less power than the average at most, and no
 # more than this many times the average noise, fares as the whole output does, and is not held against it.
 _SOMEWHAT_WEAKER = 100
@@ -23,6 +24,7 @@ _ORDINARY_NOISE = 4
 _DEAD = 1e-12
 _CHANNELS_SHOWN = 6
 
+Kind: TypeAlias = Literal["magnitudes", "probabilities", "labels", "ranking", "flags"]
 Pair: TypeAlias = tuple[Array, Array]
 """The expected and the actual values of one call."""
 
@@ -47,15 +49,16 @@ def decibels(signal: Array | float, noise: Array | float) -> Array:
 
 
 def measure(
-    path: str, pairs: Sequence[Pair], needed: float, *, is_probability: bool = False
+    path: str, pairs: Sequence[Pair], needed: float, kind: Kind = "magnitudes"
 ) -> tuple[SignalToNoise, Mismatch | None]:
-    """The ratio, and what is wrong if it is too low. `is_probability` says that the values are those of classes."""
-    signals = [_signal_and_error(*pair) for pair in pairs]
+    """The ratio, and what is wrong if it is too low."""
+    is_number = kind in ("magnitudes", "probabilities")
+    signals = [_signal_and_error(*pair) for pair in pairs] if is_number else _right_or_wrong(pairs, kind)
     overall = float(decibels(*(sum(np.square(x).sum() for x in side) for side in zip(*signals, strict=True))))
-    is_probability = is_probability or all(_sums_to_one(expected) for expected, _ in pairs)
-    by_axis = dict(_channel_ratios(signals, needed / 2, is_probability)) if is_inexact(pairs[0][0]) else {}
+    is_probability = kind == "probabilities" or all(_sums_to_one(expected) for expected, _ in pairs)
+    by_axis = dict(_channel_ratios(signals, needed / 2, is_probability)) if is_number else {}
     judged = [float(np.nanmin(ratios)) for ratios in by_axis.values() if not np.isnan(ratios).all()]
-    around_mean = _around_mean(signals) if is_inexact(pairs[0][0]) else None
+    around_mean = _around_mean(signals) if is_number else None
     ratio = SignalToNoise(path, overall, needed, min(judged, default=None), around_mean)
     if not overall >= needed:
         return ratio, _mismatch(path, f"signal-to-noise ratio {overall:.1f} dB, needed {needed:g}", pairs, signals)
@@ -87,10 +90,24 @@ def _around_mean(signals: Sequence[Pair]) -> float | None:
     return float(decibels(np.square(signal - signal.mean()).sum(), np.square(error).sum()))
 
 
+def _right_or_wrong(pairs: Sequence[Pair], kind: Kind) -> list[Pair]:
+    """Each wrong value is an error of 1, beside a signal of 1 for each value."""
+    errors = [np.asarray(expected != actual) for expected, actual in pairs]
+    if kind == "ranking":  # Two neighbours that are nearly tied may change places.
+        for wrong, (expected, actual) in zip(errors, pairs, strict=True):
+            if wrong.ndim:
+                is_swapped = (expected[..., 1:] == actual[..., :-1]) & (expected[..., :-1] == actual[..., 1:])
+                wrong[..., 1:] &= ~is_swapped
+                wrong[..., :-1] &= ~is_swapped
+    share = 1.0
+    if kind == "flags":  # A flag that is seldom set must not pass for being never set.
+        count, true = sum(expected.size for expected, _ in pairs), sum(int(expected.sum()) for expected, _ in pairs)
+        share = min(1.0, _PER_RARE_FLAG * max(min(true, count - true), _PER_RARE_FLAG) / max(count, 1))
+    return [(np.full(wrong.shape, math.sqrt(share)), wrong.astype(np.float64)) for wrong in errors]
+
+
 def _signal_and_error(expected: Array, actual: Array) -> Pair:
-    """Both in float64. A label or a flag is right or wrong, so each wrong one is an error as large as the signal."""
-    if not is_inexact(expected) and expected.dtype not in (np.uint8, np.int8):
-        return np.ones(expected.shape), np.asarray(expected != actual, np.float64)
+    """Both in float64."""
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     expected, actual = expected.astype(wide), actual.astype(wide)
     signal, error = np.abs(expected) if wide is np.complex128 else expected, distance(expected, actual)
