@@ -22,7 +22,9 @@ def blocks(page):
 
 def without_figures(report):
     """Errors, the range of random inputs, file sizes and versions differ from one run to the next."""
-    return re.sub(r"(largest error|allowed|from|to|wrote: \S+) [\d.e+-]+|(?m:^versions: .*)", r"\1", report)
+    return re.sub(
+        r"(largest error|allowed|from|to|wrote: \S+) [\d.e+-]+|(?m:^versions: .*)| with dynamic\S+", r"\1", report
+    )
 
 
 def name_of(page):

@@ -72,6 +72,12 @@ def test_odd_names_repeated_outputs_and_an_unused_input(name, tmp_path):
     assert tfops.convert(lambda x, unused: (x, -x), tmp_path / name, X, X, overwrite=True)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_an_input_that_is_also_an_output_keeps_its_name(name, tmp_path):
+    tfops.convert(lambda x: {"echo": x, "y": -x, "again": -x}, tmp_path / name, X)
+    np.testing.assert_equal(run_alone(tmp_path / name, x=X), {"echo": X, "y": -X, "again": -X})
+
+
 def test_an_example_does_not_fix_the_sizes_that_a_keras_model_leaves_unknown(tmp_path):
     model = keras.Sequential([keras.Input([3], name="row"), keras.layers.Dense(1, kernel_initializer="ones")])
     report = tfops.convert(model, tmp_path / "m.onnx", X)
@@ -206,7 +212,9 @@ def test_a_random_layer_is_shipped_as_predict_runs_it(tmp_path):
 def test_state_is_proved_where_the_format_keeps_it(tmp_path):
     total = tf.Variable(0.0)
     assert tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m", 1.0)
-    assert tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m.pb", 1.0)
+    assert "ran its node 'init'" in tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m.pb", 1.0).repairs[0]
+    with pytest.raises(ValueError, match="is the source itself"):
+        tfops.convert(tmp_path / "m", tmp_path / "m", overwrite=True)
     with pytest.raises(tfops.ConversionError, match=r"m\.xml +(mismatch|unsupported|error)"):
         tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m.xml", 1.0)
     assert total.numpy() == 0

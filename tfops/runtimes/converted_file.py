@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class ConvertedFile:
     path: Path
     format: Format
     timeout: float
-    spellings: tuple[Spelling, Spelling] | None = None
+    spellings: tuple[Sequence[Spelling], Sequence[Spelling]] | None = None
     """The names of the inputs and of the outputs, if tfops chose them."""
     scratch: Scratch | None = None
     """The temporary folder that the file lies in, which lasts as long as this object."""
@@ -96,12 +96,14 @@ class PairedFile:
         self.contents: Contents = self._model.call("contents")
         inputs, outputs = self.contents.inputs, self.contents.outputs
         if file.spellings:
-            input_spellings, output_spellings = ([spelling] for spelling in file.spellings)
+            input_spellings, output_spellings = file.spellings
         else:
             input_spellings = list(ports.input_spellings(graph, inputs))
             output_spellings = list(ports.output_spellings(graph, outputs))
-        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, input_spellings)
-        self.outputs: Pairing = ports.pair("output", graph.outputs, outputs, output_spellings)
+        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, input_spellings, by_shape=not file.spellings)
+        self.outputs: Pairing = ports.pair(
+            "output", graph.outputs, outputs, output_spellings, by_shape=not file.spellings
+        )
         if file.spellings is None:
             self._require_same_model()
         self.quantization = file.quantize if file.for_parts else self._recognised_quantization()

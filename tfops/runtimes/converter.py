@@ -73,7 +73,7 @@ class Converter:
         with Scratch() as export:
             _export(graph, export.path, input_names, output_names)
             self._run(Job(export.path, _TAGS, SIGNATURE, calibration=calibration), file.path)
-        return replace(file, spellings=(input_names, output_names))
+        return replace(file, spellings=([input_names], [output_names]))
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
         notes = []

@@ -1,5 +1,6 @@
 """LiteRT, with builtin ops only. All but `repairs` runs in the worker."""
 
+import collections
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -123,11 +124,14 @@ class LiteRTFile:
 
         assert self._signature, "a file made from a SavedModel has one"
         sides = (self._signature.inputs or [], self._signature.outputs)
+        uses = collections.Counter(entry.tensorIndex for entries in sides for entry in entries)
         for entries, ports, positions in zip(sides, self._details(self._interpreter), (inputs, outputs), strict=True):
             by_name = {entry.name.decode(): entry for entry in entries}
             for key, position in positions.items():
                 entry = by_name[ports[position][0]]
-                entry.name = self._graph.tensors[entry.tensorIndex].name = key.encode()
+                entry.name = key.encode()
+                if uses[entry.tensorIndex] == 1:  # For those who run the file without its signature.
+                    self._graph.tensors[entry.tensorIndex].name = entry.name
         target.write_bytes(flatbuffer_utils.convert_object_to_bytearray(self._model))
 
     def _details(self, interpreter: Any) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:

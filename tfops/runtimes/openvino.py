@@ -80,19 +80,23 @@ class OpenVinoFile:
         ]
 
     def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        import openvino
+
         model = self._model.clone()
-        model.set_rt_info("", ["conversion_parameters", "input_model"])  # It holds the path of the SavedModel.
-        named = [(key, model.input(position)) for key, position in inputs.items()]
-        named += [(name_of_output(key, inputs), model.output(position)) for key, position in outputs.items()]
         for op in model.get_ops():  # An inner tensor may have a key's name, and a port has those of several nodes.
             for port in op.outputs():
                 port.set_names(set())
-        for name, port in named:
-            port.add_names({name})
-        for parameter in model.get_parameters():
-            if not parameter.output(0).get_names() and not parameter.output(0).get_target_inputs():
-                model.remove_parameter(parameter)
-        _save(model, target)
+        for key, position in inputs.items():
+            model.input(position).set_names({key})
+        results = []
+        for key, position in outputs.items():
+            tensor = model.get_results()[position].input_value(0)
+            if tensor.get_names():  # It is an input or another output too, and one name would replace the other.
+                tensor = openvino.opset1.convert(tensor, tensor.get_element_type()).output(0)
+            tensor.set_names({name_of_output(key, inputs)})
+            results.append(tensor)
+        parameters = [one for one in model.get_parameters() if one.output(0).get_names()]
+        _save(openvino.Model(results, parameters, "model"), target)
 
     @functools.cached_property
     def _compiled(self) -> Any:

@@ -27,11 +27,17 @@ class Pairing:
 
 
 def pair(
-    what: str, specs: Mapping[str, tf.TensorSpec], ports: Sequence[Port], spellings: Sequence[Spelling]
+    what: str,
+    specs: Mapping[str, tf.TensorSpec],
+    ports: Sequence[Port],
+    spellings: Sequence[Spelling],
+    *,
+    by_shape: bool,
 ) -> Pairing:
-    """`what` is "input" or "output". Only the first spelling may cover some keys and not others.
+    """`what` is "input" or "output". With `by_shape`, a key whose name is not found takes the only port that fits.
 
-    Otherwise `output_1` of a file that counts from 1 could be taken for `output_1` of a graph that counts from 0.
+    Only the first spelling may cover some keys and not others. Otherwise `output_1` of a file that counts from 1 could
+    be taken for `output_1` of a graph that counts from 0.
     """
     for spelling in spellings:
         if repaired := _with_openvinos_extra_names(spelling, ports):
@@ -39,6 +45,8 @@ def pair(
         if len(positions := _by_name(spelling, ports)) == len(specs):
             return Pairing(positions)
     positions = _by_name(spellings[0], ports)
+    if not by_shape:
+        return Pairing(positions)
     keys = [key for key in specs if key not in positions]
     free = [n for n in unpaired(ports, positions) if ports[n].is_used]
     fitting = {key: [n for n in free if fits(specs[key], ports[n])] for key in keys}
@@ -134,7 +142,7 @@ def input_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
 def output_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
     keys = list(graph.outputs)
     yield {key: key for key in keys}
-    yield {key: name_of_output(key, dict.fromkeys(graph.inputs, 0)) for key in keys}
+    yield {key: name_of_output(key, graph.inputs) for key in keys}
     in_order = _in_tensorflows_order(layouts(graph)[1])
     if model := _functional_model(graph):
         for names in ([x.name for x in model.outputs], model.output_names if hasattr(model, "output_names") else []):

@@ -60,9 +60,11 @@ def convert(
     settings = Options(**{"timeout": DEFAULT_TIMEOUT, "runtimes": (), **options})
     destination, name = local_path(path), os.fspath(path)
     target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
+    sources.require_other_path(subject, destination)
     examples = calibrating.read(calibration)
-    if not (inputs or settings.kwargs):
-        inputs = calibrating.first_call(examples)
+    if examples and not (inputs or settings.kwargs) and sources.needs_example(subject):
+        inputs, kwargs = calibrating.first_call(examples)
+        settings = replace(settings, kwargs=kwargs)
 
     with (
         target.publishing(destination, overwrite) as draft,

@@ -1,7 +1,7 @@
 """The examples from which a converter learns the range of each tensor. The proof uses some of them too."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,7 +20,7 @@ from tfops.validation.cases import Case, Given
 from tfops.validation.npz import read_arrays
 from tfops.validation.torch_reference import to_numpy
 
-Calibration: TypeAlias = Iterable[Nest] | Mapping[str, Any] | str | os.PathLike[str]
+Calibration: TypeAlias = Iterable[Nest] | Callable[[], Iterable[Nest]] | Mapping[str, Any] | str | os.PathLike[str]
 Examples: TypeAlias = list[Nest] | dict[str, Array]
 """Calls; or arrays by name, whose first axis counts the samples."""
 
@@ -38,7 +38,8 @@ def read(calibration: Calibration | None) -> Examples:
     elif hasattr(calibration, "shape"):
         examples = {"": to_numpy(calibration)}
     else:
-        examples = [structure.map_leaves(_as_array, example) for example in calibration]
+        calls = calibration() if callable(calibration) else calibration  # LiteRT's users have a generator function.
+        examples = [structure.map_leaves(_as_array, example) for example in calls]
     if not examples:
         raise ValueError("calibration holds no examples")
     return examples
@@ -48,11 +49,13 @@ def _as_array(value: Any) -> Any:
     return to_numpy(value) if hasattr(value, "shape") else value
 
 
-def first_call(examples: Examples) -> tuple[Nest, ...]:
-    """The positional inputs for a call of `convert` that gave no example but these."""
-    if not examples or isinstance(examples, dict) or isinstance(examples[0], Mapping):
-        return ()
-    return tuple(structure.unpacked(examples[0], has_keywords=False)[0])
+def first_call(examples: Examples) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
+    """The arguments for a subject that was given no example but these. Of arrays, a batch of one row is taken."""
+    if isinstance(examples, dict):
+        rows = {name: array[:1] for name, array in examples.items()}
+        return (tuple(rows.values()), {}) if len(rows) == 1 else ((), rows)
+    args, kwargs = structure.unpacked(examples[0], has_keywords=isinstance(examples[0], Mapping))
+    return tuple(args), dict(kwargs)
 
 
 def as_feeds(examples: Examples, graph: Graph) -> list[Arrays]:

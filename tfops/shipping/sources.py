@@ -15,6 +15,7 @@ from tfops.frontend.interpreter import node_name
 from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.frontend.program import all_nodes
 from tfops.graph import Graph
+from tfops.graph.graph import SavedSignature
 from tfops.savedmodel.tracing import declared_inputs
 from tfops.structure import Nest
 from tfops.validation import Report
@@ -32,6 +33,19 @@ class Source:
 
 def is_program_file(subject: object) -> bool:
     return isinstance(subject, str | os.PathLike) and Path(subject).suffix.lower() == ".pt2"
+
+
+def needs_example(subject: object) -> bool:
+    return callable(subject) and not declared_inputs(subject)
+
+
+def require_other_path(subject: object, destination: Path) -> None:
+    origin = subject.origin if isinstance(subject, Graph) else None
+    path = origin.folder if isinstance(origin, SavedSignature) else subject
+    if isinstance(path, str | os.PathLike) and Path(path).resolve() == destination.resolve():
+        raise ValueError(
+            f"{destination} is the source itself, and may hold more than is converted: choose another path"
+        )
 
 
 @contextlib.contextmanager

@@ -18,7 +18,8 @@ from tfops.graph.naming import named_by_keys
 from tfops.runtimes import catalogue
 from tfops.runtimes.converted_file import ConvertedFile
 from tfops.runtimes.converter import Converter
-from tfops.runtimes.formats import Quantization
+from tfops.runtimes.formats import Quantization, name_of_output
+from tfops.runtimes.ports import Spelling
 from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
 from tfops.savedmodel.model import write
 from tfops.savedmodel.publish import publishing, publishing_file
@@ -52,19 +53,19 @@ class Written:
 
     name: str
     open: Callable[[], Runner]
+    repairs: Sequence[str] = ()
     can_be_bisected: bool = False
 
     def load(self, graph: Graph) -> Runner:
         return self.open()
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
-        return Remarks(_on_left_out_signatures(self.name, graph))
+        return Remarks(_on_left_out_signatures(self.name, graph), self.repairs)
 
 
 @dataclass(frozen=True)
 class TensorFlowTarget:
-    save: Callable[[Graph, Path, Options], Callable[[], Runner]]
-    """Writes the file, and returns what loads it."""
+    save: Callable[[Graph, Path, str, Options], Written]
     options: Options
     is_folder: bool = False
 
@@ -76,7 +77,7 @@ class TensorFlowTarget:
             _keras_model(graph)  # A wrong subject is a mistake in the call, and no failure of the file.
         try:
             with showing(f"writing {name}"):
-                return Written(name, self.save(graph, draft, self.options))
+                return self.save(graph, draft, name, self.options)
         except Exception as error:
             return Unwritten(name, error)
 
@@ -102,11 +103,14 @@ class ConverterTarget:
             notes += _on_left_out_signatures(name, graph)
         if converter.quantize and not converted.contents.quantization:
             notes.append(f"{name} is not quantised: the converter found no weights that it takes to be large enough")
+        if missing := [key for key in graph.outputs if key not in converted.outputs.positions]:
+            notes.append(f"the converter left out {missing}; OpenVINO does so with an output that is a constant")
         return ConvertedFile(
             name,
             draft,
             converter.format,
             converter.timeout,
+            spellings=_own_keys(graph),
             for_parts=for_parts,
             quantize=converter.quantize,
             about=Remarks(notes),
@@ -150,25 +154,35 @@ def _check_quantization(suffix: str, quantize: Quantization | None, is_calibrate
         raise ValueError('calibration is only for quantize="int8" (--quantize int8)')
 
 
+def _own_keys(graph: Graph) -> tuple[list[Spelling], list[Spelling]]:
+    """The proof finds the file's inputs and outputs by these names only, as the user will."""
+    inputs, outputs = ({key: key for key in specs} for specs in (graph.inputs, graph.outputs))
+    return [inputs], [outputs, {key: name_of_output(key, inputs) for key in outputs}]
+
+
 def _on_left_out_signatures(name: str, graph: Graph) -> list[str]:
     return [f"{name} leaves out the signatures {list(graph.other_signatures)}"] if graph.other_signatures else []
 
 
-def _save_model(graph: Graph, draft: Path, options: Options) -> Callable[[], Runner]:
+def _save_model(graph: Graph, draft: Path, name: str, options: Options) -> Written:
     traced = trace_for_export(graph, *layouts(graph))
     write(traced, draft)
     keys = dict(zip(_leaves(layouts(graph)[0]), _leaves(traced.input_layout), strict=True))
     output_keys = dict(zip(_leaves(layouts(graph)[1]), traced.output_keys, strict=True))
     load = functools.partial(Graph.load, draft, allow_unsafe=options.allow_unsafe)
-    return lambda: _renaming(load(), catalogue.resolve("savedmodel", options.timeout), keys, output_keys)
+    runtime = catalogue.resolve("savedmodel", options.timeout)
+    return Written(name, lambda: _renaming(load(), runtime, keys, output_keys))
 
 
-def _save_graph_def(graph: Graph, draft: Path, options: Options) -> Callable[[], Runner]:
+def _save_graph_def(graph: Graph, draft: Path, name: str, options: Options) -> Written:
     graph_def, input_names, output_names = named_by_keys(graph.program)
     write_graph_def(graph_def, draft)
-    outputs = {name: name for name in output_names.values()}
+    outputs = {node: node for node in output_names.values()}
     load = functools.partial(Graph.load, draft, outputs=outputs, allow_unsafe=options.allow_unsafe)
-    return lambda: _renaming(load(), catalogue.resolve("session", options.timeout), input_names, output_names)
+    runtime = catalogue.resolve("session", options.timeout)
+    fills = [node.name for node in graph_def.node if node.op == "NoOp" and node.name in ("init", "init_state")]
+    repairs = [f"{name} has variables or tables; tfops first ran its node {node!r}, as you must" for node in fills[-1:]]
+    return Written(name, lambda: _renaming(load(), runtime, input_names, output_names), repairs)
 
 
 def _renaming(stored: Graph, runtime: Runtime, input_names: dict[str, str], output_names: dict[str, str]) -> Runner:
@@ -193,7 +207,7 @@ def _keras_model(graph: Graph) -> keras.Model:
     return model
 
 
-def _save_keras(graph: Graph, draft: Path, options: Options) -> Callable[[], Runner]:
+def _save_keras(graph: Graph, draft: Path, name: str, options: Options) -> Written:
     model = _keras_model(graph)
     model.save(draft)
     lowerings = runner_of(model).user_lowerings if isinstance(model, ConvertedModel) else {}
@@ -202,4 +216,4 @@ def _save_keras(graph: Graph, draft: Path, options: Options) -> Callable[[], Run
         with keras.saving.custom_object_scope(lowerings):
             return Reference(load_model(draft, "it", allow_unsafe=options.allow_unsafe), graph).outputs
 
-    return load
+    return Written(name, load)

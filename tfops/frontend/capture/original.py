@@ -60,7 +60,9 @@ def as_converted(source: Any) -> Iterator[torch.nn.Module]:
         try:
             if not isinstance(source, torch.export.ExportedProgram):
                 module.eval()
-            module.training = False
+            else:  # Its mode was fixed when it was exported, and it has no `eval`.
+                for submodule in modes:
+                    submodule.training = False
             yield module
         finally:
             for submodule, training in modes.items():
