@@ -13,6 +13,8 @@ from tfops.graph import Graph, GraphBuilder
 from tfops.runtimes import UnsupportedError, catalogue
 from tfops.testing import assert_valid
 
+pytestmark = pytest.mark.converters
+
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 converters = pytest.mark.parametrize("runtime", ["litert", "onnx", "openvino"])
 

@@ -19,6 +19,8 @@ from tfops.graph import Graph
 from tfops.runtimes import CrashError, UnavailableError, worker
 from tfops.savedmodel import scratch
 
+pytestmark = pytest.mark.processes
+
 X = np.arange(3, dtype=np.float32)
 
 
@@ -70,7 +72,6 @@ def test_the_worker_is_reused_and_keeps_its_noise_and_telemetry_off(capfd, caplo
     assert "noise from a converter" in caplog.text
 
 
-@pytest.mark.processes
 def test_a_segfault_and_a_hang_cost_only_their_own_rows():
     first_worker, _ = ask_the_worker()
     faulty = [InWorker("falls", (), segfault, 60), InWorker("sleeps", (), hang, 1)]
@@ -90,7 +91,6 @@ def test_an_endless_loop_times_out():
     assert {result.status for result in report.results.values()} == {"timeout"}
 
 
-@pytest.mark.processes
 def test_a_script_without_a_main_guard_and_ctrl_c(run_script):
     printed = run_script("""
         import os, pathlib, signal, sys, tempfile, threading
