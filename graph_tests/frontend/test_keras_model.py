@@ -210,8 +210,9 @@ def test_the_files_load_without_torch_and_the_export_without_tfops(run_script, t
     assert stored < 1.05 * 4 * model.count_params()
     script = """
         import sys
-        sys.modules["torch"] = None
         import keras, numpy as np, tensorflow as tf
+        assert "torch" not in sys.modules
+        sys.modules["torch"] = None  # Not sooner: Keras may load SciPy, which trips over this.
         data = np.load("data.npz")
         loaded = tf.saved_model.load("m")
         serve = loaded.signatures["serving_default"]
