@@ -181,6 +181,16 @@ def test_unchecked_files_are_said_to_be(tmp_path):
         tfops.convert(tf.math.digamma, tmp_path / "n.tflite", X, check=False)
 
 
+def test_an_unchecked_file_needs_no_inputs_that_the_graph_takes(tmp_path):
+    tfops.convert(lambda x: tf.reshape(x, [1009, 3]), tmp_path / "m", ROWS, check=False)
+    assert run_alone(tmp_path / "m", x=np.ones((1009, 3), np.float32))["output"].shape == (1009, 3)
+
+
+def test_a_folder_may_have_the_name_of_a_runtime(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert list(tfops.convert(tf.negative, "session", X).results) == ["./session"]
+
+
 @keras.saving.register_keras_serializable("graph_tests")
 class Forgetful(keras.layers.Layer):
     """Keras does not track a plain `tf.Variable`, so it is not saved."""

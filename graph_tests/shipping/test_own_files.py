@@ -192,6 +192,7 @@ def test_a_table_from_an_asset_fails_as_it_does_for_the_user(tmp_path):
     report = tfops.validate(tmp_path / "saved", words, runtimes=["session", "litert"], expected=np.int64([1, -1]))
     assert report.results["session"].status == "match"
     assert not report.ok
+    assert "litert got the folder itself" in str(report)
 
 
 def test_a_keras_model_that_only_tf2_can_load_is_exported_anew_by_convert(tmp_path):

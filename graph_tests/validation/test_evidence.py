@@ -140,8 +140,3 @@ def test_a_failure_that_the_command_cannot_replay_is_saved_with_a_warning(tmp_pa
     with pytest.warns(UserWarning, match="cannot replay gradients"):
         tfops.validate(lambda x: x * tf.stop_gradient(x), X, **options).save_failure(tmp_path)
     assert (tmp_path / "graph.pb").exists()
-
-
-def test_a_converter_is_said_to_have_had_a_new_export(tmp_path):
-    tfops.export(tf.negative, tmp_path, X)
-    assert "litert got a new export of this signature" in str(assert_valid(tmp_path, X, runtimes="litert"))

@@ -21,6 +21,8 @@ from tfops.runtimes.samples import InnerTensor
 from tfops.savedmodel.model import SIGNATURE
 from tfops.savedmodel.scratch import Scratch
 
+_OTHER_MODEL = "it seems to be another model's file"
+
 
 @dataclass(frozen=True, eq=False)
 class ConvertedFile:
@@ -105,7 +107,7 @@ class PairedFile:
             "output", graph.outputs, outputs, output_spellings, by_shape=not file.spellings
         )
         if file.spellings is None:
-            self._require_same_model()
+            self._require_same_model("the converter wrote another model" if file.for_parts else _OTHER_MODEL)
         self.quantization = file.quantize if file.for_parts else self._recognised_quantization()
 
     @property
@@ -147,7 +149,7 @@ class PairedFile:
             feeds[position] = _to_port(array, port)
         return feeds
 
-    def _require_same_model(self) -> None:
+    def _require_same_model(self, problem: str) -> None:
         graph, contents = self._graph, self.contents
         paired = self.inputs.positions.values()
         if (
@@ -162,7 +164,7 @@ class PairedFile:
             return
         theirs = ", ".join(f"{ports.name_of(port)} {port.dtype}{_spell(port.shape)}" for port in found)
         ours = ", ".join(f"{key} {spec.dtype.name}{_spell(spec.shape)}" for key, spec in specs.items())
-        raise ValueError(f"it seems to be another model's file: it {side} {theirs or 'nothing'}, and the source {ours}")
+        raise ValueError(f"{problem}: it {side} {theirs or 'nothing'}, and the source {ours}")
 
     def _recognised_quantization(self) -> Quantization | None:
         """A graph that has float16 itself converts to a file with float16, which is then no approximation."""

@@ -84,6 +84,9 @@ class Converter:
             else:
                 why = "the graph is not a whole, unchanged signature"
             notes.append(f"{self.name} got a new export, because {why}; converting the folder itself may differ")
+        elif graph.is_from_saved_model and not has_run:
+            advice = "if more than this signature is in its way, try a new export of it: Graph.load(path).save(other)"
+            notes.append(f"{self.name} got the folder itself; {advice}")
         return Remarks(notes, self.format.repairs(graph) if has_run else ())
 
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:

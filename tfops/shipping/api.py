@@ -59,6 +59,8 @@ def convert(
     """
     settings = Options(**{"timeout": DEFAULT_TIMEOUT, "runtimes": (), **options})
     destination, name = local_path(path), os.fspath(path)
+    if name in catalogue.NAMES:  # The report has a row for each name.
+        name = f"./{name}"
     target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
     sources.require_other_path(subject, destination)
     examples = calibrating.read(calibration)
@@ -75,9 +77,8 @@ def convert(
         calls = procedure.read_calls(source.subject, source.inputs, settings)
         graph = sources.exportable(procedure.read_graph(source.subject, calls, settings))
         feeds = calibrating.as_feeds(examples, graph)
-        given = procedure.complete_calls(
-            graph, calibrating.filled(calls, feeds, graph), others.values(), settings, random
-        )
+        calls = calibrating.filled(calls, feeds, graph)
+        given = procedure.complete_calls(graph, calls, others.values(), settings, random, may_run=check)
 
         file = target.write(given.graph, draft, name, feeds)
         if check or isinstance(file, targets.Unwritten):

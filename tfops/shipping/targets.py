@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Unwritten:
 
     name: str
     error: Exception
-    for_parts: Runtime | None = None
+    for_parts: Converter | None = None
 
     @property
     def can_be_bisected(self) -> bool:
@@ -45,6 +45,9 @@ class Unwritten:
 
     def load(self, graph: Graph) -> Runner:
         raise self.error
+
+    def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
+        return self.for_parts.remarks(graph, has_run=False) if self.for_parts else Remarks()
 
 
 @dataclass(frozen=True)
@@ -54,13 +57,18 @@ class Written:
     name: str
     open: Callable[[], Runner]
     repairs: Sequence[str] = ()
+    names: Sequence[Mapping[str, str]] = ()
+    """What the file calls each input, and each output."""
     can_be_bisected: bool = False
 
     def load(self, graph: Graph) -> Runner:
         return self.open()
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
-        return Remarks(_on_left_out_signatures(self.name, graph), self.repairs)
+        notes = _on_left_out_signatures(self.name, graph)
+        if renamed := [f"{key!r} as {name!r}" for side in self.names for key, name in side.items() if key != name]:
+            notes.append(f"{self.name} has {', '.join(renamed)}")
+        return Remarks(notes, self.repairs)
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ class ConverterTarget:
                 converted.save_with_keys(draft)
         except Exception as error:
             return Unwritten(name, error, for_parts)
-        notes = list(converter.remarks(graph, has_run=False).notes)
+        notes = list(converter.remarks(graph, has_run=True).notes)
         if not converted.contents.other_signatures:
             notes += _on_left_out_signatures(name, graph)
         if converter.quantize and not converted.contents.quantization:
@@ -171,18 +179,18 @@ def _save_model(graph: Graph, draft: Path, name: str, options: Options) -> Writt
     output_keys = dict(zip(_leaves(layouts(graph)[1]), traced.output_keys, strict=True))
     load = functools.partial(Graph.load, draft, allow_unsafe=options.allow_unsafe)
     runtime = catalogue.resolve("savedmodel", options.timeout)
-    return Written(name, lambda: _renaming(load(), runtime, keys, output_keys))
+    return Written(name, lambda: _renaming(load(), runtime, keys, output_keys), names=(keys, output_keys))
 
 
 def _save_graph_def(graph: Graph, draft: Path, name: str, options: Options) -> Written:
-    graph_def, input_names, output_names = named_by_keys(graph.program)
+    graph_def, *names = named_by_keys(graph.program)
     write_graph_def(graph_def, draft)
-    outputs = {node: node for node in output_names.values()}
+    outputs = {node: node for node in names[1].values()}
     load = functools.partial(Graph.load, draft, outputs=outputs, allow_unsafe=options.allow_unsafe)
     runtime = catalogue.resolve("session", options.timeout)
     fills = [node.name for node in graph_def.node if node.op == "NoOp" and node.name in ("init", "init_state")]
     repairs = [f"{name} has variables or tables; tfops first ran its node {node!r}, as you must" for node in fills[-1:]]
-    return Written(name, lambda: _renaming(load(), runtime, input_names, output_names), repairs)
+    return Written(name, lambda: _renaming(load(), runtime, *names), repairs, names)
 
 
 def _renaming(stored: Graph, runtime: Runtime, input_names: dict[str, str], output_names: dict[str, str]) -> Runner:

@@ -70,7 +70,7 @@ class Given:
 def given_cases(
     graph: Graph,
     calls: Sequence[Sequence[Nest]],
-    session: Runtime,
+    session: Runtime | None,
     random: np.random.Generator,
     reference: Callable[..., Nest] | None,
     *,
@@ -119,13 +119,17 @@ def _specs_among(values: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
 
 
 def _completed(
-    graph: Graph, values: Mapping[str, Any], session: Runtime, reference: Reference | None, random: np.random.Generator
+    graph: Graph,
+    values: Mapping[str, Any],
+    session: Runtime | None,
+    reference: Reference | None,
+    random: np.random.Generator,
 ) -> dict[str, Array]:
     """`values` with arrays in place of specs. Unknown sizes get the first guess that graph and reference take."""
     specs = _specs_among(values)
     usages = {key: Usage(graph.program, key) for key in specs}
     guesses = list(shape_guesses(specs))
-    if len(guesses) == 1:
+    if len(guesses) == 1 or session is None:
         return {**values, **generate(usages, guesses[0], random)}
     failures, taken_by_graph = [], []
     for shapes in guesses:

@@ -22,7 +22,7 @@ from tfops.validation.trial import Trial, check_gradients, check_outputs
 from tfops.validation.verdict import make_report
 
 
-def read_calls(subject: Subject, inputs: Sequence[Nest], options: Options) -> list[Sequence[Nest]]:
+def read_calls(subject: Subject, inputs: Sequence[Nest], options: Options) -> Sequence[Sequence[Nest]]:
     """The first call, and those in `dynamic`."""
     further = () if isinstance(options.dynamic, bool) else options.dynamic
     calls = [(inputs, options.kwargs), *(structure.unpacked(c, has_keywords=bool(options.kwargs)) for c in further)]
@@ -48,12 +48,16 @@ def complete_calls(
     random: np.random.Generator,
     *,
     may_round: bool = True,
+    may_run: bool = True,
 ) -> Given:
-    """The calls with an array for every input, and the graph as it takes them."""
+    """The calls with an array for every input, and the graph as it takes them.
+
+    Without `may_run`, generated inputs get the first guess of their sizes, untried.
+    """
     return given_cases(
         graph,
         calls,
-        Session(options.timeout),
+        Session(options.timeout) if may_run else None,
         random,
         options.reference,
         dynamic=options.dynamic is not False,
