@@ -65,6 +65,8 @@ def test_a_users_file_with_integer_inputs_and_outputs(dtype, tmp_path):
     (tmp_path / "m.tflite").write_bytes(converter.convert())
     assert only_result(tfops.validate(model, pixels, runtimes=tmp_path / "m.tflite")).snr[0].decibels > 30
     assert tfops.validate(model, runtimes=tmp_path / "m.tflite").ok
+    spec, ones = tf.TensorSpec([2, 32]), np.ones((2, 8), np.float32)
+    assert not tfops.validate(model, spec, expected=1e4 * ones, runtimes=tmp_path / "m.tflite", locate=False).ok
     outside = tfops.validate(model, -pixels, runtimes=tmp_path / "m.tflite")
     assert not outside.ok
     assert "was calibrated from 0 to" in str(outside)

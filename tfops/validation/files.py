@@ -53,10 +53,8 @@ def cases_for_quantized(
         found.append(
             Case(f"scaled set {number}", {**model.inputs, **arrays}, asks_reference=model.asks_reference, **traits)
         )
-    return found, [
-        *notes,
-        f"generated values were scaled to what {', '.join(quantized)} can take; real inputs say more",
-    ]
+    notes.append(f"generated values were scaled to what {', '.join(quantized)} can take; real inputs say more")
+    return found, notes
 
 
 def _shuffled(array: Array, random: np.random.Generator) -> Array:

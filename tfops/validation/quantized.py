@@ -12,6 +12,7 @@ from tfops.validation import snr
 from tfops.validation.cases import Case
 from tfops.validation.compare import Mismatch
 from tfops.validation.judging import Finding, Standard, judge
+from tfops.validation.options import Options
 from tfops.validation.result import Result
 from tfops.validation.rounding import after_values_of, is_float
 from tfops.validation.running import Run
@@ -21,7 +22,7 @@ _ONLY_MOVING = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "St
 
 
 def judge_quantized(
-    name: str, run: Run, standard: Standard, program: Program, quantization: str, min_snr: float | None
+    name: str, run: Run, standard: Standard, program: Program, quantization: str, options: Options
 ) -> Finding:
     """An output that no float goes into is still compared exactly, and so are all dtypes and shapes."""
     index = program.flat_index
@@ -32,7 +33,7 @@ def judge_quantized(
     if finding.result.status != "match" or finding.result.is_reference:
         return replace(finding, result=replace(finding.result, quantization=quantization))
 
-    needed = snr.MIN_SNR[quantization] if min_snr is None else min_snr
+    needed = snr.MIN_SNR[quantization] if options.min_snr is None else options.min_snr
     ratios, worst_call = [], 0
     wrong: dict[str, Mismatch] = {}
     for key in (key for key in keys if key not in standard.ignored):
@@ -40,7 +41,7 @@ def judge_quantized(
         calls = [n for n, answer in enumerate(standard.answers) if key in answer.values.keys() - answer.varies]
         takes_wide_values = quantization != "int8" and kind == "magnitudes"
         measured = []
-        for numbers, share in _groups(calls, standard.cases, takes_wide_values):
+        for numbers, share in _groups(calls, standard.cases, takes_wide_values, options.expected is not None):
             pairs = [(standard.answers[n].values[key], run.outputs[n][key]) for n in numbers]
             measured.append(snr.measure(standard.paths[key], pairs, needed * share, kind))
         if measured:
@@ -54,14 +55,18 @@ def judge_quantized(
     return Finding(result, worst_call, list(wrong), finding.passed)
 
 
-def _groups(calls: list[int], cases: Sequence[Case], takes_wide_values: bool) -> list[tuple[list[int], float]]:
+def _groups(
+    calls: list[int], cases: Sequence[Case], takes_wide_values: bool, is_recorded: bool
+) -> list[tuple[list[int], float]]:
     """The groups of calls that must each pass, with the share of the usual ratio that each needs."""
+    # The user's own calls must pass by themselves too, or many easy ones that tfops added could outweigh them.
+    own = [n for n in calls if not cases[n].is_further]
     scaled = [n for n in calls if cases[n].is_scaled]
     if scaled:  # The other generated values may be far from what the model is meant for.
+        own = [n for n in own if is_recorded or not (cases[n].is_first or cases[n].is_repeat)]
         wide = [n for n in calls if not cases[n].is_scaled and takes_wide_values]
-        groups = [(scaled, 1.0), (wide, 0.5)]
-    else:  # The user's own inputs must pass by themselves too, or many easy ones that tfops added could outweigh them.
-        own = [n for n in calls if not cases[n].is_further]
+        groups = [(scaled, 1.0), (own, 1.0), (wide, 0.5)]
+    else:
         groups = [(calls, 1.0), ([] if own == calls else own, 1.0)]
     return [(numbers, share) for numbers, share in groups if numbers]
 

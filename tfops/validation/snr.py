@@ -14,7 +14,9 @@ from tfops.validation.tolerance import MASK_FILL, SHORTEST_CHANNEL
 MIN_SNR = {"int8": 12.0, "dynamic": 12.0, "float16": 30.0}
 """In decibels, for an output. A channel needs half as many."""
 
+# A class counts as a signal from this probability on.
 _LIKELY = 0.1
+# Each flag of the rarer value is worth this many right labels, and there are taken to be this many at least.
 _PER_RARE_FLAG = 4
 # Of hundreds of features, some are always weaker. One that has this much less power than the average at most, and no
 # more than this many times the average noise, fares as the whole output does, and is not held against it.

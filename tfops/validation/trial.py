@@ -97,7 +97,7 @@ def check_outputs(trial: Trial) -> Outcome:
 
     def finding_of(name: str) -> Finding:
         if name in opened and (quantization := opened[name].quantization):
-            return judge_quantized(name, runs[name], standard, graph.program, quantization, trial.options.min_snr)
+            return judge_quantized(name, runs[name], standard, graph.program, quantization, trial.options)
         return judge(name, runs[name], standard)
 
     return Outcome(standard, runs, {name: finding_of(name) for name in runs})
