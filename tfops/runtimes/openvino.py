@@ -12,7 +12,6 @@ import tensorflow as tf
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.state import Array, as_array, as_text
 from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, name_of_output
-from tfops.runtimes.remedies import refusal
 from tfops.runtimes.samples import InnerTensor, samples_of
 
 # NumPy has no such types of its own, so OpenVINO gives others in their place.
@@ -26,7 +25,7 @@ def convert(job: Job, target: Path) -> None:
         model = openvino.convert_model(str(job.folder))
     except Exception as error:
         if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
-            raise refusal("openvino", summary[0].removeprefix("-- ")) from error
+            raise UnsupportedError(summary[0].removeprefix("-- ")) from error
         raise
     _save(model, target)
 

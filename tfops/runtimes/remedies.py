@@ -4,11 +4,6 @@ import re
 
 from tfops.graph.errors import UnsupportedError
 
-_EXACT_GELU = (
-    "Keras's exact GELU and tf.nn.gelu use it; write 0.5 * x * (1 + tf.math.erf(x / 2**0.5)) instead, "
-    "and 1 - tf.math.erf(x) for any other use"
-)
-
 # For each format, a pattern in the converter's message and its remedy. The first that fits is given.
 _REMEDIES = {
     "litert": {
@@ -17,18 +12,18 @@ _REMEDIES = {
         ),
         r"\bf64\b": "most builtins have no float64, so compute in float32",
         r"\b(HashTable|InitializeTable|LookupTable)\w*": "build the table from constants, or look up outside the model",
-        r"\bErfc\b": _EXACT_GELU,
+        r"\bErfc?\b": "LiteRT has the error function only as part of a GELU, so approximate it with tanh",
         r"\bRoll\b": "tfops.roll is made of builtins",
         r"\bConv2D\b": "a convolution needs a known number of channels",
         r"\bStridedSlice\b": "for x[:, None], use tf.expand_dims",
     },
     "onnx": {
-        r"\bErfc\b": _EXACT_GELU,
+        r"\bErfc\b": (
+            "Keras's exact GELU and tf.nn.gelu use it; write 0.5 * x * (1 + tf.math.erf(x / 2**0.5)) instead, "
+            "and 1 - tf.math.erf(x) for any other use"
+        ),
         r"\b(Bitwise(And|Or|Xor)|Invert)\b": "bitwise ops need opset=18 (--opset 18)",
         r"PartitionedCall": "tf2onnx cannot look into a function with jit_compile=True, so leave that off",
-    },
-    "openvino": {
-        r"\bErfc\b": _EXACT_GELU,
     },
 }
 
