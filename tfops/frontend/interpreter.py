@@ -140,8 +140,12 @@ class _Frame:
         if not module or tf.executing_eagerly():
             return contextlib.nullcontext()
         # With a slash at its end a name is absolute, and TensorFlow does not number it when it is entered again.
-        steps = [self.name_scope, *map(node_name, module.split("."))]
-        return tf.name_scope("/".join(filter(None, steps)) + "/")
+        return tf.name_scope("/".join(filter(None, [self.name_scope, scope_of(module)])) + "/")
+
+
+def scope_of(module: str) -> str:
+    """The name scope of a submodule's nodes."""
+    return "/".join(map(node_name, module.split(".")))
 
 
 def node_name(text: str) -> str:

@@ -1,6 +1,7 @@
 """A bare GraphDef has no signature, so the names of its nodes have to carry the keys."""
 
 import re
+from collections.abc import Container
 
 from tfops import structure
 from tfops.graph.nodes import GraphDef, make_node, node_name
@@ -9,6 +10,11 @@ from tfops.graph.program import Program
 
 def as_node_name(key: str) -> str:
     return re.sub(r"^[^A-Za-z0-9]|[^\w./-]", "0", key, flags=re.ASCII)
+
+
+def name_of_output(key: str, inputs: Container[str]) -> str:
+    """A GraphDef has one namespace for inputs and outputs, and so have ONNX and OpenVINO."""
+    return f"{key}_output" if key in inputs else key
 
 
 def named_by_keys(program: Program) -> tuple[GraphDef, dict[str, str], dict[str, str]]:
@@ -22,11 +28,11 @@ def named_by_keys(program: Program) -> tuple[GraphDef, dict[str, str], dict[str,
         return name
 
     inputs = {key: claim(as_node_name(key)) for key in program.inputs}
-    outputs = {key: claim(as_node_name(f"{key}_output" if key in inputs else key)) for key in program.outputs}
-    ends = {*inputs.values(), *outputs.values()}
+    outputs = {key: claim(as_node_name(name_of_output(key, inputs))) for key in program.outputs}
     taken |= {node.name.lower() for node in graph_def.node}
     renamed = {node_name(spec.name): inputs[key] for key, spec in program.inputs.items()}
-    renamed |= {node.name: claim(node.name) for node in graph_def.node if node.name in ends - renamed.keys()}
+    in_the_way = {*inputs.values(), *outputs.values()} - renamed.keys()
+    renamed |= {node.name: claim(node.name) for node in graph_def.node if node.name in in_the_way}
 
     def new_name(edge: str) -> str:
         return edge.replace(node_name(edge), renamed.get(node_name(edge), node_name(edge)), 1)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,7 @@ class ConvertedFile:
     """The converter that made it, with which the node at fault can be searched for."""
     quantize: Quantization | None = None
     """How that converter was asked to quantise."""
-    about: Remarks = field(default_factory=Remarks)
+    notes: Sequence[str] = ()
     """What there is to say of how it was made."""
 
     @property
@@ -77,10 +77,10 @@ class ConvertedFile:
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
         opened = self.peek(graph) if has_run else None
         if opened is None:
-            return self.about
+            return Remarks(self.notes)
         notes = [f"in {self.name}, {note}" for note in opened.notes()]
         repairs = [f"in {self.name}, {repair}" for repair in opened.outputs.repairs]
-        return Remarks((*self.about.notes, *notes), (*self.about.repairs, *repairs, *self.format.repairs(graph)))
+        return Remarks((*self.notes, *notes), (*repairs, *self.format.repairs(graph)))
 
     @functools.cached_property
     def _opened(self) -> dict[Graph, "PairedFile | Exception"]:
@@ -89,7 +89,8 @@ class ConvertedFile:
 
 class PairedFile:
     def __init__(self, file: ConvertedFile, graph: Graph) -> None:
-        self._graph, self._scratch = graph, file.scratch
+        self._graph = graph
+        self._scratch = file.scratch  # A runner may outlive `file`, and a new worker must still find the folder.
         signature = graph.origin.key if isinstance(graph.origin, SavedSignature) else SIGNATURE
         opener = functools.partial(_open, file.format.open, file.format.title, file.path, signature)
         self._model = worker.Model(
@@ -168,9 +169,10 @@ class PairedFile:
 
     def _recognised_quantization(self) -> Quantization | None:
         """A graph that has float16 itself converts to a file with float16, which is then no approximation."""
+        if self.contents.quantization != "float16":
+            return self.contents.quantization
         index = self._graph.program.flat_index
-        has_float16 = any(tf.float16 in index.output_dtypes(node) for node in index.nodes.values())
-        return None if self.contents.quantization == "float16" and has_float16 else self.contents.quantization
+        return None if any(tf.float16 in index.output_dtypes(node) for node in index.nodes.values()) else "float16"
 
 
 def _open(open_file: Callable[[Path, str], OpenFile], title: str, path: Path, signature: str) -> OpenFile:

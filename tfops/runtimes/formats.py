@@ -1,7 +1,7 @@
 """What tfops needs of a converter and its runtime. Each format's module supplies it, and runs in the worker."""
 
 import importlib.util
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
@@ -108,8 +108,3 @@ def integer_limits(dtype: np.dtype, scale: float, zero_point: int) -> tuple[floa
     """The least and the greatest number that quantised integers can stand for."""
     integers = np.iinfo(dtype)
     return scale * (integers.min - zero_point), scale * (integers.max - zero_point)
-
-
-def name_of_output(key: str, inputs: Container[str]) -> str:
-    """ONNX and OpenVINO have one namespace for inputs and outputs."""
-    return f"{key}_output" if key in inputs else key

@@ -13,8 +13,9 @@ import tensorflow as tf
 
 from tfops import structure
 from tfops.graph.errors import UnsupportedError, explain
+from tfops.graph.naming import name_of_output
 from tfops.graph.state import Array, as_array, as_text
-from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits, name_of_output
+from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
 from tfops.runtimes.remedies import refusal
 from tfops.runtimes.samples import InnerTensor, samples_of
 

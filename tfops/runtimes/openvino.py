@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.graph.errors import UnsupportedError, explain
+from tfops.graph.naming import name_of_output
 from tfops.graph.state import Array, as_array, as_text
-from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, name_of_output
+from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization
 from tfops.runtimes.samples import InnerTensor, samples_of
 
 # NumPy has no such types of its own, so OpenVINO gives others in their place.

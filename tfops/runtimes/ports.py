@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfops import structure
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
-from tfops.runtimes.formats import Port, name_of_output
+from tfops.graph.naming import name_of_output
+from tfops.runtimes.formats import Port
 
 Spelling: TypeAlias = Mapping[str, str]
 """The name that one kind of conversion gives to each key."""

@@ -11,7 +11,7 @@ from typing import Any
 from tfops import structure
 from tfops.frontend import from_torch
 from tfops.frontend.errors import needing_torch
-from tfops.frontend.interpreter import node_name
+from tfops.frontend.interpreter import scope_of
 from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.frontend.program import all_nodes
 from tfops.graph import Graph
@@ -117,10 +117,9 @@ def with_submodules(report: Report, graph: Graph) -> Report:
         return report
     variants = runner_of(model).mode(training=False).variants
     modules = {node.module for variant in variants for node in all_nodes(variant.graph)} - {""}
-    scopes = {module: "/".join(map(node_name, module.split("."))) for module in modules}
 
     def submodule_of(node: str | None) -> str | None:
-        around = [module for module, scope in scopes.items() if f"/{scope}/" in f"/{node}"]
+        around = [module for module in modules if f"/{scope_of(module)}/" in f"/{node}"]
         return max(around, key=len, default=None)
 
     results = {name: replace(result, submodule=submodule_of(result.node)) for name, result in report.results.items()}

@@ -14,11 +14,11 @@ from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.graph import Graph
 from tfops.graph.graph import layouts, trace_for_export, write_graph_def
 from tfops.graph.keras_file import load_model
-from tfops.graph.naming import named_by_keys
+from tfops.graph.naming import name_of_output, named_by_keys
 from tfops.runtimes import catalogue
 from tfops.runtimes.converted_file import ConvertedFile
 from tfops.runtimes.converter import Converter
-from tfops.runtimes.formats import Quantization, name_of_output
+from tfops.runtimes.formats import Quantization
 from tfops.runtimes.ports import Spelling
 from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
 from tfops.savedmodel.model import write
@@ -121,7 +121,7 @@ class ConverterTarget:
             spellings=_own_keys(graph),
             for_parts=for_parts,
             quantize=converter.quantize,
-            about=Remarks(notes),
+            notes=notes,
         )
 
 

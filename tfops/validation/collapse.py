@@ -44,15 +44,14 @@ def first_collapsed(
     counterparts = _samples_by_size(program, calls, session)
     runs = [file.inner_tensors(inputs) for inputs in calls]
     tensors = runs[0]
-    by_name = {tensor.name: tensor for tensor in tensors}
     in_each_call = {same[0].name: same for same in zip(*runs, strict=True)}
 
-    def has_collapsed(tensor: InnerTensor) -> bool:
-        layouts = zip(*(same.samples for same in in_each_call[tensor.name]), strict=False)
+    def has_collapsed(name: str) -> bool:
+        layouts = zip(*(same.samples for same in in_each_call[name]), strict=False)
         return not any(_is_sound(samples, counterparts, needed, by_channel) for samples in layouts)
 
     def collapsed_sources(name: str) -> list[str]:
-        return [source for source in by_name[name].sources if source in by_name and has_collapsed(by_name[source])]
+        return [source for source in in_each_call[name][0].sources if source in in_each_call and has_collapsed(source)]
 
     last = _holder_of(output, tensors)
     if last is None:

@@ -43,9 +43,13 @@ class Options:
             raise ValueError(f"timeout must be more than 0 seconds, got {self.timeout}")
 
     @property
+    def has_fixed_tolerances(self) -> bool:
+        return (self.rtol, self.atol) != (None, None)
+
+    @property
     def judges_by_snr(self) -> bool:
         """Whether a quantised file is. Fixed tolerances hold for it too, unless `min_snr` is given as well."""
-        return self.min_snr is not None or (self.rtol, self.atol) == (None, None)
+        return self.min_snr is not None or not self.has_fixed_tolerances
 
     def as_flags(self) -> list[str]:
         """Those that `tfops check` needs to repeat a verdict."""

@@ -184,7 +184,7 @@ def _by_case(
     usual = by_key(trial.tolerances)
     if not any(case.is_further for case in cases):
         return [usual] * len(cases)
-    is_fixed = (trial.options.rtol, trial.options.atol) != (None, None)
+    is_fixed = trial.options.has_fixed_tolerances
     defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None)) if is_fixed else usual
 
     def for_further(case: Case) -> dict[str, Tolerance]:

@@ -19,9 +19,7 @@ def make_report(trial: Trial, forward: Outcome, backward: Outcome | None) -> Rep
         findings[runtime.name] = blame.with_node(trial, forward, runtime, bisect=locate)
     first_wrong = last_right = None
     # The submodules are looked for in the graph, which says nothing of a file that was made elsewhere or quantised.
-    files = {
-        one.name for one in trial.runtimes if isinstance(one, ConvertedFile) and (one.quantize or not one.for_parts)
-    }
+    files = {file.name for file in _files(trial) if file.quantize or not file.for_parts}
     unexplained = [one for name, one in findings.items() if one.wrong_keys and not (one.result.node or name in files)]
     if unexplained and locate:
         first_wrong, last_right = blame.wrong_submodule(trial, unexplained[0])
@@ -55,6 +53,10 @@ def make_report(trial: Trial, forward: Outcome, backward: Outcome | None) -> Rep
         _doubts=doubts,
         _replay=_replay(trial, forward, backward),
     )
+
+
+def _files(trial: Trial) -> list[ConvertedFile]:
+    return [runtime for runtime in trial.runtimes if isinstance(runtime, ConvertedFile)]
 
 
 def _with_gradients(forward: Result | None, finding: Finding) -> Result:
@@ -94,9 +96,7 @@ def _replay(trial: Trial, forward: Outcome, backward: Outcome | None) -> Replay:
     recorded = answer.values if answer.values and not answer.runtime else None
     # A converter is given its name: the file that `convert` tried is gone by now.
     runtimes = {one.name: for_parts(one).name for one in trial.runtimes}
-    runtimes |= {
-        one.name: str(one.path) for one in trial.runtimes if isinstance(one, ConvertedFile) and not one.for_parts
-    }
-    if any(isinstance(one, ConvertedFile) and one.quantize for one in trial.runtimes):
+    runtimes |= {file.name: str(file.path) for file in _files(trial) if not file.for_parts}
+    if any(file.quantize for file in _files(trial)):
         beyond = "the quantisation"
     return Replay(trial.graph, trial.cases[number].inputs, recorded, trial.options.as_flags(), runtimes, beyond)
