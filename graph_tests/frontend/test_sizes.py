@@ -169,7 +169,7 @@ def test_a_bare_squeeze_is_refused_where_it_would_drop_an_unknown_axis():
     assert model(randn(5, 1, 3)).shape == (5, 3)
     with pytest.raises(ValueError, match=r"x\.shape\[0\] != 1.*squeeze"):
         model(randn(1, 1, 3))
-    with pytest.raises(tfops.ConversionError, match="another nest, dtype or number of axes"):
+    with pytest.raises(tfops.ConversionError, match="another structure, dtype or number of axes"):
         tfops.from_torch(lambda x: x.squeeze(), randn(2, 3), dynamic=[(randn(1, 3),)])
 
 

@@ -21,7 +21,8 @@ def from_torch(
 
     Args:
         module: A `torch.nn.Module`, a function of tensors, or a `torch.export.ExportedProgram`.
-        inputs: An example of its positional arguments: nests of tensors, arrays, None and Python constants.
+        inputs: An example of its positional arguments: tensors, arrays, None and Python constants, which may be
+            nested in tuples, lists and dicts.
         kwargs: The example's keyword arguments.
         dynamic: Further examples; the sizes that differ among them become unknown. Each is a tuple of the positional
             arguments, a dict of the keyword arguments, or a pair of both. True frees every size that the module allows.

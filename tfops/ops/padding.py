@@ -20,7 +20,7 @@ def pad(
 
     Args:
         input: The tensor to pad.
-        pad: `(before, after)` for the last axis, then for the one before it, and so on. A negative amount crops.
+        pad: `(before, after)` for the last axis, then for the one before it, and so on. Negative padding crops.
         mode: "constant", "replicate", "reflect", "circular", or "symmetric" as in NumPy.
         value: The fill of mode "constant"; zero or the empty string by default.
         data_format: "channels_last" leaves the last axis alone and starts at the one before it.
@@ -45,7 +45,7 @@ def replication_pad1d(input: Data, padding: Amounts, *, data_format: DataFormat 
 
     Args:
         input: The tensor to pad.
-        padding: One integer for all sides, or `(left, right)`. A negative amount crops.
+        padding: One integer for all sides, or `(left, right)`. Negative padding crops.
         data_format: "channels_last" leaves the last axis alone and pads those before it.
 
     >>> tfops.replication_pad1d([[1, 2]], (2, 1)).numpy().tolist()
@@ -60,7 +60,7 @@ def replication_pad2d(input: Data, padding: Amounts, *, data_format: DataFormat 
 
     Args:
         input: The tensor to pad.
-        padding: One integer for all sides, or `(left, right, top, bottom)`. A negative amount crops.
+        padding: One integer for all sides, or `(left, right, top, bottom)`. Negative padding crops.
         data_format: "channels_last" leaves the last axis alone and pads those before it.
 
     >>> tfops.replication_pad2d([[[1, 2]]], (1, 0, 0, 1)).numpy().tolist()
@@ -75,7 +75,7 @@ def replication_pad3d(input: Data, padding: Amounts, *, data_format: DataFormat 
 
     Args:
         input: The tensor to pad.
-        padding: One integer for all sides, or `(left, right, top, bottom, front, back)`. A negative amount crops.
+        padding: One integer for all sides, or `(left, right, top, bottom, front, back)`. Negative padding crops.
         data_format: "channels_last" leaves the last axis alone and pads those before it.
 
     >>> tfops.replication_pad3d([[[[1, 2]]]], (0, 1, 0, 0, 1, 0)).numpy().tolist()
@@ -96,7 +96,7 @@ def _pad(
     sizes = sizes_of(x)
     channels_last = is_channels_last(data_format)
     last = len(sizes) - 1 - channels_last
-    check(len(amounts) % 2 == 0, f"`{name}` must hold two amounts for each axis")
+    check(len(amounts) % 2 == 0, f"`{name}` must hold two integers for each axis")
     check(len(amounts) // 2 <= max(last + 1, 0), f"`{name}` covers more axes than the input has")
     widths = {last - i // 2: (amounts[i], amounts[i + 1]) for i in range(0, len(amounts), 2)}
     if not widths:
@@ -116,7 +116,7 @@ def _pad(
 
 
 def _checked_length(size: Size, before: Size, after: Size, name: str, mode: str) -> Size:
-    """The length of a padded axis, once the mode is known to allow the amounts."""
+    """The length of a padded axis, once the mode is known to allow this padding."""
     length = wide(size) + (wide(before) + wide(after))
     grows_by_known = known(before, after) and min(before, after) >= 0
     if known(size) or not grows_by_known:  # Otherwise no index is computed that could wrap unnoticed.

@@ -56,8 +56,8 @@ def repeat_interleave(
         input: The tensor to repeat. Without `repeats`, it holds the counts, and their indices are repeated.
         repeats: One count for all slices, or a count for each.
         dim: The axis. By default the input is flattened.
-        output_size: The length of the result along `dim`. Give it with fed counts to keep that length known, which
-            also lets XLA compile once for all counts.
+        output_size: The length of the result along `dim`. If the counts are a tensor, it keeps that length known,
+            which also lets XLA compile once for all counts.
 
     >>> tfops.repeat_interleave([1, 2, 3], [2, 0, 1]).numpy().tolist()
     [1, 1, 3]

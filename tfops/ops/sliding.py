@@ -22,7 +22,7 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
 
     Args:
         input: The tensor to shift.
-        shifts: How far, towards the end: one amount, or one for each of `dims`.
+        shifts: How far, towards the end: one integer, or one for each of `dims`.
         dims: The axes. Without them, the flattened tensor is shifted.
 
     >>> tfops.roll([1, 2, 3], 1).numpy().tolist()

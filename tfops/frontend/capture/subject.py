@@ -111,7 +111,7 @@ def owner_of(function: Any) -> torch.nn.Module:
 
 
 def as_nest(value: Any, position: Position) -> Nest:
-    """The module's result as a nest of tensors, None and strings."""
+    """The module's result as tensors, None and strings, nested in tuples, lists and dicts."""
     if value is None or isinstance(value, torch.Tensor):
         return value
     if isinstance(value, str):

@@ -161,7 +161,7 @@ class Capturer:
         if _kind_of_result(new) != _kind_of_result(general):
             broken = [each for each in general.cases[0] if not conditions.holds(each, sizes_of(new.example))]
             raise ConversionError(
-                f"the module returns another nest, dtype or number of axes unless {_spell(broken)}, "
+                f"the module returns another structure, dtype or number of axes unless {_spell(broken)}, "
                 "and one model cannot do both. Give only examples on one side of that, or convert it twice."
             )
         if not self._add_if_same(new):

@@ -22,9 +22,9 @@ R = TypeVar("R")
 def composite(function: Callable[P, R]) -> Callable[P, R]:
     """Make an op of a function whose arguments are annotated with the roles in `tfops.ops.composite.roles`.
 
-    Called eagerly, the function runs with its amounts and indices as tensors. Inside a graph, its nodes are inlined
-    under its name. Given a `KerasTensor`, it becomes a serialisable layer. A mask is put through it as booleans; if it
-    adds or removes an axis, name the argument that says where `dim`.
+    Called eagerly, the function gets its `Amount` and `Index` arguments as tensors. Inside a graph, its nodes are
+    inlined under its name. Given a `KerasTensor`, it becomes a serialisable layer. A Keras mask is put through it as
+    booleans. If it adds or removes an axis, the argument that says where must be named `dim`.
     """
     for problem in broken_rules(function):
         warnings.warn(problem, stacklevel=2)

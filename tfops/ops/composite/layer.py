@@ -51,7 +51,7 @@ class Template:
 
 
 class BaseOpLayer(keras.layers.Layer):
-    """Runs an op. It keeps the dtype of its input and moves a mask along with the data."""
+    """Runs an op. It keeps the dtype of its input and propagates a Keras mask."""
 
     def __init__(self, op: str, arguments: Arguments, builtin: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})

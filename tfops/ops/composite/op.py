@@ -85,7 +85,7 @@ class Op:
     def _traced(
         self, fed: tuple[tuple[str, Any, tf.DType], ...], fixed: tuple[tuple[str, Any, str], ...], policy: Policy
     ) -> Any:
-        """The op as a concrete function that serves every size and amount."""
+        """The op as a concrete function that serves every shape, and every value of an `Amount`."""
 
         def generic(*tensors: tf.Tensor) -> Any:
             given = {name: value for name, value, _ in fixed}
@@ -107,7 +107,7 @@ class UserOp(Op):
         super().__init__(function, masks, traced=lambda arguments: False)
 
     def _with_tensors(self, arguments: Arguments) -> dict[str, Any]:
-        """In an eager call, amounts and indices arrive as tensors, as they would in that trace."""
+        """In an eager call, an `Amount` and an `Index` arrive as tensors, as they would in that trace."""
         read = super()._with_tensors(arguments)
         if tf.executing_eagerly() and not self.is_variadic:
             for name, role in self.roles.items():

@@ -36,10 +36,10 @@ DataList: TypeAlias = Annotated[Sequence[TensorLike], Role.DATA_LIST]
 Fill: TypeAlias = Annotated[TensorLike | None, Role.FILL]
 """A value to write into the data. A Python scalar arrives as a tensor of the data's dtype."""
 Amount: TypeAlias = Annotated[Integer, Role.AMOUNT]
-"""An integer that may be fed as a tensor."""
+"""A size, count, shift or padding: an integer that may be given as a tensor."""
 OptionalAmount: TypeAlias = Annotated[Integer | None, Role.AMOUNT]
 Amounts: TypeAlias = Annotated[Integers, Role.AMOUNT]
-"""One amount, or a list of them whose length is known while tracing."""
+"""One `Amount`, or a list of them whose length is known while tracing."""
 OptionalAmounts: TypeAlias = Annotated[Integers | Sequence[Integer | None] | None, Role.AMOUNT]
 Index: TypeAlias = Annotated[TensorLike, Role.INDEX]
 """An integer tensor of any size: indices or counts."""
