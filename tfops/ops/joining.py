@@ -30,7 +30,7 @@ def stack(tensors: DataList, dim: int = 0) -> tf.Tensor:
 
 @builtin(masks=moved(axis="axis"))
 def pack(values: DataList, axis: int | None = None) -> tf.Tensor:
-    """One `Pack` node, by that node's own rules.
+    """Join tensors along a new axis, as `tf.raw_ops.Pack` does: unlike `stack`, it refuses mixed dtypes.
 
     Args:
         values: A list or tuple of tensors of one shape and one dtype.
