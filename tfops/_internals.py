@@ -82,7 +82,7 @@ def stored_gradients(folder: Path, tags: Sequence[str]) -> set[str]:
 
 
 def import_with_gradients(graph_def: Any, input_map: Mapping[str, tf.Tensor], outputs: Sequence[str]) -> list[Any]:
-    """`import_graph_def`, but with functions restored as `tf.saved_model.load` restores them. Spoils `graph_def`.
+    """`import_graph_def`, but with functions restored as `tf.saved_model.load` restores them. Alters `graph_def`.
 
     After the public import, a function call has no gradient, or in silence one of zero.
     """

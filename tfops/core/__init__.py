@@ -1,1 +1,1 @@
-"""What ops and lowerings share: sizes, dtype promotion, checks, run-time guards and primitive moves."""
+"""What ops and lowerings share: sizes, dtype promotion, run-time checks and primitives that copy data."""

@@ -1,4 +1,4 @@
-"""How a padded tensor is built, once its amounts are known to be valid."""
+"""How a padded tensor is built, once the widths of its borders are known to be valid."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -12,10 +12,10 @@ from tfops.core.sizes import PORTABLE_RANK, Size, known, maximum, minimum, produ
 from tfops.core.unpadding import fold_edges, fold_mirror, fold_rows
 
 Widths: TypeAlias = dict[int, tuple[Size, Size]]
-"""The amounts before and after, by axis."""
+"""By axis, the widths of the borders before and after it. A negative width crops."""
 
 MIRROR_PAD_ELEMENTS = 2**14
-"""MirrorPad is one node but moves element by element, so beyond this size joining slices is faster."""
+"""MirrorPad is one node but copies element by element, so beyond this size joining slices is faster."""
 
 
 class Mode(NamedTuple):
@@ -165,7 +165,7 @@ def _join_borders(x: tf.Tensor, axis: int, amounts: tuple[Size, Size], mode: str
 
 
 def _cropped(x: tf.Tensor, widths: Widths) -> tf.Tensor:
-    """The tensor less what the negative amounts take away."""
+    """The tensor less what the negative widths take away."""
     for axis, (before, after) in widths.items():
         if not (surely(before >= 0) and surely(after >= 0)):
             start = maximum(-before, 0)
@@ -174,7 +174,7 @@ def _cropped(x: tf.Tensor, widths: Widths) -> tf.Tensor:
 
 
 def _grown(widths: Widths) -> Widths:
-    """The positive part of the amounts, for the axes that may have one."""
+    """The positive part of the widths, for the axes that may have one."""
     return {
         axis: (maximum(before, 0), maximum(after, 0))
         for axis, (before, after) in widths.items()

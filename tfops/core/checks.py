@@ -1,7 +1,8 @@
 """Checks that raise while tracing where they can, and fail at run time where they must.
 
-A check belongs to a scope. Each op opens one, and any other caller may open one with `checking`. A check that stays
-open until run time becomes an `Assert`, which carries the message, and a guard for the runtimes that drop it.
+A check belongs to a scope. Each op opens one, and any other caller may open one with `checking`. A check is "open" if
+tracing cannot decide it. It then becomes an `Assert`, which carries the message, and a "guard": a node that fails in
+the runtimes that drop `Assert`.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ MAX_SIZE = 2**31 - 1
 class Policy(enum.Enum):
     CHECK_ALL = enum.auto()
     TRUST_SIZES = enum.auto()
-    """The caller has proved that PyTorch accepts these shapes and amounts. Indices and counts are still checked."""
+    """The caller has proved that PyTorch accepts these shapes and size arguments. Data is still checked."""
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Scope:
         return guards.after(self._size_guard, result)
 
     def take_open_values(self) -> Condition:
-        """Whether the checks on data that XLA left open hold. It is then the caller's job to spoil the result."""
+        """Whether the checks on data that XLA left open hold. If not, the caller must fill its result with NaN."""
         ok = all_of(*self.open_values)
         self.open_values.clear()
         return ok
@@ -144,7 +145,7 @@ def fail(problem: str, error: type[Exception] = ValueError) -> NoReturn:
 
 
 def check(ok: Condition, problem: str, error: type[Exception] = ValueError, *, always: bool = False) -> None:
-    """Require a condition on shapes, or on amounts that decide the result's shape.
+    """Require a condition on shapes, or on arguments that decide the result's shape.
 
     Set `always` where no caller can have proved it: it depends on data, or is a limit that PyTorch does not have.
     """
@@ -160,7 +161,7 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
     """Require a condition on data that does not decide the result's shape, such as indices, under any policy.
 
     Returns `values`, which are int32, made to depend on the check. Compiled XLA code cannot fail, and settling the
-    condition while compiling would compile anew for each value. There the whole result is spoiled instead.
+    condition while compiling would compile anew for each value. There the result is filled with NaN instead.
     """
     if _is_settled(ok, problem, error):
         return values

@@ -1,6 +1,6 @@
-"""The few moves that every op is made of, each right for any dtype and rank, and with a dense gradient.
+"""The few ways to copy data that every op is made of, each right for any dtype and rank, and with a dense gradient.
 
-TensorFlow's kernels and the converters limit ranks, so each move first merges the axes that it does not touch.
+TensorFlow's kernels and the converters limit ranks, so each first merges the axes that it does not touch.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -228,7 +228,7 @@ def has_wide_rows(x: tf.Tensor, axis: int) -> bool:
 
 
 def copying(move: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, copies: Size | None) -> tf.Tensor:
-    """Apply a move that makes up to so many copies of an element, in a dtype that suits it."""
+    """`move(x)` in a dtype that suits it. `move` makes at most `copies` of an element; None means any number."""
     # The gradient sums the copies, and a sum in half precision stalls at 256 or 2048.
     many = copies is None or not known(copies) or copies > 16
     if x.dtype in (tf.float16, tf.bfloat16) and many:

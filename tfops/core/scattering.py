@@ -56,7 +56,7 @@ def added_at(x: tf.Tensor, targets: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
 
 
 def _compiled(scatter: Callable[..., tf.Tensor], flat: tf.Tensor, targets: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    # XLA copies the input anyway, so spoiling that for a bad index costs no pass of its own. It skips a target of -1.
+    # XLA copies the input anyway, so filling that with NaN for a bad index is free. It skips a target of -1.
     ok = current_scope().take_open_values()
     if not surely(ok):
         flat, targets = spoiled_unless(ok, flat), tf.where(ok, targets, -1)

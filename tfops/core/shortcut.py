@@ -2,6 +2,8 @@
 
 `tf.custom_gradient` would tie the graph to a function that exists only in this process. Here the graph keeps its stock
 nodes and their gradients, which serve `tf.gradients`, SavedModels and GraphDefs, and only a tape takes the shortcut.
+
+The transpose of a linear function is its backward pass: it maps the gradient of the result to that of the input.
 """
 
 from collections.abc import Callable
@@ -15,7 +17,7 @@ Move: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 
 
 def with_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
-    """`move(x)`, for a linear move whose transpose is made of differentiable nodes, so that every order works."""
+    """`move(x)`, for a linear function whose transpose is made of differentiable nodes, so that every order works."""
     return _as_one_step(move, transpose, x) if is_taped(x) else move(x)
 
 

@@ -1,4 +1,7 @@
-"""Sort the guards that `torch.export` puts on sizes by their origin, while it makes them."""
+"""Sort the guards that `torch.export` puts on sizes by their origin, while it makes them.
+
+"Guard" is PyTorch's word for a condition on sizes under which an export holds, such as `s0 % 2 == 0`.
+"""
 
 import contextlib
 import re

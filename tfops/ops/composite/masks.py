@@ -36,7 +36,7 @@ def moved(*, axis: str | int | None = None, dtype: tf.DType = tf.bool) -> MaskRu
     Args:
         axis: Where the op adds or removes an axis, or the name of the argument that says so. Such an axis counts
             towards the mask unless it lies behind it. Without `axis`, any change of rank counts towards the mask.
-        dtype: What the op is given in place of booleans, if it computes and does not just move.
+        dtype: What the op is given in place of booleans, if it computes and does not just copy.
     """
 
     def rule(op: Op, arguments: Arguments, mask_of: MaskOf) -> Any:
