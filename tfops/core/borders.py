@@ -77,8 +77,8 @@ def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor) -> tf.Tensor:
         return x
     sizes = sizes_of(x)
     if in_vectorized_map():  # Its rule for PadV2 loses the fill in older TensorFlow, 2.16 among them.
-        for axis, amounts in widths.items():
-            before, after = (tf.fill(replaced(sizes_of(x), axis, width), value) for width in amounts)
+        for axis, pair in widths.items():
+            before, after = (tf.fill(replaced(sizes_of(x), axis, width), value) for width in pair)
             x = joined([before, x, after], axis)
         return x
     if len(sizes) < PORTABLE_RANK:
@@ -86,10 +86,10 @@ def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor) -> tf.Tensor:
         result = tf.raw_ops.PadV2(input=x, paddings=_paddings(x, widths), constant_values=value)
         result.set_shape([size if known(size) else None for size in _padded_sizes(sizes, widths)])
         return result
-    for axis, amounts in widths.items():
+    for axis, pair in widths.items():
         sizes = sizes_of(x)
-        x = pad_with_value(reshape(x, around(sizes, axis)), {1: amounts}, value)
-        x = reshape(x, _padded_sizes(sizes, {axis: amounts}))
+        x = pad_with_value(reshape(x, around(sizes, axis)), {1: pair}, value)
+        x = reshape(x, _padded_sizes(sizes, {axis: pair}))
     return x
 
 
@@ -123,14 +123,14 @@ def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
     if mode == "reflect":
         return "REFLECT"
     fits = (surely(max(widths[a]) <= (1 if mode == "replicate" else sizes[a])) for a in widths)
-    return "SYMMETRIC" if all(known(*amounts) for amounts in widths.values()) and all(fits) else None
+    return "SYMMETRIC" if all(known(*pair) for pair in widths.values()) and all(fits) else None
 
 
 def _assemble(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
     """Joining slices takes one pass over memory for each axis. A gather of whole rows takes one for all of them."""
     # In half precision a gather would take two more passes, for its casts.
     may_gather = len(widths) > 1 and x.dtype not in (tf.float16, tf.bfloat16)
-    gathered = {axis: amounts for axis, amounts in widths.items() if may_gather and has_wide_rows(x, axis)}
+    gathered = {axis: pair for axis, pair in widths.items() if may_gather and has_wide_rows(x, axis)}
     for axis in sorted(widths.keys() - gathered.keys(), reverse=True):
         x = _join_borders(x, axis, widths[axis], mode)
     return _gather_borders(x, gathered, mode) if gathered else x
@@ -146,22 +146,22 @@ def _gather_borders(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
     return with_transpose(lambda x: take(x, sources), lambda gradient: fold_rows(gradient, sizes, starts, sources), x)
 
 
-def _join_borders(x: tf.Tensor, axis: int, amounts: tuple[Size, Size], mode: str) -> tf.Tensor:
+def _join_borders(x: tf.Tensor, axis: int, pair: tuple[Size, Size], mode: str) -> tf.Tensor:
     sizes = sizes_of(x)
     merged = reshape(x, around(sizes, axis)[: 2 if axis == len(sizes) - 1 else 3])
 
     def join(x: tf.Tensor) -> tf.Tensor:
         before, after = (
             [] if surely(width <= 0) else [MODES[mode].border(x, sizes[axis], width, side == 0)]
-            for side, width in enumerate(amounts)
+            for side, width in enumerate(pair)
         )
         return tf.concat([*before, x, *after], 1)
 
     if mode == "replicate" and not under_xla():  # XLA fuses the stock gradient into one pass, which is faster still.
-        result = with_transpose(join, lambda gradient: fold_edges(gradient, sizes[axis], amounts[0]), merged)
+        result = with_transpose(join, lambda gradient: fold_edges(gradient, sizes[axis], pair[0]), merged)
     else:
         result = join(merged)
-    return reshape(result, _padded_sizes(sizes, {axis: amounts}))
+    return reshape(result, _padded_sizes(sizes, {axis: pair}))
 
 
 def _cropped(x: tf.Tensor, widths: Widths) -> tf.Tensor:

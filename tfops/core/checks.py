@@ -27,7 +27,7 @@ MAX_SIZE = 2**31 - 1
 class Policy(enum.Enum):
     CHECK_ALL = enum.auto()
     TRUST_SIZES = enum.auto()
-    """The caller has proved that PyTorch accepts these shapes and size arguments. Data is still checked."""
+    """The caller has proved that PyTorch accepts these shapes and sizes. Indices and counts are still checked."""
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Scope:
     def guarded(self, result: tf.Tensor) -> tf.Tensor:
         """The result, made to depend on every open check. Pass each result through this before the scope closes."""
         if self.open_values:
-            return guards.spoiled_unless(all_of(*self.open_values), result)
+            return guards.nan_unless(all_of(*self.open_values), result)
         if under_xla() or not (self.exportable and self.open_sizes):
             return result
         return guards.after(self._size_guard, result)

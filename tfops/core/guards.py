@@ -36,14 +36,14 @@ def after(guard: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
     return tf.reshape(whole, shape_tensor(sizes_of(result)))  # Tells the converters again what is known.
 
 
-def spoiled_unless(ok: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
+def nan_unless(ok: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
     """The result, or else NaN throughout (an extreme integer, or False): compiled XLA code has no way to fail."""
     dtype = result.dtype
     if dtype.is_integer:
-        spoiled = tf.constant(dtype.max if dtype.is_unsigned else dtype.min, dtype)
+        fill = tf.constant(dtype.max if dtype.is_unsigned else dtype.min, dtype)
     else:
-        spoiled = tf.constant(False if dtype.is_bool else np.nan, dtype)
-    return with_transpose(lambda y: tf.where(ok, y, spoiled), lambda gradient: gradient, result)
+        fill = tf.constant(False if dtype.is_bool else np.nan, dtype)
+    return with_transpose(lambda y: tf.where(ok, y, fill), lambda gradient: gradient, result)
 
 
 def _failed(ok: tf.Tensor) -> tf.Tensor:

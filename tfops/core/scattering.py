@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfops._internals import under_xla
 from tfops.core.checks import check, current_scope
-from tfops.core.guards import spoiled_unless
+from tfops.core.guards import nan_unless
 from tfops.core.primitives import around, elements_at, flat_positions, flattened, reshape, tiled
 from tfops.core.sizes import Size, product, sizes_of, surely
 
@@ -59,7 +59,7 @@ def _compiled(scatter: Callable[..., tf.Tensor], flat: tf.Tensor, targets: tf.Te
     # XLA copies the input anyway, so filling that with NaN for a bad index is free. It skips a target of -1.
     ok = current_scope().take_open_values()
     if not surely(ok):
-        flat, targets = spoiled_unless(ok, flat), tf.where(ok, targets, -1)
+        flat, targets = nan_unless(ok, flat), tf.where(ok, targets, -1)
     return scatter(flat, tf.expand_dims(targets, 1), values)
 
 

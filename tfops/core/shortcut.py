@@ -13,23 +13,23 @@ import tensorflow as tf
 
 from tfops._internals import is_taped, taped_as_one_step
 
-Move: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
+Linear: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 
 
-def with_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
-    """`move(x)`, for a linear function whose transpose is made of differentiable nodes, so that every order works."""
-    return _as_one_step(move, transpose, x) if is_taped(x) else move(x)
+def with_transpose(forward: Linear, transpose: Linear, x: tf.Tensor) -> tf.Tensor:
+    """`forward(x)`, for a linear function whose transpose is differentiable, so that higher derivatives work."""
+    return _as_one_step(forward, transpose, x) if is_taped(x) else forward(x)
 
 
-def with_opaque_transpose(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
+def with_opaque_transpose(forward: Linear, transpose: Linear, x: tf.Tensor) -> tf.Tensor:
     """The same for a transpose that TensorFlow cannot differentiate, so that forward mode needs the shortcut too."""
-    return _as_one_step(move, lambda gradient: with_opaque_transpose(transpose, move, gradient), x)
+    return _as_one_step(forward, lambda gradient: with_opaque_transpose(transpose, forward, gradient), x)
 
 
-def _as_one_step(move: Move, transpose: Move, x: tf.Tensor) -> tf.Tensor:
+def _as_one_step(forward: Linear, transpose: Linear, x: tf.Tensor) -> tf.Tensor:
     def backward(gradient: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
         dense = tf.convert_to_tensor(gradient)
         dense.set_shape(shape)
         return transpose(dense)
 
-    return taped_as_one_step(move, x, backward)
+    return taped_as_one_step(forward, x, backward)

@@ -26,8 +26,8 @@ class _Pad(NamedLayer):
                 f"Got padding={padding!r}."
             )
         settings = {"padding": padding, **fill, "data_format": data_format}
-        amounts = np.broadcast_to(padding, 2 * self.axes).tolist()
-        arguments = {"input": slot(), "pad": amounts, "mode": self.mode, **fill, "data_format": data_format}
+        paddings = np.broadcast_to(padding, 2 * self.axes).tolist()
+        arguments = {"input": slot(), "pad": paddings, "mode": self.mode, **fill, "data_format": data_format}
         super().__init__("pad", arguments, settings, **kwargs)
 
 

@@ -23,8 +23,8 @@ class Upsample(NamedLayer):
         data_format: DataFormat = "channels_first",
         **kwargs: Any,
     ) -> None:
-        amount = dict(size=size, scale_factor=scale_factor, recompute_scale_factor=recompute_scale_factor)
-        settings = dict(amount, mode=mode, align_corners=align_corners, data_format=data_format)
+        target = dict(size=size, scale_factor=scale_factor, recompute_scale_factor=recompute_scale_factor)
+        settings = dict(target, mode=mode, align_corners=align_corners, data_format=data_format)
         super().__init__("interpolate", {"input": slot(), **settings}, settings, **kwargs)
 
 

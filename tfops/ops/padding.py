@@ -85,20 +85,20 @@ def replication_pad3d(input: Data, padding: Amounts, *, data_format: DataFormat 
 
 
 def _replication_pad(x: tf.Tensor, padding: Amounts, axes: int, data_format: DataFormat) -> tf.Tensor:
-    amounts = [read_size(padding, "padding")] * 2 * axes if is_scalar(padding) else read_sizes(padding, "padding")
-    check(len(amounts) == 2 * axes, f"`padding` must be one integer or {2 * axes} of them")
-    return _pad(x, amounts, "padding", "replicate", None, data_format)
+    paddings = [read_size(padding, "padding")] * 2 * axes if is_scalar(padding) else read_sizes(padding, "padding")
+    check(len(paddings) == 2 * axes, f"`padding` must be one integer or {2 * axes} of them")
+    return _pad(x, paddings, "padding", "replicate", None, data_format)
 
 
 def _pad(
-    x: tf.Tensor, amounts: list[Size], name: str, mode: str, value: tf.Tensor | None, data_format: DataFormat
+    x: tf.Tensor, paddings: list[Size], name: str, mode: str, value: tf.Tensor | None, data_format: DataFormat
 ) -> tf.Tensor:
     sizes = sizes_of(x)
     channels_last = is_channels_last(data_format)
     last = len(sizes) - 1 - channels_last
-    check(len(amounts) % 2 == 0, f"`{name}` must hold two integers for each axis")
-    check(len(amounts) // 2 <= max(last + 1, 0), f"`{name}` covers more axes than the input has")
-    widths = {last - i // 2: (amounts[i], amounts[i + 1]) for i in range(0, len(amounts), 2)}
+    check(len(paddings) % 2 == 0, f"`{name}` must hold two integers for each axis")
+    check(len(paddings) // 2 <= max(last + 1, 0), f"`{name}` covers more axes than the input has")
+    widths = {last - i // 2: (paddings[i], paddings[i + 1]) for i in range(0, len(paddings), 2)}
     if not widths:
         return x
 
@@ -107,7 +107,7 @@ def _pad(
         filled = [size > 0 for size in [*channels, *(sizes[axis] for axis in widths)]]
         check(all_of(*filled), f"in mode {mode} only batch axes may be empty")
     lengths = [_checked_length(sizes[axis], *widths[axis], name, mode) for axis in widths]
-    if mode in ("replicate", "reflect") and not all(known(a) and a >= 0 for a in amounts):
+    if mode in ("replicate", "reflect") and not all(known(a) and a >= 0 for a in paddings):
         check(any_of(*(length > 0 for length in lengths)), f"`{name}` crops every padded axis to nothing")
 
     if mode == "constant":

@@ -28,16 +28,16 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
     >>> tfops.roll([1, 2, 3], 1).numpy().tolist()
     [3, 1, 2]
     """
-    amounts = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
+    distances = [read_size(shifts, "shifts")] if is_scalar(shifts) else read_sizes(shifts, "shifts")
     listed = [] if dims is None else np.ravel(dims).tolist()
-    check(len(amounts) == max(len(listed), 1), "`shifts` and `dims` must have the same length")
+    check(len(distances) == max(len(listed), 1), "`shifts` and `dims` must have the same length")
     x = input if listed else flattened(input)
     sizes = sizes_of(x)
     # For each axis, where the element lies that comes first afterwards.
     starts: dict[int, Size] = {}
-    for amount, dim in zip(amounts, listed or [0], strict=True):
+    for distance, dim in zip(distances, listed or [0], strict=True):
         axis = read_axis(dim, len(sizes), "dims")
-        starts[axis] = _remainder(starts.get(axis, 0) - amount, maximum(sizes[axis], 1))
+        starts[axis] = _remainder(starts.get(axis, 0) - distance, maximum(sizes[axis], 1))
     starts = {axis: start for axis, start in starts.items() if not surely(equal(start, 0))}
 
     def back(gradient: tf.Tensor) -> tf.Tensor:

@@ -40,7 +40,7 @@ def callers() -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
 
 
-def frames_of_module(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[FrameType, int]]:
+def _frames_of_module(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[FrameType, int]]:
     """Of frames that run from the outermost inwards, those inside the call of the user's module."""
     frames = list(frames)
     starts = [i for i, (frame, _) in enumerate(frames) if frame.f_code.co_qualname == "Subject.forward"]
@@ -51,7 +51,7 @@ def locate(frames: Iterable[tuple[FrameType, int]], root: torch.nn.Module) -> tu
     """The path of the innermost submodule that these frames are in, and the innermost line of the user's."""
     paths = {id(module): path for path, module in root.named_modules()}
     module, summaries = "", []
-    for frame, line in frames_of_module(frames):
+    for frame, line in _frames_of_module(frames):
         module = paths.get(id(frame.f_locals.get("self")), module)
         summaries.append(traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name))
     return module, _innermost([(each.filename, each.lineno or 0, each.line or "") for each in summaries])

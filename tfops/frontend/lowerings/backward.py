@@ -14,7 +14,7 @@ from tfops.frontend.promotion import Operand
 from tfops.frontend.registry import lowering
 
 
-def _pulled_back(function: Callable[..., tf.Tensor], gradient: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+def _gradients(function: Callable[..., tf.Tensor], gradient: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         result = function(*inputs)
@@ -22,17 +22,19 @@ def _pulled_back(function: Callable[..., tf.Tensor], gradient: tf.Tensor, *input
 
 
 @lowering("aten.avg_pool2d_backward.default")
-def of_average_pool(gradient: Operand, image: Operand, window: Any, stride: Any, *options: Any) -> list[tf.Tensor]:
-    return _pulled_back(lambda x: ops.avg_pool2d(x, window, stride or None, *options), gradient, image)
+def average_pool_backward(
+    gradient: Operand, image: Operand, window: Any, stride: Any, *options: Any
+) -> list[tf.Tensor]:
+    return _gradients(lambda x: ops.avg_pool2d(x, window, stride or None, *options), gradient, image)
 
 
 @lowering("aten._adaptive_avg_pool2d_backward.default")
-def of_adaptive_average_pool(gradient: Operand, image: Operand) -> list[tf.Tensor]:
-    return _pulled_back(lambda x: ops.adaptive_avg_pool2d(x, sizes_of(gradient)[-2:]), gradient, image)
+def adaptive_average_pool_backward(gradient: Operand, image: Operand) -> list[tf.Tensor]:
+    return _gradients(lambda x: ops.adaptive_avg_pool2d(x, sizes_of(gradient)[-2:]), gradient, image)
 
 
 @lowering("aten.max_pool2d_with_indices_backward.default")
-def of_max_pool(gradient: Operand, image: Operand, *options: Any) -> tf.Tensor:
+def max_pool_backward(gradient: Operand, image: Operand, *options: Any) -> tf.Tensor:
     def as_rows(x: tf.Tensor) -> tf.Tensor:
         return reshape(x, [product(sizes_of(x)[:-2]), product(sizes_of(x)[-2:])])
 
@@ -42,7 +44,7 @@ def of_max_pool(gradient: Operand, image: Operand, *options: Any) -> tf.Tensor:
 
 
 @lowering("aten.convolution_backward.default")
-def of_convolution(
+def convolution_backward(
     gradient: Operand, image: Operand, weight: Operand, _bias_sizes: Sequence[Size] | None, *options: Any
 ) -> list[tf.Tensor]:
     *geometry, _wanted = options
@@ -54,5 +56,5 @@ def of_convolution(
             layout.arranged(x, order), layout.arranged(kernel, layout.kernel_order(rank)), None, *geometry
         )
 
-    of_bias = tf.reduce_sum(gradient, [0, *range(2, rank)])
-    return [*_pulled_back(forward, layout.arranged(gradient, order), image, weight), of_bias]
+    bias_gradient = tf.reduce_sum(gradient, [0, *range(2, rank)])
+    return [*_gradients(forward, layout.arranged(gradient, order), image, weight), bias_gradient]

@@ -51,11 +51,11 @@ def solve(matrix: Operand, right: Operand, *, left: bool = True) -> tf.Tensor:
     if is_vector:
         return tf.squeeze(solve(matrix, tf.expand_dims(right, -1) + tf.zeros_like(matrix[..., :1])), -1)
     if not left:
-        return tf.linalg.adjoint(solve_matrices(tf.linalg.adjoint(matrix), tf.linalg.adjoint(right)))
-    return solve_matrices(matrix, right)
+        return tf.linalg.adjoint(_solve_matrices(tf.linalg.adjoint(matrix), tf.linalg.adjoint(right)))
+    return _solve_matrices(matrix, right)
 
 
-def solve_matrices(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+def _solve_matrices(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     batch = broadcast_together(*(tf.zeros([*sizes_of(x)[:-2], 1, 1], x.dtype) for x in (matrix, right)))[0]
     return tf.linalg.solve(matrix + batch, right + batch)
 

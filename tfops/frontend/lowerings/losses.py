@@ -11,10 +11,12 @@ _LOWEST_LOG = -100
 
 
 @lowering("aten.binary_cross_entropy.default")
-def binary_cross_entropy(chances: Operand, targets: Operand, weights: Operand | None, reduction: int) -> tf.Tensor:
-    of_ones = except_at_zero(tf.math.log, chances, _LOWEST_LOG)
-    is_certain = tf.equal(chances, 1)
-    of_zeros = tf.math.log1p(-tf.where(is_certain, tf.zeros([], chances.dtype), chances))
-    of_zeros = tf.where(is_certain, tf.constant(_LOWEST_LOG, chances.dtype), of_zeros)
+def binary_cross_entropy(
+    probabilities: Operand, targets: Operand, weights: Operand | None, reduction: int
+) -> tf.Tensor:
+    of_ones = except_at_zero(tf.math.log, probabilities, _LOWEST_LOG)
+    is_certain = tf.equal(probabilities, 1)
+    of_zeros = tf.math.log1p(-tf.where(is_certain, tf.zeros([], probabilities.dtype), probabilities))
+    of_zeros = tf.where(is_certain, tf.constant(_LOWEST_LOG, probabilities.dtype), of_zeros)
     losses = (targets - 1) * of_zeros - targets * tf.maximum(of_ones, _LOWEST_LOG)
     return _REDUCTIONS[reduction](losses if weights is None else losses * weights)

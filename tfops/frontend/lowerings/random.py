@@ -51,13 +51,13 @@ def permutation(count: Size) -> tf.Tensor:
 
 
 @lowering("aten.bernoulli.default", layout=elementwise)
-def bernoulli(chances: Compared) -> tf.Tensor:
-    return uniform_like(chances, dtype=chances.dtype) < chances
+def bernoulli(probabilities: Compared) -> tf.Tensor:
+    return uniform_like(probabilities, dtype=probabilities.dtype) < probabilities
 
 
 @lowering("aten.bernoulli.p", layout=elementwise)
-def bernoulli_like(x: tf.Tensor, chance: float) -> tf.Tensor:
-    return uniform_like(x, dtype=tf.float32) < chance
+def bernoulli_like(x: tf.Tensor, probability: float) -> tf.Tensor:
+    return uniform_like(x, dtype=tf.float32) < probability
 
 
 @lowering("aten.native_dropout.default", layout=elementwise)

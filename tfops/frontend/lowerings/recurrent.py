@@ -32,15 +32,16 @@ Cell: TypeAlias = Callable[[tf.Tensor, tf.Tensor, State], State]
 
 
 def _lstm_cell(of_input: tf.Tensor, of_state: tf.Tensor, state: State) -> State:
-    write, keep, candidate, read = tf.split(of_input + of_state, 4, 1)
-    memory = tf.sigmoid(keep) * state[1] + tf.sigmoid(write) * tf.tanh(candidate)
-    return [tf.sigmoid(read) * tf.tanh(memory), memory]
+    input_gate, forget_gate, candidate, output_gate = tf.split(of_input + of_state, 4, 1)
+    cell_state = tf.sigmoid(forget_gate) * state[1] + tf.sigmoid(input_gate) * tf.tanh(candidate)
+    return [tf.sigmoid(output_gate) * tf.tanh(cell_state), cell_state]
 
 
 def _gru_cell(of_input: tf.Tensor, of_state: tf.Tensor, state: State) -> State:
-    (input_reset, input_keep, input_new), (reset, keep, new) = tf.split(of_input, 3, 1), tf.split(of_state, 3, 1)
-    candidate = tf.tanh(input_new + tf.sigmoid(input_reset + reset) * new)
-    return [candidate + tf.sigmoid(input_keep + keep) * (state[0] - candidate)]
+    input_reset, input_update, input_new = tf.split(of_input, 3, 1)
+    state_reset, state_update, state_new = tf.split(of_state, 3, 1)
+    candidate = tf.tanh(input_new + tf.sigmoid(input_reset + state_reset) * state_new)
+    return [candidate + tf.sigmoid(input_update + state_update) * (state[0] - candidate)]
 
 
 def _register(name: str, cell: Cell) -> None:
