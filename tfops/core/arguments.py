@@ -52,8 +52,7 @@ def read_fill(value: Any, name: str, dtype: tf.DType) -> tf.Tensor:
     value = as_array(value).item()
     if isinstance(value, complex) and not dtype.is_complex and value.imag == 0:
         value = value.real
-    kind: Any = (str, bytes) if dtype == tf.string else numbers.Complex if dtype.is_complex else numbers.Real
-    check(isinstance(value, kind), f"`{name}` cannot be stored as {dtype.name}", TypeError)
+    check(_can_hold(dtype, value), f"`{name}` cannot be stored as {dtype.name}", TypeError)
     if dtype.is_integer:
         check(dtype.min <= value <= dtype.max, f"`{name}` is out of range for {dtype.name}")
         return tf.constant(int(value), dtype)
@@ -79,10 +78,10 @@ def read_ints(values: Any, name: str, count: int, *, least: int) -> list[int]:
     if tf.is_tensor(values):
         values = tf.get_static_value(values)
         check(values is not None, f"`{name}` must be known while tracing", TypeError)
-    numbers = [read_int(values, name)] * count if is_scalar(values) else [read_int(value, name) for value in values]
-    check(len(numbers) == count, f"`{name}` must be one integer or {count} of them")
-    check(all(least <= number <= MAX_SIZE for number in numbers), f"`{name}` must lie between {least} and {MAX_SIZE}")
-    return numbers
+    ints = [read_int(values, name)] * count if is_scalar(values) else [read_int(value, name) for value in values]
+    check(len(ints) == count, f"`{name}` must be one integer or {count} of them")
+    check(all(least <= number <= MAX_SIZE for number in ints), f"`{name}` must lie between {least} and {MAX_SIZE}")
+    return ints
 
 
 def read_axis(dim: Any, rank: int, name: str = "dim") -> int:
@@ -130,7 +129,8 @@ def read_index(values: Any, name: str) -> tf.Tensor:
     if isinstance(values, Sequence) and any(map(tf.is_tensor, tf.nest.flatten(values))):
         values = tf.stack([tf.cast(read_index(value, name), tf.int64) for value in values])
     elif not tf.is_tensor(values):
-        values = np.asarray(values) if np.size(values) or hasattr(values, "dtype") else np.array(values, np.int64)
+        is_empty_list = np.size(values) == 0 and not hasattr(values, "dtype")  # NumPy would make floats of it.
+        values = np.asarray(values, np.int64 if is_empty_list else None)
     index = read_tensor(values, name)
     check(index.dtype in (tf.int32, tf.int64), f"`{name}` must be int32 or int64", TypeError)
     return index
@@ -164,7 +164,15 @@ def is_channels_last(data_format: Any) -> bool:
 
 def is_scalar(value: Any) -> bool:
     shape = getattr(value, "shape", None)
-    return not isinstance(value, Sequence | tf.TensorShape) if shape is None else not tf.TensorShape(shape).rank
+    if shape is None:
+        return not isinstance(value, Sequence | tf.TensorShape)
+    return not tf.TensorShape(shape).rank
+
+
+def _can_hold(dtype: tf.DType, value: Any) -> bool:
+    if dtype == tf.string:
+        return isinstance(value, str | bytes)
+    return isinstance(value, numbers.Complex if dtype.is_complex else numbers.Real)
 
 
 def _is_integer(value: Any) -> bool:

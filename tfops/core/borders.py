@@ -122,8 +122,14 @@ def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
         return None
     if mode == "reflect":
         return "REFLECT"
-    fits = (surely(max(widths[a]) <= (1 if mode == "replicate" else sizes[a])) for a in widths)
-    return "SYMMETRIC" if all(known(*pair) for pair in widths.values()) and all(fits) else None
+    if not all(known(*pair) for pair in widths.values()):
+        return None
+    for axis, pair in widths.items():
+        # A mirrored border of width 1 is a copy of the edge.
+        widest = 1 if mode == "replicate" else sizes[axis]
+        if not surely(max(pair) <= widest):
+            return None
+    return "SYMMETRIC"
 
 
 def _assemble(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
@@ -149,16 +155,18 @@ def _gather_borders(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
 def _join_borders(x: tf.Tensor, axis: int, pair: tuple[Size, Size], mode: str) -> tf.Tensor:
     sizes = sizes_of(x)
     merged = reshape(x, around(sizes, axis)[: 2 if axis == len(sizes) - 1 else 3])
+    before, after = pair
 
     def join(x: tf.Tensor) -> tf.Tensor:
-        before, after = (
-            [] if surely(width <= 0) else [MODES[mode].border(x, sizes[axis], width, side == 0)]
-            for side, width in enumerate(pair)
-        )
-        return tf.concat([*before, x, *after], 1)
+        parts = [x]
+        if not surely(before <= 0):
+            parts.insert(0, MODES[mode].border(x, sizes[axis], before, True))
+        if not surely(after <= 0):
+            parts.append(MODES[mode].border(x, sizes[axis], after, False))
+        return tf.concat(parts, 1)
 
     if mode == "replicate" and not under_xla():  # XLA fuses the stock gradient into one pass, which is faster still.
-        result = with_transpose(join, lambda gradient: fold_edges(gradient, sizes[axis], pair[0]), merged)
+        result = with_transpose(join, lambda gradient: fold_edges(gradient, sizes[axis], before), merged)
     else:
         result = join(merged)
     return reshape(result, _padded_sizes(sizes, {axis: pair}))

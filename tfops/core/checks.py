@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfops._internals import under_xla
 from tfops.core import guards, messages
-from tfops.core.sizes import Condition, Size, all_of, surely
+from tfops.core.sizes import Condition, Size, all_of
 
 P = ParamSpec("P")
 
@@ -179,6 +179,9 @@ def check_length(length: Size, *, always: bool = False) -> None:
 
 
 def _is_settled(ok: Condition, problem: str, error: type[Exception]) -> bool:
-    if not tf.is_symbolic_tensor(ok):
-        ok = bool(ok) or fail(problem, error)
-    return surely(ok)
+    """Whether the condition is known to hold. If it is known not to, this raises."""
+    if tf.is_symbolic_tensor(ok):
+        return False
+    if not ok:
+        fail(problem, error)
+    return True

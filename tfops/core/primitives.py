@@ -128,9 +128,10 @@ def take(x: tf.Tensor, indices: Mapping[int, tf.Tensor], *, once: bool = False) 
     if has_wide_rows(x, last):
         first = 0
     rows = offsets([indices.get(axis, sizes[axis]) for axis in range(first, last + 1)], sizes[first : last + 1])
-    merged = [product(sizes[:first])] * (first > 0) + [product(sizes[first : last + 1])]
-    merged += [product(sizes[last + 1 :])] * (last + 1 < len(sizes))
-    return reshape(lookup(x, merged, rows, axis=int(first > 0), once=once), result_sizes)
+    before = [product(sizes[:first])] if first > 0 else []
+    indexed = product(sizes[first : last + 1])
+    behind = [product(sizes[last + 1 :])] if last + 1 < len(sizes) else []
+    return reshape(lookup(x, [*before, indexed, *behind], rows, axis=len(before), once=once), result_sizes)
 
 
 def slices_at(x: tf.Tensor, axis: int, index: tf.Tensor) -> tf.Tensor:

@@ -52,8 +52,10 @@ def possibly(condition: Condition) -> bool:
 
 
 def equal(a: Size, b: Size) -> Condition:
-    if known(a, b) or a is b:
-        return a is b or a == b
+    if a is b:
+        return True
+    if known(a, b):
+        return a == b
     return tf.equal(b, a) if known(a) else tf.equal(a, b)  # The tensor goes first, to set the dtype.
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import cut, offsets, reshape
 from tfops.core.sizes import Size, known, maximum, minimum, product, select, sizes_of
 
@@ -42,8 +43,7 @@ def fold_edges(gradient: tf.Tensor, size: Size, before: Size) -> tf.Tensor:
 
     def summed(start: Size, stop: Size) -> tf.Tensor:
         border = cut(gradient, 1, start, stop - start)
-        in_full_precision = tf.cast(border, tf.float32) if border.dtype.size == 2 else border
-        return tf.cast(tf.reduce_sum(in_full_precision, 1, keepdims=True), border.dtype)
+        return tf.cast(tf.reduce_sum(in_full_precision(border), 1, keepdims=True), border.dtype)
 
     last = cut(summed(last_start, padded), 1, 0, minimum(size - 1, 1))
     return tf.concat([summed(0, first_end), cut(gradient, 1, first_end, last_start - first_end), last], 1)

@@ -75,8 +75,11 @@ def read_pooling_windows(
     """As `read_windows`, but the stride is the window's size by default, and a list of one serves all axes."""
     if stride is None or (isinstance(stride, Sequence) and not stride):
         stride = kernel_size
-    given = (kernel_size, stride, padding, dilation)
-    windows = read_windows(axes, *(v[0] if isinstance(v, Sequence) and len(v) == 1 else v for v in given))
+
+    def unwrapped(value: Any) -> Any:
+        return value[0] if isinstance(value, Sequence) and len(value) == 1 else value
+
+    windows = read_windows(axes, unwrapped(kernel_size), unwrapped(stride), unwrapped(padding), unwrapped(dilation))
     check(all(w.padding <= w.size // 2 for w in windows), "`padding` must be at most half of `kernel_size`")
     return [replace(window, ceil_mode=bool(ceil_mode)) for window in windows]
 
