@@ -95,7 +95,7 @@ def _pad(
 ) -> tf.Tensor:
     sizes = sizes_of(x)
     channels_last = is_channels_last(data_format)
-    last = len(sizes) - 1 - channels_last
+    last = len(sizes) - 2 if channels_last else len(sizes) - 1
     check(len(paddings) % 2 == 0, f"`{name}` must hold two integers for each axis")
     check(len(paddings) // 2 <= max(last + 1, 0), f"`{name}` covers more axes than the input has")
     widths = {last - i // 2: (paddings[i], paddings[i + 1]) for i in range(0, len(paddings), 2)}

@@ -89,13 +89,14 @@ def affine_grid(
     check_floating(theta, "theta")
     check(theta.shape.rank == 3, "`theta` must be a batch of matrices")
     channels_last = is_channels_last(data_format)
-    if (
-        isinstance(size, Sequence | tf.TensorShape) and len(size) > 2
-    ):  # The shape of a KerasTensor has None for what is unknown.
+    # The shape of a KerasTensor has None for what is unknown.
+    if isinstance(size, Sequence | tf.TensorShape) and len(size) > 2:
         size = list(size)
-        size[0] = size_of(theta, 0) if size[0] is None else size[0]
-        channels = -1 if channels_last else 1
-        size[channels] = 1 if size[channels] is None else size[channels]
+        if size[0] is None:
+            size[0] = size_of(theta, 0)
+        channel_axis = -1 if channels_last else 1
+        if size[channel_axis] is None:
+            size[channel_axis] = 1
     shape = read_sizes(size, "size")
     check(len(shape) in (4, 5), "`size` must list a batch, channels and two or three spatial sizes")
     _check_theta(theta, shape)

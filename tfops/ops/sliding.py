@@ -73,9 +73,9 @@ def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor
     block = math.gcd(width, stride) if known(width, stride) else select(equal(width % stride, 0), stride, 1)
     blocks = length // block
     x = reshape(input, [outer, length, inner])
-    x = reshape(
-        x if surely(equal(block, 1)) else cut(x, 1, 0, blocks * block), [outer, blocks, product([block, inner])]
-    )
+    if not surely(equal(block, 1)):
+        x = cut(x, 1, 0, blocks * block)
+    x = reshape(x, [outer, blocks, product([block, inner])])
     index = tf.expand_dims(tf.range(count) * (stride // block), 1) + tf.range(width // block)
     windows = take(x, {1: reshape(index, [product([count, width // block])])})
     if axis + 1 < len(sizes):

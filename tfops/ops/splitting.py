@@ -5,7 +5,7 @@ import itertools
 import tensorflow as tf
 
 from tfops.core.arguments import is_scalar, read_axis, read_int, read_size, read_sizes
-from tfops.core.checks import check, checked, fail
+from tfops.core.checks import check, checked
 from tfops.core.primitives import cut, pieces, reshape
 from tfops.core.sizes import (
     Size,
@@ -171,10 +171,12 @@ def narrow(input: Data, dim: int, start: Amount, length: Amount) -> tf.Tensor:
     [2, 3]
     """
     axis = read_axis(dim, input.shape.rank)
-    size, first, count = sizes_of(input)[axis], read_size(start, "start", is_data=True), read_size(length, "length")
+    size = sizes_of(input)[axis]
+    first, count = read_size(start, "start", is_data=True), read_size(length, "length")
     check(all_of(count >= 0, count <= size), "`length` must lie between 0 and the size of the axis")
     position = select(first < 0, first + size, first)
-    fits, problem = all_of(position >= 0, position <= size - count), "`start` and `length` reach outside the axis"
+    fits = all_of(position >= 0, position <= size - count)
+    problem = "`start` and `length` reach outside the axis"
     if known(first):
         check(fits, problem, IndexError)
         return cut(input, axis, position, count)
@@ -184,11 +186,11 @@ def narrow(input: Data, dim: int, start: Amount, length: Amount) -> tf.Tensor:
 def _settled_count(count: Size, num: int | None) -> int:
     """The number of outputs, which a graph cannot leave open."""
     if num is None:
-        return count if known(count) else fail("the number of pieces is unknown while tracing; give it as `num=`")
+        check(known(count), "the number of pieces is unknown while tracing; give it as `num=`")
+        return count
     wanted = read_int(num, "num")
-    check(
-        all_of(wanted >= 0, equal(count, wanted)), f"the axis does not make {wanted} pieces; set `num` to their number"
-    )
+    problem = f"the axis does not make {wanted} pieces; set `num` to their number"
+    check(all_of(wanted >= 0, equal(count, wanted)), problem)
     return wanted
 
 

@@ -47,7 +47,9 @@ def moved(*, axis: str | int | None = None, dtype: tf.DType = tf.bool) -> MaskRu
         def spread(name: str, value: Any) -> Any:
             if op.roles[name] is Role.DATA_LIST:
                 return [_spread(piece, mask_of(piece), dtype) for piece in value]
-            return False if op.roles[name] is Role.FILL and is_scalar(value) else _spread(value, mask_of(value), dtype)
+            if op.roles[name] is Role.FILL and is_scalar(value):  # What is filled in does not count.
+                return False
+            return _spread(value, mask_of(value), dtype)
 
         def gathered(result: tf.Tensor) -> tf.Tensor | None:
             if result.dtype != dtype:  # Lengths or indices.

@@ -15,10 +15,9 @@ def register_builtin(op: Op) -> None:
 
 def find_op(name: str, *, builtin: bool) -> Op:
     """Layers of the first release do not say whose op they mean. There, a user's op comes before ours."""
-    op = BUILTIN_OPS.get(name) if builtin or name not in USER_OPS else USER_OPS[name]
-    if op is None:
-        remedy = (
-            "Upgrade tfops" if builtin else "Upgrade tfops, or if it is your own, import the module that defines it"
-        )
-        raise ValueError(f"This model uses the op {name!r}, which this version of tfops lacks. {remedy}.")
-    return op
+    if not builtin and name in USER_OPS:
+        return USER_OPS[name]
+    if name in BUILTIN_OPS:
+        return BUILTIN_OPS[name]
+    remedy = "Upgrade tfops" if builtin else "Upgrade tfops, or if it is your own, import the module that defines it"
+    raise ValueError(f"This model uses the op {name!r}, which this version of tfops lacks. {remedy}.")
