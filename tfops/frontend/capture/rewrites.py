@@ -3,6 +3,7 @@
 Each takes the function and its arguments.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -39,17 +40,16 @@ def _tensor_split(function: Function, x: torch.Tensor, *args: Any, **kwargs: Any
     return tuple(torch.ops.aten.slice(x, dim, start, end) for start, end in itertools.pairwise(starts))
 
 
-def _pool(function: Function, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+def _pool(adaptive: Function, axes: int, function: Function, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """A window as large as the image is adaptive pooling to a size of 1."""
-    name = function.__name__.lstrip("_")
     window = args[0] if args else kwargs.get("kernel_size", ())
     changed = [key for key, value in kwargs.items() if key != "kernel_size" and repr(value) != _POOL_DEFAULTS.get(key)]
-    sizes = x.shape[-int(name[-2]) :]
+    sizes = x.shape[-axes:]
     widths = window if isinstance(window, list | tuple) else [window] * len(sizes)
     is_plain = len(args) <= 1 and not changed and len(widths) == len(sizes)
     is_unknown = any(isinstance(width, torch.SymInt) for width in widths)
     if is_plain and is_unknown and all(statically_known_true(a == b) for a, b in zip(widths, sizes, strict=True)):
-        return getattr(functional, f"adaptive_{name}")(x, 1)
+        return adaptive(x, 1)
     return function(x, *args, **kwargs)
 
 
@@ -66,6 +66,11 @@ REWRITES: dict[Function, Function] = {
     torch.linspace: _linspace,
     torch.tensor_split: _tensor_split,
     torch.Tensor.tensor_split: _tensor_split,
-    **{getattr(functional, f"{kind}_pool{axes}d"): _pool for kind in ("max", "avg") for axes in (1, 2, 3)},
+    functional.max_pool1d: functools.partial(_pool, functional.adaptive_max_pool1d, 1),
+    functional.max_pool2d: functools.partial(_pool, functional.adaptive_max_pool2d, 2),
+    functional.max_pool3d: functools.partial(_pool, functional.adaptive_max_pool3d, 3),
+    functional.avg_pool1d: functools.partial(_pool, functional.adaptive_avg_pool1d, 1),
+    functional.avg_pool2d: functools.partial(_pool, functional.adaptive_avg_pool2d, 2),
+    functional.avg_pool3d: functools.partial(_pool, functional.adaptive_avg_pool3d, 3),
     **{getattr(torch, f"{kind}{axes}d"): _convolution for kind in ("conv", "conv_transpose") for axes in (1, 2, 3)},
 }
