@@ -38,12 +38,13 @@ def check_inputs(specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor])
     shapes = {}
     for spec, x in zip(specs, inputs, strict=True):
         check(x.shape.rank == len(spec.shape), f"input {spec.name!r} must have {len(spec.shape)} axes")
-        shapes[spec.name] = sizes = sizes_of(x)
+        sizes = sizes_of(x)
         for axis, fixed in enumerate(spec.shape):
             if fixed is not None:
                 problem = f"{spec.name}.shape[{axis}] must be {fixed}; `dynamic` in from_torch frees a size that varies"
                 check(expressions.apply("eq", sizes[axis], fixed), problem)
                 sizes[axis] = fixed
+        shapes[spec.name] = sizes
     numbers = input_sizes(shapes)
     first, *others = (case for variant in mode.variants for case in variant.cases)
     is_covered_otherwise = covers(others, numbers)

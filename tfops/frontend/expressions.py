@@ -15,6 +15,8 @@ from tfops.frontend.program import Expression, Formula, Symbol
 
 Number: TypeAlias = bool | int | float | tf.Tensor
 
+_NARROW_TO_WIDE = (tf.bool, tf.int32, tf.int64, tf.float64)
+
 
 @dataclass(frozen=True)
 class Function:
@@ -92,7 +94,7 @@ def apply(name: str, *operands: Number) -> Number:
     function = FUNCTIONS[name]
     if name in ("and", "or") or not any(map(tf.is_tensor, operands)):
         return function.python(*operands)
-    dtype = max(map(dtype_of, operands), key=[tf.bool, tf.int32, tf.int64, tf.float64].index)
+    dtype = max(map(dtype_of, operands), key=_NARROW_TO_WIDE.index)
     result = function.tensorflow(*(tf.cast(x, dtype) if tf.is_tensor(x) else tf.constant(x, dtype) for x in operands))
     return result.numpy().item() if tf.executing_eagerly() else result
 

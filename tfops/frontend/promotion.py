@@ -113,6 +113,7 @@ def _result_type(operands: Sequence[Any]) -> tf.DType:
 
 
 def _kind(dtype: tf.DType) -> int:
+    """0 for bool, 1 for integers, 2 for floats and 3 for complex numbers."""
     return [dtype.is_bool, dtype.is_integer, dtype.is_floating, dtype.is_complex].index(True)
 
 

@@ -54,17 +54,18 @@ def name_symbols(sizes: dict[Axis, Any]) -> dict[Any, Expression]:
 
 def conditions_of(export: Export, subject: Subject, symbols: dict[Any, Expression]) -> list[Condition]:
     """Those on axes of a fixed size are among them."""
+    sizes = input_sizes(export)
     found = []
-    for axis, size in input_sizes(export).items():
+    for axis, size in sizes.items():
         if (expression := from_sympy(size, symbols)) != size_symbol(*axis):
             found.append(Condition(formula("eq", size_symbol(*axis), expression)))
     found += _stored_guards(export, subject, symbols) if export.is_adopted else _guards(export, symbols)
     found += _squeezes(export, symbols)
-    on_inputs = {size_symbol(*axis) for axis in input_sizes(export)}
+    on_inputs = {size_symbol(*axis) for axis in sizes}
     distinct: dict[Expression, Condition] = {}
     for condition in found:
-        # A condition on data is an assertion in the graph.
-        if (named := {part for part in parts(condition.holds) if isinstance(part, Symbol)}) and named <= on_inputs:
+        named = {part for part in parts(condition.holds) if isinstance(part, Symbol)}
+        if named and named <= on_inputs:  # A condition on data is an assertion in the graph.
             distinct.setdefault(condition.holds, condition)
     return list(distinct.values())
 
@@ -85,9 +86,11 @@ def _stored_guards(export: Export, subject: Subject, symbols: dict[Any, Expressi
     """What the user's export itself checks in a call. It does not record where a guard came from."""
     assert subject.program is not None
     for symbol, bounds in subject.program.range_constraints.items():
-        if symbol in symbols and bounds.lower > 2:  # Like PyTorch, take 2 for the default that it mostly is.
+        if symbol not in symbols:
+            continue
+        if bounds.lower > 2:  # Like PyTorch, take 2 for the default that it mostly is.
             yield Condition(formula("ge", symbols[symbol], int(bounds.lower)))
-        if symbol in symbols and bounds.upper.is_Integer:
+        if bounds.upper.is_Integer:
             yield Condition(formula("le", symbols[symbol], int(bounds.upper)))
     args, kwargs = structure.split_keywords(subject.signature.layout)
     by_name = {"args": args} | dict(zip(subject.signature.parameters, args, strict=False)) | kwargs

@@ -86,9 +86,10 @@ class _Numbering:
         if _is_plain_slice(node):
             x, dim, start = (*node.args, None, None)[:3]
             return "slice", self._describe((x, dim or 0, start or 0, node.meta["val"])), stops_gradient(node)
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        self._random_draws += is_random
-        draw = self._random_draws if is_random else None
+        draw = None
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):  # No two draws are the same value.
+            self._random_draws += 1
+            draw = self._random_draws
         return node.target, self._describe((node.args, node.kwargs)), stops_gradient(node), draw
 
     def _does_nothing(self, node: FxNode) -> bool:

@@ -79,8 +79,9 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
 
 def adopt(subject: Subject, example: Example, lowered: Collection[str]) -> Export:
     """The user's own export, with the sizes unknown that it has unknown."""
-    program, layouts = subject.program, list[Nest]()
+    program = subject.program
     assert program is not None
+    layouts: list[Nest] = []
     with mock.patch.object(subject, "note_layout", layouts.append), _explaining_failure(subject):
         subject.run(example)
         with _tracing(), sorting_guards(subject.root):

@@ -124,4 +124,5 @@ def _usual_answer(condition: Any, at_example: bool) -> bool | None:
         is_about_one = size.is_nonnegative and (constant in (0, 1) or (condition.rel_op, constant) in _BELOW_TWO)
     if not is_about_one:
         return None
+    # The answer for a size just above the constant.
     return bool(condition.func(*(side if side is constant else constant + 1 for side in condition.args)))

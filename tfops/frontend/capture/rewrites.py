@@ -56,8 +56,9 @@ def _pool(adaptive: Function, axes: int, function: Function, x: torch.Tensor, *a
 def _convolution(function: Function, *args: Any, **kwargs: Any) -> Any:
     """The other way round: TensorFlow needs the window and the number of groups to be fixed."""
     weight = args[1] if len(args) > 1 else kwargs["weight"]
-    for size in (*weight.shape[2:], args[6] if len(args) > 6 else kwargs.get("groups", 1)):
-        int(size)
+    groups = args[6] if len(args) > 6 else kwargs.get("groups", 1)
+    for size in (*weight.shape[2:], groups):
+        int(size)  # Asking for its value fixes an unknown size.
     return function(*args, **kwargs)
 
 

@@ -41,7 +41,8 @@ class Subject(torch.nn.Module):
         buffers = [(module, name, x) for module in self.modules() for name, x in module.named_buffers(recurse=False)]
         with self.around_call():
             outputs = as_nest(self.function(*args, **kwargs), ())
-        if replaced := [(module, name, x) for module, name, x in buffers if _is_new_value(getattr(module, name), x)]:
+        replaced = [(module, name, x) for module, name, x in buffers if _is_new_value(getattr(module, name), x)]
+        if replaced:
             outputs = structure.map_leaves(torch.clone, outputs)
             _write_back(replaced)
         layout = structure.output_layout(outputs)

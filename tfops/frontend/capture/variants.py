@@ -22,6 +22,8 @@ _ENLARGED = 5
 # Each combination of small sizes costs a capture.
 _MOST_SMALL_SIZES = 3
 _MOST_FURTHER_CAPTURES = 7
+# Each group of axes that is enlarged on trial costs a run of the module.
+_MOST_GROUPS = 32
 
 
 @dataclass
@@ -74,9 +76,12 @@ class Capturer:
         for example in itertools.islice(self._smallest_examples(), _MOST_FURTHER_CAPTURES):
             # A further graph weighs on every runtime. A size of 1 is worth it, and the smallest image is not.
             shrunk = [axis for axis in sorted(unknown) if size_at(example, axis) != size_at(general.example, axis)]
-            add = self._add if shrunk == _small(example, shrunk) else self._add_if_same
             with contextlib.suppress(ConversionError):
-                add(self._capture(example, unknown))
+                captured = self._capture(example, unknown)
+                if shrunk == _small(example, shrunk):
+                    self._add(captured)
+                else:
+                    self._add_if_same(captured)
         for example in self._ones_refused_by_ops():
             with contextlib.suppress(ConversionError):
                 self._add_if_same(self._capture(example, unknown))
@@ -169,9 +174,8 @@ class Capturer:
 
     def _add_if_same(self, new: Captured) -> bool:
         for variant in self.variants:
-            if _kind_of_result(new) == _kind_of_result(variant) and is_special_case(
-                variant.translation, new.translation
-            ):
+            has_same_outputs = _kind_of_result(new) == _kind_of_result(variant)
+            if has_same_outputs and is_special_case(variant.translation, new.translation):
                 variant.cases += new.cases
                 return True
         return False
@@ -215,7 +219,8 @@ def _groups(axes: Sequence[Axis]) -> list[Sequence[Axis]]:
     """Which of these axes may have to change together: those at one place, as the batch is; each alone; or two."""
     places = sorted({axis for _, axis in axes})
     by_place = [tuple(axis for axis in axes if axis[1] == place) for place in places]
-    return list(dict.fromkeys([*by_place, *itertools.combinations(axes, 1), *itertools.combinations(axes, 2)][:32]))
+    groups = [*by_place, *itertools.combinations(axes, 1), *itertools.combinations(axes, 2)]
+    return list(dict.fromkeys(groups[:_MOST_GROUPS]))
 
 
 def _kind_of_result(captured: Captured) -> object:
