@@ -56,6 +56,7 @@ def solve(matrix: Operand, right: Operand, *, left: bool = True) -> tf.Tensor:
 
 
 def _solve_matrices(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """Adding zeros broadcasts the batch axes, which `tf.linalg.solve` does not do."""
     batch = broadcast_together(*(tf.zeros([*sizes_of(x)[:-2], 1, 1], x.dtype) for x in (matrix, right)))[0]
     return tf.linalg.solve(matrix + batch, right + batch)
 

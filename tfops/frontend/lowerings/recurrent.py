@@ -74,13 +74,16 @@ def _register(name: str, cell: Cell) -> None:
                 outputs.append(tf.reverse(output, [0]) if direction else output)
                 final_states.append(state)
             steps = tf.concat(outputs, 2)
-        return [transposed(steps, [1, 0, 2]) if batch_first else steps, *map(tf.stack, zip(*final_states, strict=True))]
+        if batch_first:
+            steps = transposed(steps, [1, 0, 2])
+        return [steps, *(tf.stack(states) for states in zip(*final_states, strict=True))]
 
 
 def _grouped(parameters: Sequence[tf.Tensor], count: int, has_biases: bool) -> list[Weights]:
     length = len(parameters) // count
     groups = [parameters[start : start + length] for start in range(0, len(parameters), length)]
-    names = ["of_input", "of_state", *(["input_bias", "state_bias"] if has_biases else []), "projection"]
+    biases = ["input_bias", "state_bias"] if has_biases else []
+    names = ["of_input", "of_state", *biases, "projection"]
     return [Weights(**dict(zip(names, group, strict=False))) for group in groups]
 
 

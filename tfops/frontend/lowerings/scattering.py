@@ -67,11 +67,11 @@ def _reduced_at(rows: tf.Tensor, targets: tf.Tensor, values: tf.Tensor, reduce: 
         result = result // tf.maximum(members, 1) if rows.dtype.is_integer else result / tf.maximum(members, 1)
     elif reduce in ("amax", "amin") and rows.dtype.is_floating:
         # These start from the largest finite number and pass over NaN, so an infinity or NaN is put back.
-        odd = tf.where(tf.math.is_finite(values), tf.zeros_like(values), tf.stop_gradient(values))
+        not_finite = tf.where(tf.math.is_finite(values), tf.zeros_like(values), tf.stop_gradient(values))
         sign = 1 if reduce == "amax" else -1
-        counts = (tf.cast(is_it, values.dtype) for is_it in (tf.math.is_nan(odd), odd * sign < 0))
-        nans, worst = (tf.math.unsorted_segment_sum(each, targets, count) for each in counts)
-        result = tf.where(tf.equal(worst, members), tf.constant(-sign * float("inf"), rows.dtype), result)
+        nans = tf.math.unsorted_segment_sum(tf.cast(tf.math.is_nan(not_finite), values.dtype), targets, count)
+        infinities = tf.math.unsorted_segment_sum(tf.cast(not_finite * sign < 0, values.dtype), targets, count)
+        result = tf.where(tf.equal(infinities, members), tf.constant(-sign * float("inf"), rows.dtype), result)
         result = tf.where(nans > 0, tf.constant(float("nan"), rows.dtype), result)
     return tf.where(members > 0, result, rows)
 
@@ -95,7 +95,8 @@ def index_put(x: Stored, indices: Sequence[tf.Tensor | None], values: Stored, ac
     selection = Selection.of(x, indices)
     merged, axis, positions = selection.merged(x), len(selection.before), flattened(selection.positions)
     sizes = selection.result_sizes
-    values = broadcast(reshape(values, sizes_of(values)[max(values.shape.rank - len(sizes), 0) :]), sizes)
+    extra = max(values.shape.rank - len(sizes), 0)  # An assignment drops leading axes of size 1.
+    values = broadcast(reshape(values, sizes_of(values)[extra:]), sizes)
     slices = reshape(values, [*selection.before, size_of(positions, 0), *selection.after])
     if not accumulate:
         return selection.unmerged(with_slices(merged, axis, positions, slices))

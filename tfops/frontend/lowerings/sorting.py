@@ -46,9 +46,9 @@ def kth_smallest(x: Compared, k: Size, dim: int, keepdim: bool) -> list[tf.Tenso
 def median(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
     def find(rows: tf.Tensor) -> tf.Tensor:
         numbers = _count_numbers(rows)
-        return gather(
-            _ranked(rows, None, False), -1, tf.where(numbers < size_of(rows, -1), numbers, (numbers - 1) // 2)
-        )
+        ranked = _ranked(rows, None, False)
+        has_nan = numbers < size_of(rows, -1)  # Then the median is the first NaN, which comes after all numbers.
+        return gather(ranked, -1, tf.where(has_nan, numbers, (numbers - 1) // 2))
 
     return with_values(x, dim, on_last_axis(find, x, dim), keepdim)
 
