@@ -1,5 +1,6 @@
 """The named layers against PyTorch's modules, and every op on symbolic tensors."""
 
+import doctest
 import json
 
 import keras
@@ -89,6 +90,14 @@ def mixed_float16():
 
 def test_every_public_layer_has_a_case():
     assert sorted(LAYERS) == sorted(layers.__all__)
+
+
+@pytest.mark.parametrize("name", layers.__all__)
+def test_a_docstring_has_an_example_that_runs(name):
+    docstring = getattr(layers, name).__doc__
+    example = doctest.DocTestParser().get_doctest(docstring, {"tf": tf, "tfops": tfops}, name, None, None)
+    assert f"tfops.layers.{name}(" in example.examples[0].source
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 @pytest.mark.parametrize(

@@ -46,83 +46,131 @@ class _ConstantPad(_Pad):
 
 @registered
 class ReplicationPad1d(_Pad):
-    """Repeats the edges of one spatial axis, as `torch.nn.ReplicationPad1d`."""
+    """Repeats the edges of one spatial axis, as `torch.nn.ReplicationPad1d`.
+
+    >>> tfops.layers.ReplicationPad1d((2, 1))(tf.constant([[[1, 2, 3]]])).numpy().tolist()
+    [[[1, 1, 1, 2, 3, 3]]]
+    """
 
     axes, mode = 1, "replicate"
 
 
 @registered
 class ReplicationPad2d(_Pad):
-    """Repeats the edges of two spatial axes, as `torch.nn.ReplicationPad2d`."""
+    """Repeats the edges of two spatial axes, as `torch.nn.ReplicationPad2d`.
+
+    >>> tfops.layers.ReplicationPad2d((1, 0, 0, 1))(tf.constant([[[[1, 2]]]])).numpy().tolist()
+    [[[[1, 1, 2], [1, 1, 2]]]]
+    """
 
     axes, mode = 2, "replicate"
 
 
 @registered
 class ReplicationPad3d(_Pad):
-    """Repeats the edges of three spatial axes, as `torch.nn.ReplicationPad3d`."""
+    """Repeats the edges of three spatial axes, as `torch.nn.ReplicationPad3d`.
+
+    >>> tfops.layers.ReplicationPad3d(1)(tf.ones((1, 3, 4, 4, 4))).shape
+    TensorShape([1, 3, 6, 6, 6])
+    """
 
     axes, mode = 3, "replicate"
 
 
 @registered
 class ReflectionPad1d(_Pad):
-    """Mirrors, without repeating the edge, one spatial axis, as `torch.nn.ReflectionPad1d`."""
+    """Mirrors one spatial axis without repeating the edge, as `torch.nn.ReflectionPad1d`.
+
+    >>> tfops.layers.ReflectionPad1d((2, 1))(tf.constant([[[1, 2, 3]]])).numpy().tolist()
+    [[[3, 2, 1, 2, 3, 2]]]
+    """
 
     axes, mode = 1, "reflect"
 
 
 @registered
 class ReflectionPad2d(_Pad):
-    """Mirrors, without repeating the edge, two spatial axes, as `torch.nn.ReflectionPad2d`."""
+    """Mirrors two spatial axes without repeating the edge, as `torch.nn.ReflectionPad2d`.
+
+    >>> tfops.layers.ReflectionPad2d((1, 0, 0, 1))(tf.constant([[[[1, 2], [3, 4]]]])).numpy().tolist()
+    [[[[2, 1, 2], [4, 3, 4], [2, 1, 2]]]]
+    """
 
     axes, mode = 2, "reflect"
 
 
 @registered
 class ReflectionPad3d(_Pad):
-    """Mirrors, without repeating the edge, three spatial axes, as `torch.nn.ReflectionPad3d`."""
+    """Mirrors three spatial axes without repeating the edge, as `torch.nn.ReflectionPad3d`.
+
+    >>> tfops.layers.ReflectionPad3d(1)(tf.ones((1, 3, 4, 4, 4))).shape
+    TensorShape([1, 3, 6, 6, 6])
+    """
 
     axes, mode = 3, "reflect"
 
 
 @registered
 class CircularPad1d(_Pad):
-    """Wraps around one spatial axis, as `torch.nn.CircularPad1d`."""
+    """Wraps around one spatial axis, as `torch.nn.CircularPad1d`.
+
+    >>> tfops.layers.CircularPad1d((2, 1))(tf.constant([[[1, 2, 3]]])).numpy().tolist()
+    [[[2, 3, 1, 2, 3, 1]]]
+    """
 
     axes, mode = 1, "circular"
 
 
 @registered
 class CircularPad2d(_Pad):
-    """Wraps around two spatial axes, as `torch.nn.CircularPad2d`."""
+    """Wraps around two spatial axes, as `torch.nn.CircularPad2d`.
+
+    >>> tfops.layers.CircularPad2d((1, 0, 0, 1))(tf.constant([[[[1, 2], [3, 4]]]])).numpy().tolist()
+    [[[[2, 1, 2], [4, 3, 4], [2, 1, 2]]]]
+    """
 
     axes, mode = 2, "circular"
 
 
 @registered
 class CircularPad3d(_Pad):
-    """Wraps around three spatial axes, as `torch.nn.CircularPad3d`."""
+    """Wraps around three spatial axes, as `torch.nn.CircularPad3d`.
+
+    >>> tfops.layers.CircularPad3d(1)(tf.ones((1, 3, 4, 4, 4))).shape
+    TensorShape([1, 3, 6, 6, 6])
+    """
 
     axes, mode = 3, "circular"
 
 
 @registered
 class ConstantPad1d(_ConstantPad):
-    """Adds a border of `value` to one spatial axis, as `torch.nn.ConstantPad1d`."""
+    """Adds a border of `value` to one spatial axis, as `torch.nn.ConstantPad1d`.
+
+    >>> tfops.layers.ConstantPad1d((2, 1), 9)(tf.constant([[[1, 2, 3]]])).numpy().tolist()
+    [[[9, 9, 1, 2, 3, 9]]]
+    """
 
     axes = 1
 
 
 @registered
 class ConstantPad2d(_ConstantPad):
-    """Adds a border of `value` to two spatial axes, as `torch.nn.ConstantPad2d`."""
+    """Adds a border of `value` to two spatial axes, as `torch.nn.ConstantPad2d`.
+
+    >>> tfops.layers.ConstantPad2d((1, 0, 0, 1), 9)(tf.constant([[[[1, 2]]]])).numpy().tolist()
+    [[[[9, 1, 2], [9, 9, 9]]]]
+    """
 
     axes = 2
 
 
 @registered
 class ConstantPad3d(_ConstantPad):
-    """Adds a border of `value` to three spatial axes, as `torch.nn.ConstantPad3d`."""
+    """Adds a border of `value` to three spatial axes, as `torch.nn.ConstantPad3d`.
+
+    >>> tfops.layers.ConstantPad3d(1, 0.5)(tf.ones((1, 3, 4, 4, 4))).shape
+    TensorShape([1, 3, 6, 6, 6])
+    """
 
     axes = 3

@@ -9,7 +9,11 @@ from tfops.ops.composite.layer import slot
 
 @registered
 class Unfold(NamedLayer):
-    """`tfops.im2col`, as `torch.nn.Unfold`."""
+    """`tfops.im2col`, as `torch.nn.Unfold`.
+
+    >>> tfops.layers.Unfold(2)(tf.ones((1, 3, 4, 4))).shape
+    TensorShape([1, 12, 9])
+    """
 
     def __init__(
         self,
@@ -28,7 +32,11 @@ class Unfold(NamedLayer):
 
 @registered
 class Fold(NamedLayer):
-    """`tfops.col2im`, as `torch.nn.Fold`."""
+    """`tfops.col2im`, as `torch.nn.Fold`.
+
+    >>> tfops.layers.Fold((4, 4), 2)(tf.ones((1, 12, 9))).shape
+    TensorShape([1, 3, 4, 4])
+    """
 
     def __init__(
         self,

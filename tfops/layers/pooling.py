@@ -71,28 +71,44 @@ class _AdaptiveMaxPool(_Pool):
 
 @registered
 class MaxPool1d(_MaxPool):
-    """`tfops.max_pool1d`, as `torch.nn.MaxPool1d`."""
+    """`tfops.max_pool1d`, as `torch.nn.MaxPool1d`.
+
+    >>> tfops.layers.MaxPool1d(2, ceil_mode=True)(tf.constant([[[1, 5, 2, 4, 3]]])).numpy().tolist()
+    [[[5, 4, 3]]]
+    """
 
     op = "max_pool1d"
 
 
 @registered
 class MaxPool2d(_MaxPool):
-    """`tfops.max_pool2d`, as `torch.nn.MaxPool2d`."""
+    """`tfops.max_pool2d`, as `torch.nn.MaxPool2d`.
+
+    >>> tfops.layers.MaxPool2d(3, stride=2, padding=1)(tf.ones((1, 3, 8, 8))).shape
+    TensorShape([1, 3, 4, 4])
+    """
 
     op = "max_pool2d"
 
 
 @registered
 class MaxPool3d(_MaxPool):
-    """`tfops.max_pool3d`, as `torch.nn.MaxPool3d`."""
+    """`tfops.max_pool3d`, as `torch.nn.MaxPool3d`.
+
+    >>> tfops.layers.MaxPool3d((1, 2, 2))(tf.ones((1, 3, 4, 8, 8))).shape
+    TensorShape([1, 3, 4, 4, 4])
+    """
 
     op = "max_pool3d"
 
 
 @registered
 class AvgPool1d(_Pool):
-    """`tfops.avg_pool1d`, as `torch.nn.AvgPool1d`."""
+    """`tfops.avg_pool1d`, as `torch.nn.AvgPool1d`.
+
+    >>> tfops.layers.AvgPool1d(2, padding=1)(tf.constant([[[2.0, 4.0, 6.0]]])).numpy().tolist()
+    [[[1.0, 5.0]]]
+    """
 
     op = "avg_pool1d"
 
@@ -113,55 +129,87 @@ class AvgPool1d(_Pool):
 
 @registered
 class AvgPool2d(_AvgPool):
-    """`tfops.avg_pool2d`, as `torch.nn.AvgPool2d`."""
+    """`tfops.avg_pool2d`, as `torch.nn.AvgPool2d`.
+
+    >>> tfops.layers.AvgPool2d(2, data_format="channels_last")(tf.ones((1, 8, 8, 3))).shape
+    TensorShape([1, 4, 4, 3])
+    """
 
     op = "avg_pool2d"
 
 
 @registered
 class AvgPool3d(_AvgPool):
-    """`tfops.avg_pool3d`, as `torch.nn.AvgPool3d`."""
+    """`tfops.avg_pool3d`, as `torch.nn.AvgPool3d`.
+
+    >>> tfops.layers.AvgPool3d((1, 2, 2))(tf.ones((1, 3, 4, 8, 8))).shape
+    TensorShape([1, 3, 4, 4, 4])
+    """
 
     op = "avg_pool3d"
 
 
 @registered
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
-    """`tfops.adaptive_avg_pool1d`, as `torch.nn.AdaptiveAvgPool1d`."""
+    """`tfops.adaptive_avg_pool1d`, as `torch.nn.AdaptiveAvgPool1d`.
+
+    >>> tfops.layers.AdaptiveAvgPool1d(2)(tf.constant([[[1.0, 3.0, 7.0]]])).numpy().tolist()
+    [[[2.0, 5.0]]]
+    """
 
     op = "adaptive_avg_pool1d"
 
 
 @registered
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
-    """`tfops.adaptive_avg_pool2d`, as `torch.nn.AdaptiveAvgPool2d`."""
+    """`tfops.adaptive_avg_pool2d`, as `torch.nn.AdaptiveAvgPool2d`.
+
+    >>> tfops.layers.AdaptiveAvgPool2d((None, 3))(tf.ones((1, 3, 8, 8))).shape
+    TensorShape([1, 3, 8, 3])
+    """
 
     op = "adaptive_avg_pool2d"
 
 
 @registered
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
-    """`tfops.adaptive_avg_pool3d`, as `torch.nn.AdaptiveAvgPool3d`."""
+    """`tfops.adaptive_avg_pool3d`, as `torch.nn.AdaptiveAvgPool3d`.
+
+    >>> tfops.layers.AdaptiveAvgPool3d(1)(tf.ones((1, 3, 4, 8, 8))).shape
+    TensorShape([1, 3, 1, 1, 1])
+    """
 
     op = "adaptive_avg_pool3d"
 
 
 @registered
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
-    """`tfops.adaptive_max_pool1d`, as `torch.nn.AdaptiveMaxPool1d`."""
+    """`tfops.adaptive_max_pool1d`, as `torch.nn.AdaptiveMaxPool1d`.
+
+    >>> tfops.layers.AdaptiveMaxPool1d(2)(tf.constant([[[1, 3, 7]]])).numpy().tolist()
+    [[[3, 7]]]
+    """
 
     op = "adaptive_max_pool1d"
 
 
 @registered
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
-    """`tfops.adaptive_max_pool2d`, as `torch.nn.AdaptiveMaxPool2d`."""
+    """`tfops.adaptive_max_pool2d`, as `torch.nn.AdaptiveMaxPool2d`.
+
+    >>> tfops.layers.AdaptiveMaxPool2d((None, 3))(tf.ones((1, 3, 8, 8))).shape
+    TensorShape([1, 3, 8, 3])
+    """
 
     op = "adaptive_max_pool2d"
 
 
 @registered
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
-    """`tfops.adaptive_max_pool3d`, as `torch.nn.AdaptiveMaxPool3d`."""
+    """`tfops.adaptive_max_pool3d`, as `torch.nn.AdaptiveMaxPool3d`.
+
+    >>> tfops.layers.AdaptiveMaxPool3d(1)(tf.ones((1, 3, 4, 8, 8))).shape
+    TensorShape([1, 3, 1, 1, 1])
+    """
 
     op = "adaptive_max_pool3d"

@@ -10,7 +10,11 @@ from tfops.ops.composite.layer import slot
 
 @registered
 class RepeatInterleave(NamedLayer):
-    """`tfops.repeat_interleave`. Without `repeats`, the layer is called on `[x, repeats]`."""
+    """`tfops.repeat_interleave`. Without `repeats`, the layer is called on `[x, repeats]`.
+
+    >>> tfops.layers.RepeatInterleave([2, 0, 1], dim=1)(tf.constant([[1, 2, 3]])).numpy().tolist()
+    [[1, 1, 3]]
+    """
 
     def __init__(
         self,
@@ -26,7 +30,11 @@ class RepeatInterleave(NamedLayer):
 
 @registered
 class Split(NamedLayer):
-    """`tfops.split`: a tuple of pieces. `num` is their number, where the length of the axis is unknown."""
+    """`tfops.split`: a tuple of pieces. `num` is their number, where the length of the axis is unknown.
+
+    >>> [piece.numpy().tolist() for piece in tfops.layers.Split(2, dim=1)(tf.constant([[1, 2, 3]]))]
+    [[[1, 2]], [[3]]]
+    """
 
     def __init__(
         self, split_size_or_sections: int | Sequence[int], dim: int = 0, *, num: int | None = None, **kwargs: Any
@@ -37,7 +45,11 @@ class Split(NamedLayer):
 
 @registered
 class Chunk(NamedLayer):
-    """`tfops.chunk`: a tuple of at most `chunks` pieces."""
+    """`tfops.chunk`: a tuple of at most `chunks` pieces.
+
+    >>> [piece.numpy().tolist() for piece in tfops.layers.Chunk(2, dim=1)(tf.constant([[1, 2, 3, 4]]))]
+    [[[1, 2]], [[3, 4]]]
+    """
 
     def __init__(self, chunks: int, dim: int = 0, *, num: int | None = None, **kwargs: Any) -> None:
         settings = {"chunks": chunks, "dim": dim, "num": num}
@@ -46,7 +58,11 @@ class Chunk(NamedLayer):
 
 @registered
 class Stack(NamedLayer):
-    """`tfops.stack`, called on a list of tensors."""
+    """`tfops.stack`, called on a list of tensors.
+
+    >>> tfops.layers.Stack(dim=1)([tf.constant([1, 2]), tf.constant([3, 4])]).numpy().tolist()
+    [[1, 3], [2, 4]]
+    """
 
     def __init__(self, dim: int = 0, **kwargs: Any) -> None:
         super().__init__("stack", {"tensors": slot(), "dim": dim}, {"dim": dim}, **kwargs)
@@ -54,7 +70,11 @@ class Stack(NamedLayer):
 
 @registered
 class PixelShuffle(NamedLayer):
-    """`tfops.pixel_shuffle`: channels become height and width."""
+    """`tfops.pixel_shuffle`: channels become height and width.
+
+    >>> tfops.layers.PixelShuffle(2)(tf.ones((1, 12, 4, 4))).shape
+    TensorShape([1, 3, 8, 8])
+    """
 
     def __init__(self, upscale_factor: int, data_format: DataFormat = "channels_first", **kwargs: Any) -> None:
         settings = {"upscale_factor": upscale_factor, "data_format": data_format}
@@ -63,7 +83,11 @@ class PixelShuffle(NamedLayer):
 
 @registered
 class PixelUnshuffle(NamedLayer):
-    """`tfops.pixel_unshuffle`: height and width become channels."""
+    """`tfops.pixel_unshuffle`: height and width become channels.
+
+    >>> tfops.layers.PixelUnshuffle(2)(tf.ones((1, 3, 8, 8))).shape
+    TensorShape([1, 12, 4, 4])
+    """
 
     def __init__(self, downscale_factor: int, data_format: DataFormat = "channels_first", **kwargs: Any) -> None:
         settings = {"downscale_factor": downscale_factor, "data_format": data_format}
@@ -72,7 +96,11 @@ class PixelUnshuffle(NamedLayer):
 
 @registered
 class ChannelShuffle(NamedLayer):
-    """`tfops.channel_shuffle`: deals the channels out across groups."""
+    """`tfops.channel_shuffle`: deals the channels out across groups.
+
+    >>> tfops.layers.ChannelShuffle(2)(tf.constant([[[1], [2], [3], [4]]])).numpy().tolist()
+    [[[1], [3], [2], [4]]]
+    """
 
     def __init__(self, groups: int, data_format: DataFormat = "channels_first", **kwargs: Any) -> None:
         settings = {"groups": groups, "data_format": data_format}

@@ -10,7 +10,11 @@ from tfops.ops.composite.layer import slot
 
 @registered
 class Upsample(NamedLayer):
-    """`tfops.interpolate`, as `torch.nn.Upsample`. It shrinks too."""
+    """`tfops.interpolate`, as `torch.nn.Upsample`. It shrinks too.
+
+    >>> tfops.layers.Upsample(scale_factor=2, mode="linear")(tf.constant([[[0.0, 4.0]]])).numpy().tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
+    """
 
     def __init__(
         self,
@@ -45,13 +49,21 @@ class _Upsampling(NamedLayer):
 
 @registered
 class UpsamplingNearest2d(_Upsampling):
-    """`Upsample` in mode "nearest", as `torch.nn.UpsamplingNearest2d`."""
+    """`Upsample` in mode "nearest", as `torch.nn.UpsamplingNearest2d`.
+
+    >>> tfops.layers.UpsamplingNearest2d(scale_factor=2)(tf.constant([[[[1, 2]]]])).numpy().tolist()
+    [[[[1, 1, 2, 2], [1, 1, 2, 2]]]]
+    """
 
     method: ClassVar = {"mode": "nearest"}
 
 
 @registered
 class UpsamplingBilinear2d(_Upsampling):
-    """`Upsample` in mode "bilinear" with aligned corners, as `torch.nn.UpsamplingBilinear2d`."""
+    """`Upsample` in mode "bilinear" with aligned corners, as `torch.nn.UpsamplingBilinear2d`.
+
+    >>> tfops.layers.UpsamplingBilinear2d((1, 3))(tf.constant([[[[0.0, 4.0]]]])).numpy().tolist()
+    [[[[0.0, 2.0, 4.0]]]]
+    """
 
     method: ClassVar = {"mode": "bilinear", "align_corners": True}
