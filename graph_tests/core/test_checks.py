@@ -1,5 +1,7 @@
 """Scopes for checks that a caller opens, and what each policy checks."""
 
+import doctest
+
 import keras
 import numpy as np
 import pytest
@@ -131,3 +133,10 @@ def test_data_is_checked_where_sizes_are_trusted(case):
     except FAILED:
         return
     assert np.isnan(compiled).all()
+
+
+def test_the_example_of_checking_runs():
+    names = {"check": check, "checking": checking}
+    example = doctest.DocTestParser().get_doctest(checking.__doc__, names, "checking", None, None)
+    assert example.examples
+    assert doctest.DocTestRunner().run(example).failed == 0

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import doctest
 import functools
 
 import numpy as np
@@ -217,3 +218,11 @@ def test_without_torch_the_error_gives_the_install_command(run_script):
             print(error)
     """
     assert 'pip install "tfops-graph[torch]"' in run_script(script)
+
+
+@pytest.mark.parametrize("name", ["from_torch", "ConversionError"])
+def test_the_example_in_the_docstring_runs(name):
+    names = {"tf": tf, "tfops": tfops, "torch": torch}
+    example = doctest.DocTestParser().get_doctest(getattr(tfops, name).__doc__, names, name, None, None)
+    assert example.examples
+    assert doctest.DocTestRunner().run(example).failed == 0

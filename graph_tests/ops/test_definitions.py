@@ -229,3 +229,10 @@ def test_a_docstring_has_every_argument_and_an_example_that_runs(name):
     example = doctest.DocTestParser().get_doctest(op.__doc__, {"tfops": tfops}, name, None, None)
     assert f"tfops.{name}(" in example.examples[0].source
     assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_the_example_of_composite_runs():
+    names = {"tf": tf, "composite": composite}
+    example = doctest.DocTestParser().get_doctest(composite.__doc__, names, "composite", None, None)
+    assert example.examples
+    assert doctest.DocTestRunner().run(example).failed == 0

@@ -100,6 +100,11 @@ def checking(
         arguments: What a message shows, by name.
         policy: By default that of the enclosing scope, or else `Policy.CHECK_ALL`.
         exportable: False if only this process will run the nodes.
+
+    >>> with checking("halves", {"length": 3}):
+    ...     check(3 % 2 == 0, "`length` must be even")
+    Traceback (most recent call last):
+    ValueError: halves: `length` must be even. Got length=3.
     """
     outer = _current.get(None) or Scope(name, {}, Policy.CHECK_ALL, exportable=True)
     scope = Scope(name, arguments or {}, policy or outer.policy, exportable and outer.exportable, outer.valid_indices)

@@ -32,6 +32,10 @@ def from_torch(
 
     Raises:
         ConversionError: It says which op or line is the cause, and what to do.
+
+    >>> model = tfops.from_torch(torch.nn.Linear(3, 2), torch.ones(4, 3), dynamic=True)
+    >>> model(tf.ones((5, 3))).shape
+    TensorShape([5, 2])
     """
     if not isinstance(dynamic, bool | list | tuple):
         raise TypeError(f"dynamic must be True, False or a list of examples, got {type(dynamic).__name__}")

@@ -7,7 +7,12 @@ from tfops.validation.report import Report
 
 
 class ConversionError(Exception):
-    """A model could not be converted. The message says where, why, and what to do next."""
+    """A model could not be converted. The message says where, why, and what to do next.
+
+    >>> tfops.from_torch(lambda x: None, torch.ones(3))
+    Traceback (most recent call last):
+    tfops.ConversionError: the module returns no tensor: return at least one
+    """
 
     __module__ = "tfops"
 

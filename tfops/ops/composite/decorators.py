@@ -25,6 +25,13 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     Called eagerly, the function gets its `Amount` and `Index` arguments as tensors. Inside a graph, its nodes are
     inlined under its name. Given a `KerasTensor`, it becomes a serialisable layer. A Keras mask is put through it as
     booleans. If it adds or removes an axis, the argument that says where must be named `dim`.
+
+    >>> from tfops.ops.composite.roles import Data
+    >>> @composite
+    ... def mirrored(input: Data) -> tf.Tensor:
+    ...     return tf.reverse(input, [-1])
+    >>> mirrored([1, 2, 3]).numpy().tolist()
+    [3, 2, 1]
     """
     for problem in broken_rules(function):
         warnings.warn(problem, stacklevel=2)
