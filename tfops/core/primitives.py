@@ -182,7 +182,7 @@ def lookup(x: tf.Tensor, sizes: Sequence[Size], index: tf.Tensor, axis: int = 0,
     """Gather from `x` seen with the given sizes. The gradient of that reshape turns IndexedSlices dense."""
     for size in filter(known, sizes):
         check_length(size)
-    flat_index = reshape(index, [product(sizes_of(index))])
+    flat_index = flattened(index)
     return copying(lambda y: tf.gather(tf.reshape(y, tf.stack(sizes)), flat_index, axis=axis), x, 1 if once else None)
 
 

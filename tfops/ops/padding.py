@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfops.core import borders
-from tfops.core.arguments import DataFormat, is_channels_last, is_scalar, read_size, read_sizes
+from tfops.core.arguments import DataFormat, is_channels_last, read_sizes, read_spatial_sizes
 from tfops.core.checks import check, check_length
 from tfops.core.sizes import Size, all_of, any_of, known, minimum, sizes_of, wide
 from tfops.ops.composite import builtin
@@ -85,8 +85,7 @@ def replication_pad3d(input: Data, padding: Amounts, *, data_format: DataFormat 
 
 
 def _replication_pad(x: tf.Tensor, padding: Amounts, axes: int, data_format: DataFormat) -> tf.Tensor:
-    paddings = [read_size(padding, "padding")] * 2 * axes if is_scalar(padding) else read_sizes(padding, "padding")
-    check(len(paddings) == 2 * axes, f"`padding` must be one integer or {2 * axes} of them")
+    paddings = read_spatial_sizes(padding, "padding", 2 * axes)
     return _pad(x, paddings, "padding", "replicate", None, data_format)
 
 
