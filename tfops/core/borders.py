@@ -154,19 +154,21 @@ def _gather_borders(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
 
 def _join_borders(x: tf.Tensor, axis: int, pair: tuple[Size, Size], mode: str) -> tf.Tensor:
     sizes = sizes_of(x)
-    merged = reshape(x, around(sizes, axis)[: 2 if axis == len(sizes) - 1 else 3])
+    outer, length, inner = around(sizes, axis)
+    is_last = axis == len(sizes) - 1
+    merged = reshape(x, [outer, length] if is_last else [outer, length, inner])
     before, after = pair
 
     def join(x: tf.Tensor) -> tf.Tensor:
         parts = [x]
         if not surely(before <= 0):
-            parts.insert(0, MODES[mode].border(x, sizes[axis], before, True))
+            parts.insert(0, MODES[mode].border(x, length, before, True))
         if not surely(after <= 0):
-            parts.append(MODES[mode].border(x, sizes[axis], after, False))
+            parts.append(MODES[mode].border(x, length, after, False))
         return tf.concat(parts, 1)
 
     if mode == "replicate" and not under_xla():  # XLA fuses the stock gradient into one pass, which is faster still.
-        result = with_transpose(join, lambda gradient: fold_edges(gradient, sizes[axis], before), merged)
+        result = with_transpose(join, lambda gradient: fold_edges(gradient, length, before), merged)
     else:
         result = join(merged)
     return reshape(result, _padded_sizes(sizes, {axis: pair}))

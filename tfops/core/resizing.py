@@ -143,7 +143,7 @@ def _filter_width(axis: Resize, radius: int) -> Size:
     """The most pixels that a widened filter covers."""
     if axis.factor is not None and not axis.align_corners:
         return math.ceil(2 * radius * max(1 / axis.factor, 1))
-    ends = int(axis.align_corners)
+    ends = 1 if axis.align_corners else 0
     return maximum(ceil_divide(2 * radius * (axis.size - ends), maximum(axis.new_size - ends, 1)), 2 * radius)
 
 

@@ -184,7 +184,7 @@ def _targets(index: tf.Tensor, x: tf.Tensor, axis: int) -> tf.Tensor:
     given, sizes = sizes_of(index), sizes_of(x)
     fits = all_of(*(given[other] <= sizes[other] for other in range(len(sizes)) if other != axis))
     check(any_of(fits, equal(product(given), 0)), "`index` must not be larger than the input, apart from `dim`")
-    # The check rides on the first position, which spares a pass over the whole index.
+    # Only the first position depends on the check, which spares a pass over the whole index.
     first = _checked_by(0, index, x, axis, "index")
     return flat_positions(tf.cast(index, tf.int32), sizes, axis, first=first)
 

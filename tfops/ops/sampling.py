@@ -100,9 +100,8 @@ def affine_grid(
     shape = read_sizes(size, "size")
     check(len(shape) in (4, 5), "`size` must list a batch, channels and two or three spatial sizes")
     _check_theta(theta, shape)
-    batch, sizes = shape[0], shape[1:-1] if channels_last else shape[2:]
-    if theta.shape[0] is not None:
-        batch = theta.shape[0]
+    batch = shape[0] if theta.shape[0] is None else theta.shape[0]
+    sizes = shape[1:-1] if channels_last else shape[2:]
 
     # Column by column, so that each step is as large as the axes so far, and only the last one as large as the grid.
     count = len(sizes)

@@ -87,8 +87,9 @@ def unfold(input: Data, dimension: int, size: Amount, step: Amount) -> tf.Tensor
 
 def _started_at(x: tf.Tensor, starts: dict[int, Size]) -> tf.Tensor:
     # tf.roll has no LiteRT builtin if a size is unknown or the shift is a tensor.
+    sizes = sizes_of(x)
     # A gather of whole rows takes one pass over memory for all its axes.
-    sizes, gathered = sizes_of(x), [axis for axis in starts if has_wide_rows(x, axis)]
+    gathered = [axis for axis in starts if has_wide_rows(x, axis)]
     if gathered:
         x = take(x, {axis: _rolled(tf.range(sizes[axis]), 0, starts[axis]) for axis in gathered}, once=True)
     for axis in sorted(starts.keys() - gathered):

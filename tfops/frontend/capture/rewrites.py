@@ -34,7 +34,8 @@ def _linspace(function: Function, start: Any, end: Any, steps: Any, **options: A
 def _tensor_split(function: Function, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     if not (args and isinstance(args[0], int) and args[0] > 0 and x.ndim):
         return function(x, *args, **kwargs)
-    count, dim = args[0], args[1] if len(args) > 1 else kwargs.get("dim", 0)
+    count = args[0]
+    dim = args[1] if len(args) > 1 else kwargs.get("dim", 0)
     length, longer = x.shape[dim] // count, x.shape[dim] % count
     starts = [index * length + torch.sym_min(index, longer) for index in range(count + 1)]
     return tuple(torch.ops.aten.slice(x, dim, start, end) for start, end in itertools.pairwise(starts))

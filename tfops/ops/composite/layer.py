@@ -76,12 +76,12 @@ class BaseOpLayer(keras.layers.Layer):
             return None
         both = {"inputs": inputs, "masks": masks}
         if not is_symbolic(masks):
-            return _move_masks(self._template, **both)
-        layout = _symbolic_results(lambda both: _move_masks(self._template, **both), both)
+            return _result_masks(self._template, **both)
+        layout = _symbolic_results(lambda both: _result_masks(self._template, **both), both)
         if layout is None:
             return None
-        moved = iter(OpMask(**vars(self._template))(both))
-        return _map_tensors(lambda _: next(moved), layout)
+        computed = iter(OpMask(**vars(self._template))(both))
+        return _map_tensors(lambda _: next(computed), layout)
 
 
 @keras.saving.register_keras_serializable("tfops")
@@ -97,7 +97,7 @@ class OpMask(OpLayer):
     """Computes the masks of an op's results. It is a layer so that a functional model can hold and save the step."""
 
     def call(self, inputs: Any) -> Any:
-        return [mask for mask in tf.nest.flatten(_move_masks(self._template, **inputs)) if mask is not None]
+        return [mask for mask in tf.nest.flatten(_result_masks(self._template, **inputs)) if mask is not None]
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
         return None
@@ -128,7 +128,7 @@ def _symbolic_results(function: Callable[[Any], Any], inputs: Any) -> Any:
     return _map_tensors(lambda tensor: keras.KerasTensor(tuple(tensor.shape), tensor.dtype.name), outputs)
 
 
-def _move_masks(template: Template, inputs: Any, masks: dict[str, tf.Tensor]) -> Any:
+def _result_masks(template: Template, inputs: Any, masks: dict[str, tf.Tensor]) -> Any:
     tensors = tf.nest.flatten(inputs)
     by_tensor = {id(tensors[int(place)]): mask for place, mask in masks.items()}
     return masks_of_results(template.find_op(), template.filled(inputs), lambda tensor: by_tensor.get(id(tensor)))
