@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import eager_mode
-from tfops.graph import guard, loading, tf2_loader
+from tfops.graph import loading, safety, tf2_loader
 from tfops.graph.assemble import outline
 from tfops.graph.effects import is_random, state_writer
 from tfops.graph.functions import to_program
@@ -28,7 +28,7 @@ def inspect(path: Path, tags: Sequence[str] | None = None, allow_unsafe: bool = 
         return _stored_model(content)
     if isinstance(content, KerasFile):
         program = to_program(content.traced)
-        summary = _summary(program, guard.hazards(program.index, program.index.nodes))
+        summary = _summary(program, safety.hazards(program.index, program.index.nodes))
         return {"format": "Keras", **summary, "signatures": {}}
     summary = _summary(*outline(bare_source(content)))
     return {"format": "GraphDef", **summary, "ops": _count_ops(content), "signatures": {}}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tfops.graph import guard, state
+from tfops.graph import safety, state
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import (
     GraphDef,
@@ -47,7 +47,7 @@ def assemble(source: Source, allow_unsafe: bool) -> Program:
     graph_def = _needed(index, inputs, source)
     steps = _setup(index, graph_def, source)
     if not allow_unsafe:
-        guard.refuse(_hazards(source, index, steps))
+        safety.refuse(_hazards(source, index, steps))
     program = _stateless_program(graph_def, _checked_import(graph_def), index, inputs, source)
     setup = [name for step in steps for name in step]
     for node in index.ancestors(setup):
@@ -81,9 +81,9 @@ def _hazards(source: Source, index: Index, steps: Sequence[Sequence[str]]) -> li
     setup = [name for step in steps for name in step]
     original, fed = Index(source.graph_def), source.inputs.values()
     # In the graph as it came: inlining drops the nodes of a function that nothing reads, and a stock runtime may not.
-    found = guard.hazards(original, [*source.outputs.values(), *setup], source.own_files, fed)
+    found = safety.hazards(original, [*source.outputs.values(), *setup], source.own_files, fed)
     inner_setup = [name for name in setup if node_name(name) not in original.nodes]
-    return found + guard.hazards(index, inner_setup)
+    return found + safety.hazards(index, inner_setup)
 
 
 def _holders(graph_def: GraphDef) -> list[NodeDef]:
@@ -169,7 +169,7 @@ def _portable(graph_def: GraphDef) -> GraphDef:
 
 
 def _defused(graph_def: GraphDef) -> GraphDef:
-    """A graph that is safe to import for its shapes, though the guard has not passed it."""
+    """A graph that is safe to import for its shapes, even if it has not passed the safety check."""
     if not any(node.op in RUN_ON_IMPORT for node in every_node(graph_def)):
         return graph_def
     index, nodes = Index(graph_def), []

@@ -16,7 +16,7 @@ import h5py
 import keras
 import tensorflow as tf
 
-from tfops.graph import guard
+from tfops.graph import safety
 from tfops.graph.errors import explain
 from tfops.graph.other_files import zip_entries
 from tfops.savedmodel.tracing import Traced, declared_inputs, trace
@@ -89,7 +89,7 @@ class _Archive:
         def check(entry: dict[str, Any]) -> dict[str, Any]:
             name = str(entry.get("class_name"))
             if name in _UNSAFE_LAYERS and not self.allow_unsafe:
-                guard.refuse([f"its {name} {_UNSAFE_LAYERS[name]}"])
+                safety.refuse([f"its {name} {_UNSAFE_LAYERS[name]}"])
             return entry
 
         try:

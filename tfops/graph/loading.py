@@ -7,7 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfops import structure
-from tfops.graph import files, guard, remarks, tf2_loader
+from tfops.graph import files, remarks, safety, tf2_loader
 from tfops.graph.assemble import assemble
 from tfops.graph.graph import Graph, SavedSignature, from_trace
 from tfops.graph.keras_file import KerasFile, is_keras_file, read_keras
@@ -71,7 +71,7 @@ def _from_stored_model(
     is_signature = key is not None and source.outputs.keys() <= whole.outputs.keys()
 
     if not allow_unsafe and model.is_found_by_stock_loaders:
-        guard.refuse(tf2_loader.hazards(model, key if is_signature else None))
+        safety.refuse(tf2_loader.hazards(model, key if is_signature else None))
     weights = _unrestored_weights(model, source)
     program = assemble(replace(source, weights=weights), allow_unsafe)
     graph = Graph(
@@ -124,7 +124,7 @@ def _unrestored_weights(model: StoredModel, source: Source) -> State:
 def _from_keras(file: KerasFile, outputs: Nest, allow_unsafe: bool) -> Graph:
     graph = from_trace(file.traced)
     if not allow_unsafe:
-        guard.refuse(guard.hazards(graph.program.index, graph.program.index.nodes))
+        safety.refuse(safety.hazards(graph.program.index, graph.program.index.nodes))
     if outputs is not None:
         graph = _with_outputs(graph, file.traced, outputs)
     return replace(graph, repairs=file.repairs, notes=(*file.notes, *graph.notes))
@@ -137,7 +137,7 @@ def _with_outputs(graph: Graph, traced: Traced, outputs: Nest) -> Graph:
     tensors, layout = select(outputs, known, index)
     if not is_by_key or not tensors:  # A trace cannot be cut at an inner tensor, so its custom gradients are lost.
         inputs = {key: spec.name for key, spec in graph.inputs.items()}
-        program = assemble(Source(index.graph_def, tensors, inputs), allow_unsafe=True)  # The guard has seen it all.
+        program = assemble(Source(index.graph_def, tensors, inputs), allow_unsafe=True)  # It has been checked already.
         return Graph(program, graph.input_layout, layout, notes=graph.notes)
 
     if tensors.keys() == known.keys():

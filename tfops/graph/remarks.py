@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfops.graph.guard import library_ops
 from tfops.graph.nodes import GraphDef, every_node
 from tfops.graph.program import Program
+from tfops.graph.safety import library_ops
 from tfops.graph.signatures import StoredModel
 from tfops.graph.source import Source
 from tfops.graph.state import TABLES

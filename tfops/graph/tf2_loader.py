@@ -8,7 +8,7 @@ import tensorflow as tf
 # This message class has no name under `tf`.
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
-from tfops.graph import guard, state
+from tfops.graph import safety, state
 from tfops.graph.errors import explain
 from tfops.graph.nodes import data_inputs, describe, every_node, node_name, reachable
 from tfops.graph.signatures import StoredModel
@@ -30,12 +30,12 @@ def hazards(model: StoredModel, signature: str | None) -> list[str]:
     called = []
     if signature is not None:
         source = model.source(signature)
-        called = guard.hazards(index, source.outputs.values(), own_files, source.inputs.values())
+        called = safety.hazards(index, source.outputs.values(), own_files, source.inputs.values())
     if model.has_objects:
         objects = model.meta.object_graph_def
         signatures = _children(objects, _children(objects, [0], "signatures"), signature)
-        called += guard.hazards_of_calls(index, _calls(objects, signatures))
-        unasked = guard.hazards_of_calls(index, _calls(objects, _hooks(objects)))
+        called += safety.hazards_of_calls(index, _calls(objects, signatures))
+        unasked = safety.hazards_of_calls(index, _calls(objects, _hooks(objects)))
     else:
         unasked = _tf1_setup_hazards(model)
     for node in every_node(index.graph_def):
@@ -51,8 +51,8 @@ def _tf1_setup_hazards(model: StoredModel) -> list[str]:
     checkpoint = {node_name(saver.filename_tensor_name)}
     local_variables = map(VariableDef.FromString, model.collection("local_variables").bytes_list.value)
     initializers = [*model.table_initializers(), *(variable.initializer_name for variable in local_variables)]
-    restoring = guard.hazards(model.index, [saver.restore_op_name], checkpoint)
-    return restoring + guard.hazards(
+    restoring = safety.hazards(model.index, [saver.restore_op_name], checkpoint)
+    return restoring + safety.hazards(
         model.index, model.main_ops() or initializers, model.own_files().keys() - checkpoint
     )
 
@@ -72,7 +72,7 @@ def _hooks(objects: Any) -> Iterator[int]:
         yield from (edge.node_id for edge in node.children if edge.local_name in _METHODS or not is_plain)
 
 
-def _calls(objects: Any, callables: Iterable[int]) -> Iterator[guard.Call]:
+def _calls(objects: Any, callables: Iterable[int]) -> Iterator[safety.Call]:
     """The library functions behind stored objects and their children, with the assets that they captured."""
 
     def children(number: str) -> Iterator[str]:
@@ -83,7 +83,7 @@ def _calls(objects: Any, callables: Iterable[int]) -> Iterator[guard.Call]:
         for name in (*node.function.concrete_functions, node.bare_concrete_function.concrete_function_name):
             if name in objects.concrete_functions:
                 captured = [objects.nodes[n] for n in objects.concrete_functions[name].bound_inputs]
-                yield name, tuple(guard.FileName.OWN if _is_asset(item) else None for item in captured)
+                yield name, tuple(safety.FileName.OWN if _is_asset(item) else None for item in captured)
 
 
 def _is_asset(node: Any) -> bool:
@@ -91,7 +91,7 @@ def _is_asset(node: Any) -> bool:
 
 
 def read_variables(model: StoredModel, names: Collection[str]) -> state.State:
-    """The values that TF2 gives to these variables of the graph. Ask the guard first.
+    """The values that TF2 gives to these variables of the graph. Check `hazards` first.
 
     `tf.saved_model.save` writes each Keras 3 weight as two variables: the graph restores one, and uses the other.
     """

@@ -14,7 +14,7 @@ from tensorflow.python.client import pywrap_tf_session
 
 import tfops
 from tfops.cli.inspect import inspect
-from tfops.graph import Graph, GraphBuilder, guard, stock_ops
+from tfops.graph import Graph, GraphBuilder, safety, stock_ops
 from tfops.graph.effects import is_random, state_writer
 from tfops.graph.nodes import Index, NodeDef
 
@@ -54,14 +54,14 @@ def installed_ops():
 
 def unclassified_ops():
     unknown = {op.name for op in installed_ops() if stock_ops.effect(op.name) == stock_ops.UNKNOWN}
-    return unknown - set(guard.library_ops(unknown))
+    return unknown - set(safety.library_ops(unknown))
 
 
 def test_every_op_that_is_stateful_or_takes_a_path_is_classified():
     assert unclassified_ops() == set()
     stateful = {op.name for op in installed_ops() if op.is_stateful}
     assert len(stateful) > 500
-    assert {op for op in stateful if not stock_ops.listed_effect(op)} <= set(guard.library_ops(stateful))
+    assert {op for op in stateful if not stock_ops.listed_effect(op)} <= set(safety.library_ops(stateful))
 
 
 LIBRARY = """
