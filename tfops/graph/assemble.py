@@ -38,7 +38,7 @@ def outline(source: Source) -> tuple[Program, list[str]]:
     """The program without its state, and how it would reach outside the graph. Nothing runs."""
     index, inputs = _with_placeholders(source)
     graph_def = _needed(index, inputs, source)
-    program = _stateless_program(graph_def, _checked_import(_defused(graph_def)), index, inputs, source)
+    program = _stateless_program(graph_def, _checked_import(_safe_to_import(graph_def)), index, inputs, source)
     return program, _hazards(source, index, _setup(index, graph_def, source))
 
 
@@ -133,7 +133,7 @@ def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
 
 
 def _inferred_shape(index: Index, tensor: str) -> tf.TensorShape:
-    return tensor_spec(_checked_import(_defused(_portable(index.pruned([tensor])))), tensor).shape
+    return tensor_spec(_checked_import(_safe_to_import(_portable(index.pruned([tensor])))), tensor).shape
 
 
 def _needed(index: Index, inputs: dict[str, str], source: Source) -> GraphDef:
@@ -168,7 +168,7 @@ def _portable(graph_def: GraphDef) -> GraphDef:
     return graph_def
 
 
-def _defused(graph_def: GraphDef) -> GraphDef:
+def _safe_to_import(graph_def: GraphDef) -> GraphDef:
     """A graph that is safe to import for its shapes, even if it has not passed the safety check."""
     if not any(node.op in RUN_ON_IMPORT for node in every_node(graph_def)):
         return graph_def

@@ -29,7 +29,7 @@ def can_be_found_by_name(node: NodeDef) -> bool:
     return name is not None and not name.startswith("CustomGradient") and is_registered_gradient(name)
 
 
-def nodes_behind_inputs(program: Program) -> list[NodeDef]:
+def nodes_after_inputs(program: Program) -> list[NodeDef]:
     """The nodes that depend on a differentiable input, and their bodies. No gradient passes through the others."""
     index = program.flat_index
     sources = [node_name(spec.name) for spec in program.inputs.values() if is_differentiable(spec.dtype)]

@@ -11,7 +11,7 @@ from tfops.graph.custom_gradients import (
     can_be_found_by_name,
     custom_gradient,
     is_differentiable,
-    nodes_behind_inputs,
+    nodes_after_inputs,
 )
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
@@ -78,7 +78,7 @@ def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
     if isinstance(graph.origin, Traced):
         return graph.origin.python, private_state(graph)
     program = graph.program
-    custom = [node for node in nodes_behind_inputs(program) if custom_gradient(node)]
+    custom = [node for node in nodes_after_inputs(program) if custom_gradient(node)]
     if custom and graph.traced:
         # The user's weights may have changed since the graph was frozen, so all of them are replaced.
         return _from_trace(graph, graph.traced, custom[0]), PrivateState(
@@ -92,7 +92,7 @@ def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
 
 def refuse_lost_gradients(graph: Graph) -> None:
     """For a graph without a trace: raise rather than let another gradient stand in for a custom one."""
-    nodes = nodes_behind_inputs(graph.program)
+    nodes = nodes_after_inputs(graph.program)
     if loop := next((node for node in nodes if node.op == "Enter"), None):
         raise UnsupportedError(f"node {describe(loop)} starts a v1 loop, which has no gradient once it is imported")
     lost = [node for node in nodes if custom_gradient(node) and not can_be_found_by_name(node)]

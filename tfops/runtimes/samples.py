@@ -8,7 +8,7 @@ import numpy as np
 from tfops.graph.state import Array
 
 # Steps of a large prime never fall in with the length of a row. A tensor is sampled at these, modulo its size.
-STEPS = np.arange(4096, dtype=np.int64) * 2654435761
+SAMPLE_OFFSETS = np.arange(4096, dtype=np.int64) * 2654435761
 
 
 @dataclass(frozen=True)
@@ -31,4 +31,4 @@ def samples_of(array: Array, *, may_be_channels_first: bool) -> list[Sample]:
     if array.dtype.kind != "f" or not array.size:
         return []
     views = [array, np.moveaxis(array, 1, -1)] if may_be_channels_first and array.ndim > 2 else [array]
-    return [Sample(view.shape, view.flat[STEPS % view.size].astype(np.float32)) for view in views]
+    return [Sample(view.shape, view.flat[SAMPLE_OFFSETS % view.size].astype(np.float32)) for view in views]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 # SIGTERM and SIGKILL run none of our code, and a library must not take over signals. But they do close our pipes.
-_JANITOR = """
+_CLEANUP_SCRIPT = """
 import os, shutil, sys, time
 folder = sys.argv[1]
 for pid in sys.stdin.read().split():
@@ -32,8 +32,8 @@ class Scratch:
     def __init__(self, parent: Path | None = None, prefix: str = "tfops-") -> None:
         self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         try:
-            self._janitor = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _JANITOR, str(self.path)],
+            self._cleaner = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _CLEANUP_SCRIPT, str(self.path)],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -42,12 +42,12 @@ class Scratch:
         except BaseException:
             self.path.rmdir()
             raise
-        self.remove = weakref.finalize(self, _remove, self.path, self._janitor, os.getpid())
+        self.remove = weakref.finalize(self, _remove, self.path, self._cleaner, os.getpid())
 
     def kill_if_orphaned(self, pid: int) -> None:
         """If we die before `remove`, that process is killed too, even one that is too busy to notice our end."""
-        assert self._janitor.stdin
-        self._janitor.stdin.write(f"{pid}\n".encode())
+        assert self._cleaner.stdin
+        self._cleaner.stdin.write(f"{pid}\n".encode())
 
     def __enter__(self) -> Self:
         return self
@@ -56,9 +56,9 @@ class Scratch:
         self.remove()
 
 
-def _remove(path: Path, janitor: "subprocess.Popen[bytes]", owner: int) -> None:
+def _remove(path: Path, cleaner: "subprocess.Popen[bytes]", owner: int) -> None:
     if os.getpid() != owner:  # A forked child must leave its parent's folder alone.
         return
     shutil.rmtree(path, ignore_errors=True)
-    janitor.kill()
-    janitor.communicate()
+    cleaner.kill()
+    cleaner.communicate()

@@ -17,14 +17,14 @@ from tfops.graph.program import Program
 from tfops.graph.state import Array
 from tfops.runtimes.converted_file import PairedFile
 from tfops.runtimes.protocol import Arrays, Runtime
-from tfops.runtimes.samples import STEPS, InnerTensor, Sample, samples_of
+from tfops.runtimes.samples import SAMPLE_OFFSETS, InnerTensor, Sample, samples_of
 from tfops.validation.probes import inside_v1_control_flow, with_outputs
-from tfops.validation.rounding import after_values_of
+from tfops.validation.rounding import downstream_of
 from tfops.validation.snr import decibels
 from tfops.validation.tolerance import SHORTEST_CHANNEL
 
 # The result of such an op gets the range of the op after it, which is then the one to name.
-_ONLY_MOVING = re.compile(r"reshape|transpose|(un)?squeeze|expand_dims", re.IGNORECASE)
+_LAYOUT_OPS = re.compile(r"reshape|transpose|(un)?squeeze|expand_dims", re.IGNORECASE)
 
 
 def first_collapsed(
@@ -48,21 +48,21 @@ def first_collapsed(
 
     def has_collapsed(name: str) -> bool:
         layouts = zip(*(same.samples for same in in_each_call[name]), strict=False)
-        return not any(_is_sound(samples, counterparts, needed, by_channel) for samples in layouts)
+        return not any(_has_enough_snr(samples, counterparts, needed, by_channel) for samples in layouts)
 
     def collapsed_sources(name: str) -> list[str]:
         return [source for source in in_each_call[name][0].sources if source in in_each_call and has_collapsed(source)]
 
-    last = _holder_of(output, tensors)
+    last = _tensor_equal_to(output, tensors)
     if last is None:
         return None
     path = set(reachable([last.name], collapsed_sources))
-    computed = (tensor for tensor in tensors if tensor.samples and not _ONLY_MOVING.fullmatch(tensor.op))
+    computed = (tensor for tensor in tensors if tensor.samples and not _LAYOUT_OPS.fullmatch(tensor.op))
     first = next((tensor for tensor in computed if tensor.name in path), last)
     return None if first is last else first
 
 
-def _holder_of(output: Array, tensors: Sequence[InnerTensor]) -> InnerTensor | None:
+def _tensor_equal_to(output: Array, tensors: Sequence[InnerTensor]) -> InnerTensor | None:
     for wanted in samples_of(output, may_be_channels_first=False):
         for tensor in reversed(tensors):
             for sample in tensor.samples[:1]:
@@ -71,13 +71,15 @@ def _holder_of(output: Array, tensors: Sequence[InnerTensor]) -> InnerTensor | N
     return None
 
 
-def _is_sound(samples: Sequence[Sample], counterparts: Mapping[int, Array], needed: float, by_channel: bool) -> bool:
+def _has_enough_snr(
+    samples: Sequence[Sample], counterparts: Mapping[int, Array], needed: float, by_channel: bool
+) -> bool:
     """`samples` are of one tensor, in each call."""
     shape = samples[0].shape
     size = math.prod(shape)
     if size not in counterparts:
         return False
-    positions, chosen = np.unique(STEPS % size, return_index=True)
+    positions, chosen = np.unique(SAMPLE_OFFSETS % size, return_index=True)
     values = np.concatenate([sample.values[chosen] for sample in samples])
     candidates = counterparts[size][:, :, chosen].reshape(-1, values.size).astype(np.float64)
     with np.errstate(all="ignore"):
@@ -100,14 +102,14 @@ def _samples_by_size(program: Program, calls: Sequence[Arrays], session: Runtime
     """The samples of the graph's float tensors, by their number of values, then by tensor, then by call."""
     index = program.flat_index
     hidden = inside_v1_control_flow(index)
-    reached = after_values_of(index, [spec.name for spec in program.inputs.values()])
+    reached = downstream_of(index, [spec.name for spec in program.inputs.values()])
     tensors = sorted(
         tensor for tensor in reached if index.dtype(tensor).is_floating and node_name(tensor) not in hidden
     )
     constants = {
         "flat": np.array([-1], np.int32),
         "padding": np.array([[0, 1]], np.int32),
-        "steps": STEPS,
+        "steps": SAMPLE_OFFSETS,
         "one": np.int64(1),
     }
     nodes = [make_constant(f"tfops_{name}", value) for name, value in constants.items()]

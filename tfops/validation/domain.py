@@ -17,7 +17,7 @@ from tfops.validation.tolerance import widened
 from tfops.validation.usage import hides_nan, integer_type
 
 # Where an input underflows to zero, these give minus infinity or a tie, in some runtimes and not in others.
-_MINDS_ZERO = re.compile(r"Log|TopK.*")
+_SENSITIVE_TO_ZERO = re.compile(r"Log|TopK.*")
 
 
 class Domain:
@@ -34,7 +34,7 @@ class Domain:
             (node, tensor)
             for node in index.nodes.values()
             for tensor in data_inputs(node)
-            if (hides_nan(node) or _MINDS_ZERO.fullmatch(node.op) or integer_type(node))
+            if (hides_nan(node) or _SENSITIVE_TO_ZERO.fullmatch(node.op) or integer_type(node))
             and index.dtype(tensor).is_floating
             and node_name(tensor) not in hidden
         ]
@@ -44,9 +44,9 @@ class Domain:
         tensors, answer = self._runner(first), ask_reference(first) if ask_reference else {}
         # What plain values already give cannot be blamed on bolder ones.
         self._usual = set(self._findings(tensors, answer))
-        self._void_at_first = self._void_outputs(tensors, answer)
-        self._spoiled_at_first = {key for source, key in self._usual if source == "reference"}
-        self.first_is_void = False
+        self._degenerate_at_first = self._degenerate_outputs(tensors, answer)
+        self._nan_at_first = {key for source, key in self._usual if source == "reference"}
+        self.first_is_degenerate = False
         """Whether a right output that was empty or NaN at first has been seen to have values for other inputs."""
 
     def refusal_of_sizes(self, inputs: Arrays) -> str | None:
@@ -54,7 +54,7 @@ class Domain:
         refusal, tensors, answer = self._try(inputs)
         if refusal is None:
             self._usual &= self._findings(tensors, answer).keys()
-            self.first_is_void |= bool(self._void_at_first - self._void_outputs(tensors, answer))
+            self.first_is_degenerate |= bool(self._degenerate_at_first - self._degenerate_outputs(tensors, answer))
         return refusal
 
     def refusal(self, inputs: Arrays) -> str | None:
@@ -75,7 +75,7 @@ class Domain:
         if self._ask_reference and "output" in by_source and "reference" not in by_source and not may_overflow:
             return None
         if not by_source and self._ask_reference:
-            self.first_is_void |= bool(self._spoiled_at_first - self._void_outputs(tensors, answer))
+            self.first_is_degenerate |= bool(self._nan_at_first - self._degenerate_outputs(tensors, answer))
         return next(iter(by_source.values()), None)
 
     def _try(self, inputs: Arrays) -> tuple[str | None, Arrays, Arrays]:
@@ -94,16 +94,16 @@ class Domain:
             return f"the reference raised: {explain(error)}", {}, {}
         return None, tensors, answer
 
-    def _void_outputs(self, tensors: Arrays, answer: Arrays) -> set[str]:
+    def _degenerate_outputs(self, tensors: Arrays, answer: Arrays) -> set[str]:
         right = {key: answer.get(key, tensors[tensor]) for key, tensor in self._outputs.items()}
-        return {key for key, array in right.items() if not array.size or is_spoiled(array)}
+        return {key for key, array in right.items() if not array.size or has_nan_or_overflow(array)}
 
     def _findings(self, tensors: Arrays, answer: Arrays) -> dict[tuple[str, str], str]:
         found = {}
         for key, tensor in self._outputs.items():
-            if key in answer and is_spoiled(answer[key]):
+            if key in answer and has_nan_or_overflow(answer[key]):
                 found["reference", key] = "the reference gives NaN or overflows"
-            if is_spoiled(tensors[tensor]):
+            if has_nan_or_overflow(tensors[tensor]):
                 found["output", key] = "the graph gives NaN or overflows"
             if any(_has_minus_infinity(array) for array in (answer.get(key, tensors[tensor]), tensors[tensor])):
                 found["underflow", key] = "an output underflows to minus infinity"
@@ -114,7 +114,7 @@ class Domain:
                     found["node", node.name] = f"node {describe(node)} gets values outside {dtype.name}"
             elif hides_nan(node) and np.isnan(values).any():
                 found["node", node.name] = f"node {describe(node)} gets NaN"
-            if _MINDS_ZERO.fullmatch(node.op) and np.any(np.abs(values) < np.finfo(np.float32).tiny):
+            if _SENSITIVE_TO_ZERO.fullmatch(node.op) and np.any(np.abs(values) < np.finfo(np.float32).tiny):
                 found["underflow", node.name] = f"node {describe(node)} gets values that underflow"
         return found
 
@@ -123,7 +123,7 @@ def _has_minus_infinity(array: Array) -> bool:
     return is_inexact(array) and bool(np.any(widened(array).real == -np.inf))
 
 
-def is_spoiled(array: Array) -> bool:
+def has_nan_or_overflow(array: Array) -> bool:
     """Minus infinity does not count: it is how masked scores are written."""
     if not is_inexact(array):
         return False

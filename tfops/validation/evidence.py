@@ -17,7 +17,7 @@ from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.validation import torch_reference
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
-from tfops.validation.rounding import after_values_of
+from tfops.validation.rounding import downstream_of
 from tfops.validation.tolerance import widened
 from tfops.validation.training_mode import batch_statistics
 from tfops.validation.trial import Outcome, Trial
@@ -108,7 +108,7 @@ def proves_nothing(trial: Trial, forward: Outcome) -> bool:
         return False
     program, standard = trial.graph.program, forward.standard
     compared = program.outputs.keys() - {*standard.ignored, *standard.answers[0].varies}
-    reached = after_values_of(program.flat_index, [program.inputs[key].name for key in trial.generated])
+    reached = downstream_of(program.flat_index, [program.inputs[key].name for key in trial.generated])
     dependent = {key for key in compared if program.outputs[key].name in reached} or compared
     return bool(dependent) and dependent <= blank_outputs(forward).keys()
 

@@ -45,13 +45,15 @@ def cases_for_quantized(
     if not (quantized and keys):
         return [], notes
     found = []
-    models = itertools.cycle(case for case in cases if not (case.is_extreme or case.is_repeat))
-    for number, model in zip(range(1, _CALLS + 1), models, strict=False):
+    templates = itertools.cycle(case for case in cases if not (case.is_extreme or case.is_repeat))
+    for number, template in zip(range(1, _CALLS + 1), templates, strict=False):
         # Shuffled values keep their signs, and so stay inside the graph's domain.
-        arrays = {key: _scaled(_shuffled(model.inputs[key], random), limits.get(key)) for key in keys}
+        arrays = {key: _scaled(_shuffled(template.inputs[key], random), limits.get(key)) for key in keys}
         traits = {"is_further": True, "is_scaled": True, "checks_gradients": False}
         found.append(
-            Case(f"scaled set {number}", {**model.inputs, **arrays}, asks_reference=model.asks_reference, **traits)
+            Case(
+                f"scaled set {number}", {**template.inputs, **arrays}, asks_reference=template.asks_reference, **traits
+            )
         )
     notes.append(f"generated values were scaled to what {', '.join(quantized)} can take; real inputs say more")
     return found, notes

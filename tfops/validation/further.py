@@ -50,8 +50,10 @@ class FurtherSets:
             self._add(self._varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
         rounds = {key: values.with_constants(usages[key], moderate[key], random) for key in keys}
         for arrays in _each_round(rounds):
-            planted = self._varied("its own constants", moderate, {key: [array] for key, array in arrays.items()})
-            self._add(planted, checks_gradients=False)
+            with_constants = self._varied(
+                "its own constants", moderate, {key: [array] for key, array in arrays.items()}
+            )
+            self._add(with_constants, checks_gradients=False)
 
     def add_extremes(self) -> None:
         """These are meant to go where runtimes differ, so only an exception rules them out."""
@@ -81,7 +83,7 @@ class FurtherSets:
             for key, shape in shapes.items():
                 usage = self.usages[key]
                 # Distinct integers grow with their number, which a count or a shift must not.
-                if usage.spec.dtype.is_integer and not usage.index_limit and usage.is_delicate:
+                if usage.spec.dtype.is_integer and not usage.index_limit and usage.is_range_sensitive:
                     inputs[key] = np.resize(self._first[key], shape)
             if (reason := self._domain.refusal_of_sizes(inputs)) is None:
                 return inputs

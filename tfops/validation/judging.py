@@ -107,9 +107,9 @@ def compare_call(standard: Standard, number: int, answer: Answer, actual: Arrays
             expected[key] = answer.values[key]
     found = compare_all(expected, actual, standard.tolerances[number], paths, standard.noise.of_call(number))
     found |= {key: Comparison(Mismatch(paths[key], problem)) for key, problem in problems.items()}
-    strangers = {
+    unexpected = {
         key: Comparison(Mismatch(repr(key), "is not an output of the graph"))
         for key in actual
         if key not in standard.paths
     }
-    return strangers | {key: found[key] for key in paths if key in found}
+    return unexpected | {key: found[key] for key in paths if key in found}

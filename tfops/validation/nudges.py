@@ -30,34 +30,34 @@ def can_nudge(dtype: tf.DType) -> bool:
 
 
 def nudge(x: tf.Tensor) -> tf.Tensor:
-    return _moved(x, [x])
+    return _nudged(x, [x])
 
 
 def nudge_even_if_round(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """For `y = f(x)` that is often rounded to a round value, as a `tanh` is, and anything in half precision."""
-    return _moved(y, [y, x])
+    return _nudged(y, [y, x])
 
 
 def nudge_beside_one(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """For `y = f(x)` that runtimes may get by adding 1 and taking it away again, so that a tiny `y` is not exact."""
-    return _moved(y, [x], floor=1.0)
+    return _nudged(y, [x], floor=1.0)
 
 
 def nudge_sum(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
     """For the terms or the result of a sum of `length` terms."""
-    return _moved(x, [x], gain=tf.sqrt(length / _SHORT_SUM))
+    return _nudged(x, [x], gain=tf.sqrt(length / _SHORT_SUM))
 
 
 def nudge_mixed(y: tf.Tensor) -> tf.Tensor:
     """For a result that mixes a whole row, such as a spectrum: its small values are rounded like its large ones."""
     largest = tf.reduce_max(tf.abs(y), tf.range(tf.rank(y))[-1:], keepdims=True)
     uneven = tf.constant(_UNEVEN * (1 + 1j) if y.dtype.is_complex else _UNEVEN, y.dtype)
-    return _moved(y, [y + tf.cast(largest, y.dtype) * uneven], floor=largest)
+    return _nudged(y, [y + tf.cast(largest, y.dtype) * uneven], floor=largest)
 
 
 def nudge_cast(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """For a cast to a coarser type, which rounds just those values that it changes, whole numbers too."""
-    return _moved(y, [tf.where(tf.cast(y, x.dtype) == x, tf.zeros_like(x), x * _UNEVEN)])
+    return _nudged(y, [tf.where(tf.cast(y, x.dtype) == x, tf.zeros_like(x), x * _UNEVEN)])
 
 
 def reduced_length(x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
@@ -114,10 +114,10 @@ def _last_bits(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.bitwise.bitwise_and(tf.bitcast(tf.cast(x, wide), integer), _LAST_BITS[x.dtype]), tf.int32)
 
 
-def _moved(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None, floor: Any = None) -> tf.Tensor:
+def _nudged(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None, floor: Any = None) -> tf.Tensor:
     dtype = y.dtype
     if dtype.is_complex:
-        parts = [_moved(part(y), list(map(part, hashed)), gain, floor) for part in (tf.math.real, tf.math.imag)]
+        parts = [_nudged(part(y), list(map(part, hashed)), gain, floor) for part in (tf.math.real, tf.math.imag)]
         return tf.complex(*parts)
     wide = tf.float64 if dtype == tf.float64 else tf.float32
     handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name=SEED_VARIABLE)
@@ -129,7 +129,7 @@ def _moved(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None,
     step = tf.constant(_UNITS[dtype] * _EPSILON[dtype] / 2**31, wide)
     if gain is not None:
         step = tf.maximum(step, wide_step * tf.cast(gain, wide))
-    moved = tf.cast(y, wide) * (1 + draw * step)
+    nudged = tf.cast(y, wide) * (1 + draw * step)
     if floor is not None:
-        moved += draw * (tf.cast(floor, wide) * (wide_step / 4))
-    return tf.cast(moved, dtype)
+        nudged += draw * (tf.cast(floor, wide) * (wide_step / 4))
+    return tf.cast(nudged, dtype)

@@ -14,11 +14,11 @@ from tfops.validation.compare import Mismatch
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.options import Options
 from tfops.validation.result import Result
-from tfops.validation.rounding import after_values_of, is_float
+from tfops.validation.rounding import downstream_of, is_float
 from tfops.validation.running import Run
 
 _CHOOSING = re.compile(r"Arg(Max|Min)|Where|Unique.*|.*NonMaxSuppression.*|CTC.*Decoder")
-_ONLY_MOVING = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
+_LAYOUT_OPS = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
 
 
 def judge_quantized(
@@ -27,7 +27,7 @@ def judge_quantized(
     """An output that no float goes into is still compared exactly, and so are all dtypes and shapes."""
     index = program.flat_index
     floats = [tensor for node in index.nodes.values() for tensor in data_inputs(node) if is_float(index.dtype(tensor))]
-    reached = after_values_of(index, floats)
+    reached = downstream_of(index, floats)
     keys = [key for key, spec in program.outputs.items() if spec.name in reached or is_float(spec.dtype)]
     finding = judge(name, run, replace(standard, approximate=frozenset(keys)))
     if finding.result.status != "match" or finding.result.is_reference:
@@ -85,6 +85,6 @@ def _kind_of(index: Index, output: tf.TensorSpec) -> snr.Kind:
 def source_of(index: Index, tensor: str) -> NodeDef:
     """The node that computes a tensor's values, before any that only move them."""
     node = index.producer(tensor)
-    while node.op in _ONLY_MOVING:
+    while node.op in _LAYOUT_OPS:
         node = index.producer(node.input[0])
     return node

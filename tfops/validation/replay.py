@@ -24,13 +24,13 @@ class Replay:
     options: Sequence[str]
     runtimes: Mapping[str, str]
     """What `--runtime` calls each runtime of the report."""
-    beyond_the_command: str | None = None
+    not_replayable: str | None = None
     """What the failure depends on, if `tfops check` cannot be told of it."""
 
     def save(self, folder: Path, runtimes: Sequence[str]) -> str:
         require_empty(folder)
-        if self.beyond_the_command:
-            warnings.warn(f"the command may pass: it cannot replay {self.beyond_the_command}", stacklevel=3)
+        if self.not_replayable:
+            warnings.warn(f"the command may pass: it cannot replay {self.not_replayable}", stacklevel=3)
         self.graph.save(folder / "graph.pb")
         inputs = {short_name(spec.name): self.inputs[key] for key, spec in self.graph.inputs.items()}
         _write_arrays(folder / "inputs.npz", inputs)

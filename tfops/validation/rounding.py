@@ -17,7 +17,7 @@ _FIXED = {tf.float64: (1e-9, 1e-10), tf.float32: (1e-4, 1e-5), tf.float16: (1e-2
 # Recorded values have often been through text, or come from another machine.
 _FINEST_FOR_RECORDED = 1e-7
 
-_MOVERS = re.compile(
+_DATA_MOVEMENT = re.compile(
     r"""(Const|Placeholder(WithDefault)?|Identity|IdentityN|Snapshot|StopGradient|PreventGradient|EnsureShape
     |CheckNumerics|Variable|VarHandleOp|ReadVariableOp|HashTable|LookupTableFind|Cast|Bitcast|Complex|Real|Imag
     |Reshape|Squeeze|ExpandDims|Transpose|Reverse(Sequence)?|Roll|BroadcastTo|Tile|Fill|ZerosLike|OnesLike|OneHot
@@ -32,7 +32,7 @@ _READS_ONLY_SHAPE = re.compile(r"Shape|ShapeN|Size|Rank|ZerosLike|OnesLike")
 
 
 def moves_data(node: NodeDef) -> bool:
-    return bool(_MOVERS.fullmatch(node.op))
+    return bool(_DATA_MOVEMENT.fullmatch(node.op))
 
 
 def reads_only_shape(node: NodeDef) -> bool:
@@ -45,7 +45,7 @@ def results_of(index: Index, node: NodeDef, position: int) -> list[str]:
     return [f"{node.name}:{number}" for number in ports]
 
 
-def after_values_of(index: Index, tensors: Iterable[str]) -> set[str]:
+def downstream_of(index: Index, tensors: Iterable[str]) -> set[str]:
     """These tensors, and those that depend on their values and not just on their shapes."""
 
     def onward(tensor: str) -> Iterator[str]:
@@ -118,7 +118,7 @@ class Tolerances:
         index = self._index
         nodes = [node for name, node in index.nodes.items() if self._own_rounding(name)]
         results = [f"{node.name}:{number}" for node in nodes for number in range(len(index.output_dtypes(node)))]
-        return after_values_of(index, results)
+        return downstream_of(index, results)
 
     def _rounded_in(self, tensor: str) -> frozenset[tf.DType]:
         """The dtypes of the floating-point arithmetic that a tensor's values have been through."""

@@ -75,7 +75,7 @@ def _with_further(
     if further.skipped:
         names, reason = ", ".join(further.skipped), next(iter(further.skipped.values()))
         notes.append(f"skipped as outside the graph's domain: {names} ({reason:.160})")
-    if domain.first_is_void and further.cases and len(cases) == 1 and not is_recorded:
+    if domain.first_is_degenerate and further.cases and len(cases) == 1 and not is_recorded:
         return further.cases, [*notes, "set 1 was skipped: an output is empty or NaN there, and not in the other sets"]
     cases = [*cases, *further.cases]
     masks = [key for key in given.generated if further.usages[key].is_mask]

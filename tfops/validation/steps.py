@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, node_name, reachable
 from tfops.graph.program import Program
-from tfops.validation.rounding import after_values_of, is_float
+from tfops.validation.rounding import downstream_of, is_float
 
 _STEPS = re.compile(
     r"Floor(Div|Mod)?|Mod|Ceil|Round|Rint|Sign|Atan2|Angle|Arg(Max|Min)|(In)?TopK.*|(Greater|Less)(Equal)?|(Not)?Equal"
@@ -49,7 +49,7 @@ def steady_steps(program: Program) -> list[NodeDef]:
 
 def _after_inputs(program: Program) -> set[str]:
     """The nodes that depend on the inputs' values."""
-    return set(map(node_name, after_values_of(program.flat_index, [spec.name for spec in program.inputs.values()])))
+    return set(map(node_name, downstream_of(program.flat_index, [spec.name for spec in program.inputs.values()])))
 
 
 def _can_copy(index: Index, node: NodeDef) -> bool:

@@ -24,7 +24,7 @@ from tfops.validation import files
 from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
-from tfops.validation.domain import is_spoiled
+from tfops.validation.domain import has_nan_or_overflow
 from tfops.validation.generate import distinct_floats
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.noise import NoiseMeter
@@ -149,7 +149,7 @@ def _calls_with_gradients(forward: Standard) -> list[int]:
     return [
         number
         for number, (case, answer) in enumerate(zip(forward.cases, forward.answers, strict=True))
-        if case.checks_gradients and not (case.is_further and any(map(is_spoiled, answer.values.values())))
+        if case.checks_gradients and not (case.is_further and any(map(has_nan_or_overflow, answer.values.values())))
     ]
 
 

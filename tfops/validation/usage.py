@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, holds_values, node_name, reachable
 from tfops.graph.program import Program
 from tfops.graph.state import Array, as_array
-from tfops.validation.rounding import after_values_of, moves_data, reads_only_shape, results_of
+from tfops.validation.rounding import downstream_of, moves_data, reads_only_shape, results_of
 
 Use: TypeAlias = tuple[NodeDef, int]
 """A node, and which of its inputs a tensor is."""
@@ -25,7 +25,7 @@ _BENDS = {"Relu": 0, "Relu6": 6, "LeakyRelu": 0, "Log": 0, "Sqrt": 0, "Sigmoid":
 # Any integer will do for these, at either position.
 _INTEGER_ARITHMETIC = re.compile(r"Add.*|Sub|Mul|.*Div|.*Mod|Maximum|Minimum|Bitwise.*|Select.*|Pack|SquaredDifference")
 # The inputs, by op, that set how much memory or time a run takes, or that must lie in a narrow range. None means all.
-_DELICATE = {
+_RANGE_SENSITIVE = {
     re.compile(r"Range|LinSpace|LoopCond|TensorListReserve|SparseToDense|.*Bincount"): None,
     re.compile(r"RGBToHSV|HSVToRGB|Adjust.*|(L|Di|Poly|I)gammac?|Zeta|Betainc"): None,
     re.compile(r"Fill|Empty|TensorArrayV3|.*Random.*|TruncatedNormal"): 0,
@@ -35,7 +35,7 @@ _DELICATE = {
 _HIDES_NAN = re.compile(r"(Max|Min)(imum)?|Relu6?|Arg(Max|Min)|TopK.*|ClipByValue|Sign|MaxPool(3D|V2)?")
 _MAKES_NAN = re.compile(r"Log(1p)?|Sqrt|Pow|A(sin|cos|cosh|tanh)|Exp")
 _MOST_CONSTANTS = 32
-_LARGEST_THRESHOLD = 1e6
+_THRESHOLD_LIMIT = 1e6
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,11 @@ class Usage:
         return self.spec.dtype.is_integer and bool(ends) and all(self._reads_as_flag(*use) for use in ends)
 
     @functools.cached_property
-    def is_delicate(self) -> bool:
+    def is_range_sensitive(self) -> bool:
         """Whether the values can reach a size, the count of a loop, or an op whose domain is narrow."""
         index = self.program.flat_index
-        reached = after_values_of(index, [self.spec.name])
-        return any(_is_delicate(index, *use, tensor) for tensor in reached for use in index.uses(tensor))
+        reached = downstream_of(index, [self.spec.name])
+        return any(_is_range_sensitive(index, *use, tensor) for tensor in reached for use in index.uses(tensor))
 
     @functools.cached_property
     def is_position(self) -> bool:
@@ -89,7 +89,7 @@ class Usage:
         return False
 
     @property
-    def is_sorted(self) -> bool:
+    def is_ranked(self) -> bool:
         """Whether the graph ranks the input's own values. Libraries do not agree on the order of equal ones."""
         return any(node.op.startswith("TopK") for node, _ in self.uses)
 
@@ -111,7 +111,7 @@ class Usage:
         return list(dict.fromkeys(found))[:_MOST_CONSTANTS]
 
     @functools.cached_property
-    def reach(self) -> float:
+    def largest_threshold(self) -> float:
         """How large a value must be to pass every threshold, clip and bend that the graph shows."""
         thresholds = [0.0]
         for node, position, scale, offset in self._scaled_uses:
@@ -119,7 +119,7 @@ class Usage:
             if _COMPARISONS.fullmatch(node.op) or _CLIPS.fullmatch(node.op):
                 values = self._other_operands(node, position)
             thresholds += [abs((value - offset) / scale) for value in values if isinstance(value, int | float)]
-        return max(threshold for threshold in thresholds if threshold <= _LARGEST_THRESHOLD)
+        return max(threshold for threshold in thresholds if threshold <= _THRESHOLD_LIMIT)
 
     @functools.cached_property
     def _scaled_uses(self) -> list[tuple[NodeDef, int, float, float]]:
@@ -190,7 +190,7 @@ def _passes_on(node: NodeDef) -> bool:
     return node.attr["DstT"].type != tf.bool.as_datatype_enum if node.op == "Cast" else moves_data(node)
 
 
-def _is_delicate(index: Index, node: NodeDef, position: int, tensor: str) -> bool:
+def _is_range_sensitive(index: Index, node: NodeDef, position: int, tensor: str) -> bool:
     if node.op.endswith("While") and index.dtype(tensor).is_integer:  # It may be the loop's count.
         return True
     if any(function_attributes(node)):
@@ -198,7 +198,7 @@ def _is_delicate(index: Index, node: NodeDef, position: int, tensor: str) -> boo
         body = index.with_bodies([node])
         makes_nan = any(_MAKES_NAN.fullmatch(inner.op) for inner in body)
         return any(map(integer_type, body)) or (makes_nan and any(map(hides_nan, body)))
-    return any(ops.fullmatch(node.op) and at in (None, position) for ops, at in _DELICATE.items())
+    return any(ops.fullmatch(node.op) and at in (None, position) for ops, at in _RANGE_SENSITIVE.items())
 
 
 def _comes_from_range(index: Index, tensor: str) -> bool:

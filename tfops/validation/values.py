@@ -21,7 +21,7 @@ _LARGE_FLOATS = [math.inf, 300.0, -math.inf, -300.0, -0.0, 6e4, 3e9, -3e9]
 def _is_free(usage: Usage) -> bool:
     """Whether nothing is known that limits the input's values."""
     dtype = usage.spec.dtype
-    if dtype == tf.string or dtype.is_bool or usage.index_limit or usage.is_mask or usage.is_delicate:
+    if dtype == tf.string or dtype.is_bool or usage.index_limit or usage.is_mask or usage.is_range_sensitive:
         return False
     return not (dtype.is_integer and usage.is_position)
 
@@ -31,7 +31,7 @@ def moderate(usage: Usage, plain: Array, random: np.random.Generator) -> Iterato
     dtype = usage.spec.dtype
     if usage.index_limit:
         yield plain * _padding_mask(plain.shape, random).astype(plain.dtype)
-    elif dtype.is_bool or usage.is_mask or (dtype.is_integer and _is_free(usage) and not usage.is_sorted):
+    elif dtype.is_bool or usage.is_mask or (dtype.is_integer and _is_free(usage) and not usage.is_ranked):
         yield _padding_mask(plain.shape, random).astype(plain.dtype)
     elif _is_free(usage) and not dtype.is_integer:
         yield from _floats(usage, plain, [MODERATE], random)
@@ -45,7 +45,7 @@ def wide(usage: Usage, plain: Array, random: np.random.Generator) -> Iterator[Ar
     elif dtype.is_bool:
         yield np.ones_like(plain)
     elif _is_free(usage):
-        width = max(_WIDE, 2 * usage.reach)
+        width = max(_WIDE, 2 * usage.largest_threshold)
         if not dtype.is_integer:
             yield from _floats(usage, plain, [width, width / 10, MODERATE], random)
             return
@@ -94,10 +94,10 @@ def with_constants(usage: Usage, plain: Array, random: np.random.Generator) -> l
         values = [value for value in values if abs(value) < 6e4]
     if dtype.is_integer or usage.index_limit:
         low, high = (0, usage.index_limit - 1) if usage.index_limit else (dtype.min, dtype.max)
-        if usage.is_delicate:
+        if usage.is_range_sensitive:
             low, high = 0, min(high, 1000)
         values = list(dict.fromkeys(round(value) for value in values if low <= value <= high))
-    return _planted(plain, values, random)
+    return _with_values(plain, values, random)
 
 
 def with_nan(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
@@ -116,11 +116,11 @@ def with_limits(usage: Usage, plain: Array, random: np.random.Generator) -> list
         return []
     if not dtype.is_integer:
         with np.errstate(over="ignore"):
-            return _planted(plain, _LARGE_FLOATS, random)
+            return _with_values(plain, _LARGE_FLOATS, random)
     # Between the limits lie integers that a float cannot hold.
     large = random.integers(dtype.min, dtype.max, plain.shape, plain.dtype)
     edges = [dtype.max, dtype.min, 2**24 + 43, -(2**24) - 43, 2**53 + 1, 300]
-    return _planted(np.asarray(large), [value for value in edges if dtype.min <= value <= dtype.max], random)
+    return _with_values(np.asarray(large), [value for value in edges if dtype.min <= value <= dtype.max], random)
 
 
 def with_ties(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
@@ -133,7 +133,7 @@ def with_ties(usage: Usage, plain: Array, random: np.random.Generator) -> list[A
     return [tied.astype(plain.dtype).reshape(plain.shape)]
 
 
-def _planted(plain: Array, values: Sequence[Any], random: np.random.Generator) -> list[Array]:
+def _with_values(plain: Array, values: Sequence[Any], random: np.random.Generator) -> list[Array]:
     """As many copies of `plain` as it takes to hold each of `values` once. More than once would make ties."""
     if not plain.size:
         return []

@@ -82,15 +82,15 @@ def _replay(trial: Trial, forward: Outcome, backward: Outcome | None) -> Replay:
     """The first call that failed. The command repeats it by itself if the graph has state."""
     calls = [finding.call for finding in forward.findings.values() if finding.result.status in FAILURES]
     number = calls[0] if calls else 0
-    answer, beyond = forward.standard.answers[number], None
+    answer, not_replayable = forward.standard.answers[number], None
     if not calls and backward and any(finding.result.status in FAILURES for finding in backward.findings.values()):
-        beyond = "gradients"
+        not_replayable = "gradients"
     elif number and trial.graph.program.is_stateful and not (trial.cases[number].is_repeat and answer.runtime):
-        beyond = "the calls that came before"
+        not_replayable = "the calls that came before"
     elif not answer.runtime and any(
         value.dtype != trial.graph.program.outputs[key].dtype.as_numpy_dtype for key, value in answer.values.items()
     ):
-        beyond = "a difference in dtype"
+        not_replayable = "a difference in dtype"
     if trial.cases[number].is_repeat:
         number, answer = 0, forward.standard.answers[0]
     recorded = answer.values if answer.values and not answer.runtime else None
@@ -98,5 +98,5 @@ def _replay(trial: Trial, forward: Outcome, backward: Outcome | None) -> Replay:
     runtimes = {one.name: for_parts(one).name for one in trial.runtimes}
     runtimes |= {file.name: str(file.path) for file in _files(trial) if not file.for_parts}
     if any(file.quantize for file in _files(trial)):
-        beyond = "the quantisation"
-    return Replay(trial.graph, trial.cases[number].inputs, recorded, trial.options.as_flags(), runtimes, beyond)
+        not_replayable = "the quantisation"
+    return Replay(trial.graph, trial.cases[number].inputs, recorded, trial.options.as_flags(), runtimes, not_replayable)
