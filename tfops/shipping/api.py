@@ -72,18 +72,18 @@ def convert(
         target.publishing(destination, overwrite) as draft,
         sources.in_tensorflow(subject, inputs, settings, lowerings, check=check) as source,
     ):
-        settings, random = source.options, np.random.default_rng(settings.seed)
+        settings, rng = source.options, np.random.default_rng(settings.seed)
         others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
         calls = procedure.read_calls(source.subject, source.inputs, settings)
         graph = sources.exportable(procedure.read_graph(source.subject, calls, settings))
         feeds = calibrating.as_feeds(examples, graph)
         calls = calibrating.filled(calls, feeds, graph)
-        given = procedure.complete_calls(graph, calls, others.values(), settings, random, may_run=check)
+        given = procedure.complete_calls(graph, calls, others.values(), settings, rng, may_run=check)
 
         file = target.write(given.graph, draft, name, feeds)
         if check or isinstance(file, targets.Unwritten):
             given = with_other_sizes(calibrating.with_cases(given, feeds), settings.timeout)
-            report = procedure.examine(given, {name: file, **others}, settings, random)
+            report = procedure.examine(given, {name: file, **others}, settings, rng)
             report = sources.with_submodules(replace(report, required=frozenset({name, *required})), given.graph)
             if not report.ok:
                 raise ConversionError(f"{name} was not written:\n{report}", report=report)

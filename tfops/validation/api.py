@@ -95,9 +95,9 @@ def validate(
             raise
         return _untraceable(chosen, error, dynamic is not False)
 
-    random = np.random.default_rng(seed)
-    given = procedure.complete_calls(graph, calls, chosen.values(), options, random)
-    report = procedure.examine(given, chosen, options, random)
+    rng = np.random.default_rng(seed)
+    given = procedure.complete_calls(graph, calls, chosen.values(), options, rng)
+    report = procedure.examine(given, chosen, options, rng)
     left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
     not_run = {**report.not_run, **dict.fromkeys(left_out, "not asked for")}
     return replace(report, required=frozenset(required), not_run=not_run)

@@ -71,7 +71,7 @@ def given_cases(
     graph: Graph,
     calls: Sequence[Sequence[Nest]],
     session: Runtime | None,
-    random: np.random.Generator,
+    rng: np.random.Generator,
     reference: Callable[..., Nest] | None,
     *,
     dynamic: bool,
@@ -95,7 +95,7 @@ def given_cases(
     wanted = [values | _narrowed(_specs_among(values), fixed) for values in wanted]
     # A reference with state of its own must get only the calls that the runtimes get.
     consulted = Reference(reference, graph) if reference and not graph.program.is_stateful else None
-    feeds = [_completed(graph, values, session, consulted, random) for values in wanted]
+    feeds = [_completed(graph, values, session, consulted, rng) for values in wanted]
     graph = subject.with_known_ranks(graph, feeds[0], dynamic=dynamic)
     generated = {
         key: tf.TensorSpec(spec.shape.merge_with(graph.program.inputs[key].shape), spec.dtype)
@@ -123,17 +123,17 @@ def _completed(
     values: Mapping[str, Any],
     session: Runtime | None,
     reference: Reference | None,
-    random: np.random.Generator,
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
     """`values` with arrays in place of specs. Unknown sizes get the first guess that graph and reference take."""
     specs = _specs_among(values)
     usages = {key: Usage(graph.program, key) for key in specs}
     guesses = list(shape_guesses(specs))
     if len(guesses) == 1 or session is None:
-        return {**values, **generate(usages, guesses[0], random)}
+        return {**values, **generate(usages, guesses[0], rng)}
     failures, taken_by_graph = [], []
     for shapes in guesses:
-        feeds = {**values, **generate(usages, shapes, random)}
+        feeds = {**values, **generate(usages, shapes, rng)}
         try:
             session.load(Graph(graph.program))(feeds)
         except tf.errors.OpError as error:

@@ -35,7 +35,7 @@ def fixed_shapes(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, tf.Tens
 
 
 def cases_for_quantized(
-    given: Given, cases: Sequence[Case], runtimes: Iterable[Runtime], random: np.random.Generator
+    given: Given, cases: Sequence[Case], runtimes: Iterable[Runtime], rng: np.random.Generator
 ) -> tuple[list[Case], list[str]]:
     """More calls, with generated floats that a quantised file can be expected to take; and notes on their ranges."""
     quantized = {name: file for name, file in opened(given.graph, runtimes).items() if file.quantization}
@@ -48,7 +48,7 @@ def cases_for_quantized(
     templates = itertools.cycle(case for case in cases if not (case.is_extreme or case.is_repeat))
     for number, template in zip(range(1, _CALLS + 1), templates, strict=False):
         # Shuffled values keep their signs, and so stay inside the graph's domain.
-        arrays = {key: _scaled(_shuffled(template.inputs[key], random), limits.get(key)) for key in keys}
+        arrays = {key: _scaled(_shuffled(template.inputs[key], rng), limits.get(key)) for key in keys}
         traits = {"is_further": True, "is_scaled": True, "checks_gradients": False}
         found.append(
             Case(
@@ -59,8 +59,8 @@ def cases_for_quantized(
     return found, notes
 
 
-def _shuffled(array: Array, random: np.random.Generator) -> Array:
-    return random.permutation(array.ravel()).reshape(array.shape)
+def _shuffled(array: Array, rng: np.random.Generator) -> Array:
+    return rng.permutation(array.ravel()).reshape(array.shape)
 
 
 def _scaled(array: Array, limits: tuple[float, float] | None) -> Array:

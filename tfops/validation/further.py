@@ -25,8 +25,8 @@ _MOST_SINGLED_OUT = 8
 class FurtherSets:
     """Collects `cases`, each of which the domain holds."""
 
-    def __init__(self, given: Given, domain: Domain, random: np.random.Generator) -> None:
-        self._given, self._domain, self._random = given, domain, random
+    def __init__(self, given: Given, domain: Domain, rng: np.random.Generator) -> None:
+        self._given, self._domain, self._rng = given, domain, rng
         self._first = given.cases[0].inputs
         self.usages = {key: Usage(given.graph.program, key) for key in self._first}
         self.cases: list[Case] = []
@@ -34,13 +34,13 @@ class FurtherSets:
         """Why, by what was tried."""
 
     def add_generated(self) -> None:
-        keys, usages, random = list(self._given.generated), self.usages, self._random
+        keys, usages, rng = list(self._given.generated), self.usages, self._rng
         specs, first_shapes = self._given.generated, self._given.generated_shapes
         even = self._resized("even sizes", _other_shapes(specs, first_shapes, parity=0))
-        moderate = self._varied("other values", even, {k: values.moderate(usages[k], even[k], random) for k in keys})
+        moderate = self._varied("other values", even, {k: values.moderate(usages[k], even[k], rng) for k in keys})
         self._add(moderate)
         odd = self._resized("odd sizes", _other_shapes(specs, first_shapes, parity=1))
-        wide = self._varied("wide values", odd, {key: values.wide(usages[key], odd[key], random) for key in keys})
+        wide = self._varied("wide values", odd, {key: values.wide(usages[key], odd[key], rng) for key in keys})
         self._add(wide)
         has_branches = any(op.endswith(("If", "Switch")) for op in self._given.graph.op_types)
         if has_branches or any(wide[key].size < _FEW_VALUES for key in keys):
@@ -48,7 +48,7 @@ class FurtherSets:
         flags = [key for key in keys if wide[key].dtype == bool and wide[key].size == 1]
         for key in flags[:_MOST_SINGLED_OUT] if len(flags) > 1 else ():  # So far they were all off, and all on.
             self._add(self._varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
-        rounds = {key: values.with_constants(usages[key], moderate[key], random) for key in keys}
+        rounds = {key: values.with_constants(usages[key], moderate[key], rng) for key in keys}
         for arrays in _each_round(rounds):
             with_constants = self._varied(
                 "its own constants", moderate, {key: [array] for key, array in arrays.items()}
@@ -59,7 +59,7 @@ class FurtherSets:
         """These are meant to go where runtimes differ, so only an exception rules them out."""
         base = self.cases[0].inputs if self.cases else self._first
         for kind, make in {"NaN": values.with_nan, "limits": values.with_limits, "ties": values.with_ties}.items():
-            rounds = list(_each_round({key: make(self.usages[key], x, self._random) for key, x in base.items()}))
+            rounds = list(_each_round({key: make(self.usages[key], x, self._rng) for key, x in base.items()}))
             for number, arrays in enumerate(rounds, 1):
                 choices = {key: [array] for key, array in arrays.items()}
                 inputs = self._varied(f"extreme {kind}", base, choices, self._domain.refusal)
@@ -79,7 +79,7 @@ class FurtherSets:
         """Inputs like the first, at the first of these shapes that the graph and the reference take."""
         reason = None
         for shapes in choices:
-            inputs = {**self._first, **generate(self.usages, shapes, self._random)}
+            inputs = {**self._first, **generate(self.usages, shapes, self._rng)}
             for key, shape in shapes.items():
                 usage = self.usages[key]
                 # Distinct integers grow with their number, which a count or a shift must not.

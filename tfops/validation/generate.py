@@ -47,51 +47,51 @@ def item_size(dtype: tf.DType) -> int:
     return 48 if dtype == tf.string else dtype.size  # A short bytes object and the pointer to it.
 
 
-def generate(usages: Mapping[str, Usage], shapes: Shapes, random: np.random.Generator) -> dict[str, Array]:
+def generate(usages: Mapping[str, Usage], shapes: Shapes, rng: np.random.Generator) -> dict[str, Array]:
     """What a seed gives here is promised to stay the same from one release to the next."""
     arrays, start = {}, 1
     for key, shape in shapes.items():
         usage, count = usages[key], math.prod(shape)
         spec, uses = usage.spec, usage.uses
         if spec.dtype == tf.string:
-            values = _strings(usage.program, uses, count, random)
+            values = _strings(usage.program, uses, count, rng)
         elif limit := usage.index_limit:
-            values = np.resize(random.choice(limit, min(count, limit), replace=False), count)
+            values = np.resize(rng.choice(limit, min(count, limit), replace=False), count)
         elif spec.dtype.is_integer:
-            values = (random.permutation(count) + start - 1) % min(spec.dtype.max, 2**62) + 1
+            values = (rng.permutation(count) + start - 1) % min(spec.dtype.max, 2**62) + 1
             start += count
         elif spec.dtype.is_bool:
-            values = (random.permutation(count) + random.integers(2)) % 2
+            values = (rng.permutation(count) + rng.integers(2)) % 2
         else:
-            values = distinct_floats(count, spec.dtype, random)
+            values = distinct_floats(count, spec.dtype, rng)
             if any(position == 0 and _NEEDS_POSITIVE.fullmatch(node.op) for node, position in uses):
                 values = (values + 1) / 2
         arrays[key] = values.astype(spec.dtype.as_numpy_dtype).reshape(shape)
     return arrays
 
 
-def distinct_floats(count: int, dtype: tf.DType, random: np.random.Generator) -> Array:
+def distinct_floats(count: int, dtype: tf.DType, rng: np.random.Generator) -> Array:
     """One value from each of `count` equal slices of (-1, 1), shuffled. They use every bit, so lost precision shows."""
-    values = random.uniform(0.25, 0.75, count)
-    values += random.permutation(count)
+    values = rng.uniform(0.25, 0.75, count)
+    values += rng.permutation(count)
     values *= 2 / max(count, 1)
     values -= 1
-    return values + 1j * distinct_floats(count, dtype.real_dtype, random) if dtype.is_complex else values
+    return values + 1j * distinct_floats(count, dtype.real_dtype, rng) if dtype.is_complex else values
 
 
-def _strings(program: Program, uses: list[tuple[NodeDef, int]], count: int, random: np.random.Generator) -> Array:
-    numbers = random.permutation(count)
+def _strings(program: Program, uses: list[tuple[NodeDef, int]], count: int, rng: np.random.Generator) -> Array:
+    numbers = rng.permutation(count)
     for node, position in uses:
         if node.op in ("ParseExample", "ParseExampleV2") and position == 0:
-            return as_array([_example(program, node, random) for _ in numbers] or np.empty(0, object))
+            return as_array([_example(program, node, rng) for _ in numbers] or np.empty(0, object))
         if node.op == "StringToNumber":
             return as_array(numbers.astype(str))
         if node.op == "LookupTableFindV2" and (table := program.state.get(node_name(node.input[0]))):
-            return np.resize(np.append(random.permutation(np.sort(table[0])[:count]), as_array(b"unknown")), count)
+            return np.resize(np.append(rng.permutation(np.sort(table[0])[:count]), as_array(b"unknown")), count)
     return as_array(np.char.add("text", numbers.astype(str)))
 
 
-def _example(program: Program, parser: NodeDef, random: np.random.Generator) -> bytes:
+def _example(program: Program, parser: NodeDef, rng: np.random.Generator) -> bytes:
     """A serialised `tf.train.Example` with the dense features that `parser` asks for."""
     dtypes = [tf.as_dtype(code) for code in parser.attr["Tdense"].list.type]
     first = 3 if parser.op == "ParseExampleV2" else 2 + parser.attr["Nsparse"].i
@@ -107,5 +107,5 @@ def _example(program: Program, parser: NodeDef, random: np.random.Generator) -> 
         elif dtype.is_integer:
             feature.int64_list.value.extend([1] * count)
         else:
-            feature.float_list.value.extend(distinct_floats(count, dtype, random))
+            feature.float_list.value.extend(distinct_floats(count, dtype, rng))
     return example.SerializeToString(deterministic=True)

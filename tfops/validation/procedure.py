@@ -45,7 +45,7 @@ def complete_calls(
     calls: Sequence[Sequence[Nest]],
     runtimes: Collection[Runtime],
     options: Options,
-    random: np.random.Generator,
+    rng: np.random.Generator,
     *,
     may_round: bool = True,
     may_run: bool = True,
@@ -58,7 +58,7 @@ def complete_calls(
         graph,
         calls,
         Session(options.timeout) if may_run else None,
-        random,
+        rng,
         options.reference,
         dynamic=options.dynamic is not False,
         may_round=may_round,
@@ -66,7 +66,7 @@ def complete_calls(
     )
 
 
-def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, random: np.random.Generator) -> Report:
+def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, rng: np.random.Generator) -> Report:
     graph, session, chosen = given.graph, Session(options.timeout), list(runtimes.values())
     reference = None if options.reference is None else Reference(options.reference, graph)
     is_recorded = options.expected is not None
@@ -81,7 +81,7 @@ def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, ran
     needs_no_input = not (graph.inputs or isinstance(graph.origin, Traced))
     if of_session and of_session.failure == "error" and not of_session.outputs and (given.generated or needs_no_input):
         raise unusable(given.generated_shapes, of_session.reason)
-    backward = check_gradients(trial, forward, random)
+    backward = check_gradients(trial, forward, rng)
 
     report = make_report(trial, forward, backward)
     expected_ops = [options.expect_ops] if isinstance(options.expect_ops, str) else options.expect_ops

@@ -103,7 +103,7 @@ def check_outputs(trial: Trial) -> Outcome:
     return Outcome(standard, runs, {name: finding_of(name) for name in runs})
 
 
-def check_gradients(trial: Trial, forward: Outcome, random: np.random.Generator) -> Outcome | None:
+def check_gradients(trial: Trial, forward: Outcome, rng: np.random.Generator) -> Outcome | None:
     """For the runtimes whose outputs match. None if the graph has no gradients to compare, or none are wanted."""
     if not trial.options.gradients:
         return None
@@ -119,7 +119,7 @@ def check_gradients(trial: Trial, forward: Outcome, random: np.random.Generator)
     ]
     numbers = _calls_with_gradients(before) if runtimes else []
     cases = [trial.cases[number] for number in numbers]
-    calls = [(trial.cases[number].inputs, _weights(graph, before, number, random)) for number in numbers]
+    calls = [(trial.cases[number].inputs, _weights(graph, before, number, rng)) for number in numbers]
     answers: list[Answer | None] = [None] * len(cases)
     if trial.reference and trial.reference.is_torch:
         with showing("running the reference's gradients"), trial.reference.preserved():
@@ -205,13 +205,13 @@ def _inputs_among_outputs(graph: Graph) -> dict[str, str]:
     }
 
 
-def _weights(graph: Graph, forward: Standard, number: int, random: np.random.Generator) -> Arrays:
+def _weights(graph: Graph, forward: Standard, number: int, rng: np.random.Generator) -> Arrays:
     """A distinct weight for each output element, since equal ones would hide a gradient sent to the wrong place."""
     weights = {}
     for key, spec in graph.outputs.items():
         if is_differentiable(spec.dtype):
             output = forward.answers[number].values[key]
-            values = distinct_floats(output.size, spec.dtype, random)
+            values = distinct_floats(output.size, spec.dtype, rng)
             if key in forward.random[number] or key in forward.ignored:
                 values[:] = 0
             weights[key] = values.astype(output.dtype).reshape(output.shape)

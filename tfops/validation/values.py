@@ -26,32 +26,32 @@ def _is_free(usage: Usage) -> bool:
     return not (dtype.is_integer and usage.is_position)
 
 
-def moderate(usage: Usage, plain: Array, random: np.random.Generator) -> Iterator[Array]:
+def moderate(usage: Usage, plain: Array, rng: np.random.Generator) -> Iterator[Array]:
     """Floats to ±8. Integers are padded with zeros, as masks and tokens are, since any of them may be a mask."""
     dtype = usage.spec.dtype
     if usage.index_limit:
-        yield plain * _padding_mask(plain.shape, random).astype(plain.dtype)
+        yield plain * _padding_mask(plain.shape, rng).astype(plain.dtype)
     elif dtype.is_bool or usage.is_mask or (dtype.is_integer and _is_free(usage) and not usage.is_ranked):
-        yield _padding_mask(plain.shape, random).astype(plain.dtype)
+        yield _padding_mask(plain.shape, rng).astype(plain.dtype)
     elif _is_free(usage) and not dtype.is_integer:
-        yield from _floats(usage, plain, [MODERATE], random)
+        yield from _floats(usage, plain, [MODERATE], rng)
 
 
-def wide(usage: Usage, plain: Array, random: np.random.Generator) -> Iterator[Array]:
+def wide(usage: Usage, plain: Array, rng: np.random.Generator) -> Iterator[Array]:
     """Numbers of both signs, past every threshold that the graph shows."""
     dtype = usage.spec.dtype
     if usage.is_mask or (dtype.is_bool and plain.size > 1):
-        yield _padding_mask(plain.shape, random).astype(plain.dtype)
+        yield _padding_mask(plain.shape, rng).astype(plain.dtype)
     elif dtype.is_bool:
         yield np.ones_like(plain)
     elif _is_free(usage):
         width = max(_WIDE, 2 * usage.largest_threshold)
         if not dtype.is_integer:
-            yield from _floats(usage, plain, [width, width / 10, MODERATE], random)
+            yield from _floats(usage, plain, [width, width / 10, MODERATE], rng)
             return
         limit = int(min(max(width, plain.size), dtype.max))
-        magnitudes = np.resize(random.choice(limit, min(limit, plain.size), replace=False), plain.size) + 1
-        signs = np.where(random.permutation(plain.size) % 2, 1, -1)
+        magnitudes = np.resize(rng.choice(limit, min(limit, plain.size), replace=False), plain.size) + 1
+        signs = np.where(rng.permutation(plain.size) % 2, 1, -1)
         if not dtype.is_unsigned:
             yield (magnitudes * signs).astype(plain.dtype).reshape(plain.shape)
         yield magnitudes.astype(plain.dtype).reshape(plain.shape)
@@ -63,8 +63,8 @@ def mirrored(usage: Usage, before: Array) -> Iterator[Array]:
         yield np.asarray(-before)
 
 
-def _floats(usage: Usage, plain: Array, widths: Sequence[float], random: np.random.Generator) -> Iterator[Array]:
-    values = distinct_floats(plain.size, usage.spec.dtype, random)
+def _floats(usage: Usage, plain: Array, widths: Sequence[float], rng: np.random.Generator) -> Iterator[Array]:
+    values = distinct_floats(plain.size, usage.spec.dtype, rng)
     if plain.size:
         values /= np.abs(values).max() * 1.01  # Even a single value comes near the width.
     # Dense near zero, so that a wide set still has values inside the clips.
@@ -75,17 +75,17 @@ def _floats(usage: Usage, plain: Array, widths: Sequence[float], random: np.rand
         yield np.asarray(np.abs(values) * width).astype(plain.dtype)
 
 
-def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+def _padding_mask(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Rows of ones that end in zeros. Each has both, since a row that is all masked has no right answer."""
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     if not long_axes:
         return np.zeros(shape, bool)
     axis = long_axes[-1]
-    lengths = random.integers(1, shape[axis], (*shape[:axis], 1))
+    lengths = rng.integers(1, shape[axis], (*shape[:axis], 1))
     return np.reshape(np.arange(shape[axis]) < lengths, shape)
 
 
-def with_constants(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+def with_constants(usage: Usage, plain: Array, rng: np.random.Generator) -> list[Array]:
     """Copies of `plain` that hold, between them, the values that the graph compares it with or looks it up among."""
     dtype, values = usage.spec.dtype, usage.constants
     if dtype.is_bool or dtype.is_complex or usage.is_mask:
@@ -97,43 +97,43 @@ def with_constants(usage: Usage, plain: Array, random: np.random.Generator) -> l
         if usage.is_range_sensitive:
             low, high = 0, min(high, 1000)
         values = list(dict.fromkeys(round(value) for value in values if low <= value <= high))
-    return _with_values(plain, values, random)
+    return _with_values(plain, values, rng)
 
 
-def with_nan(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+def with_nan(usage: Usage, plain: Array, rng: np.random.Generator) -> list[Array]:
     if usage.spec.dtype.is_integer or not _is_free(usage) or not plain.size:
         return []
     # What `argmax` makes of NaN depends on whether it comes first, so both are tried.
     first, later = plain.copy(), plain.copy()
     first.flat[0] = later.flat[-1] = math.nan
-    later.flat[random.integers(plain.size // 2, plain.size, plain.size // 8)] = math.nan
+    later.flat[rng.integers(plain.size // 2, plain.size, plain.size // 8)] = math.nan
     return [later, first] if plain.size > 1 else [first]
 
 
-def with_limits(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+def with_limits(usage: Usage, plain: Array, rng: np.random.Generator) -> list[Array]:
     dtype = usage.spec.dtype
     if not _is_free(usage):
         return []
     if not dtype.is_integer:
         with np.errstate(over="ignore"):
-            return _with_values(plain, _LARGE_FLOATS, random)
+            return _with_values(plain, _LARGE_FLOATS, rng)
     # Between the limits lie integers that a float cannot hold.
-    large = random.integers(dtype.min, dtype.max, plain.shape, plain.dtype)
+    large = rng.integers(dtype.min, dtype.max, plain.shape, plain.dtype)
     edges = [dtype.max, dtype.min, 2**24 + 43, -(2**24) - 43, 2**53 + 1, 300]
-    return _with_values(np.asarray(large), [value for value in edges if dtype.min <= value <= dtype.max], random)
+    return _with_values(np.asarray(large), [value for value in edges if dtype.min <= value <= dtype.max], rng)
 
 
-def with_ties(usage: Usage, plain: Array, random: np.random.Generator) -> list[Array]:
+def with_ties(usage: Usage, plain: Array, rng: np.random.Generator) -> list[Array]:
     """Equal values, which are also halfway between two integers."""
     if not _is_free(usage):
         return []
     values = [1, 2] if usage.spec.dtype.is_integer else [2.5, 2.5, 0.5, -1.5, 2.5, 0.0, -0.5]
     tied = np.resize(values, plain.size)
-    random.shuffle(tied)
+    rng.shuffle(tied)
     return [tied.astype(plain.dtype).reshape(plain.shape)]
 
 
-def _with_values(plain: Array, values: Sequence[Any], random: np.random.Generator) -> list[Array]:
+def _with_values(plain: Array, values: Sequence[Any], rng: np.random.Generator) -> list[Array]:
     """As many copies of `plain` as it takes to hold each of `values` once. More than once would make ties."""
     if not plain.size:
         return []
@@ -141,6 +141,6 @@ def _with_values(plain: Array, values: Sequence[Any], random: np.random.Generato
     for start in range(0, len(values), plain.size)[:_MOST_ROUNDS]:
         some = values[start : start + plain.size]
         copy = plain.copy()
-        copy.flat[random.choice(plain.size, len(some), replace=False)] = as_array(np.array(some, plain.dtype))
+        copy.flat[rng.choice(plain.size, len(some), replace=False)] = as_array(np.array(some, plain.dtype))
         copies.append(copy)
     return copies
