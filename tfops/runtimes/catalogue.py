@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tfops.runtimes import litert, onnx, openvino, tf2
 from tfops.runtimes.converted_file import ConvertedFile
 from tfops.runtimes.converter import Converter
-from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.protocol import Runtime, needs_python
 from tfops.runtimes.session import Session
 
 Choice: TypeAlias = str | os.PathLike[str] | Runtime
@@ -19,7 +19,9 @@ DEFAULT_TIMEOUT = 300.0
 
 _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
     "session": Session,
-    "eager": lambda _: tf2.Tf2Runtime("eager", tf2.eager, tf2.eager_gradients, can_be_bisected=False),
+    "eager": lambda _: tf2.Tf2Runtime(
+        "eager", tf2.eager, tf2.eager_gradients, can_be_bisected=False, needs_python=True
+    ),
     "function": lambda _: tf2.Tf2Runtime("function", tf2.function, tf2.function_gradients),
     "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, tf2.xla_gradients),
     "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded, tf2.reloaded_gradients),
@@ -33,6 +35,11 @@ NAMES = (*_TENSORFLOW, *_FORMATS)
 
 def installed() -> list[str]:
     return [*TENSORFLOW, *(name for name, one in _FORMATS.items() if Converter(one, DEFAULT_TIMEOUT).is_installed)]
+
+
+def for_stored_graphs() -> list[str]:
+    """The names of the runtimes that can run a graph without the Python function that it came from."""
+    return [name for name in NAMES if not needs_python(resolve(name, DEFAULT_TIMEOUT))]
 
 
 def is_converted_file(path: str | os.PathLike[str]) -> bool:
@@ -61,7 +68,7 @@ def choose(
     wanted: Choice | Iterable[Choice] | None, timeout: float, *, is_callable: bool
 ) -> tuple[dict[str, Runtime], set[str]]:
     """The runtimes to run, and the names of those that were asked for one by one and so must match."""
-    everything = [name for name in NAMES if is_callable or name != "eager"]
+    everything = list(NAMES) if is_callable else for_stored_graphs()
     if wanted is None:
         return {name: resolve(name, timeout) for name in everything if name in TENSORFLOW}, set()
     items = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]

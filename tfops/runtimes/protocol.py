@@ -58,6 +58,11 @@ def can_be_bisected(runtime: Runtime) -> bool:
     return getattr(runtime, "can_be_bisected", True)
 
 
+def needs_python(runtime: Runtime) -> bool:
+    """Whether it runs the user's Python function itself. Then it needs no trace, and cannot run a stored graph."""
+    return getattr(runtime, "needs_python", False)
+
+
 def for_parts(runtime: Runtime) -> Runtime:
-    """What runs those parts. A file holds the whole graph only, so its converter stands in for it."""
+    """The runtime for parts of the graph. A file holds the whole graph only, so its converter stands in for it."""
     return getattr(runtime, "for_parts", None) or runtime

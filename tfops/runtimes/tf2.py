@@ -109,6 +109,7 @@ class Tf2Runtime:
     make_gradients: Callable[[Graph, Backward], Loaded]
     can_be_bisected: bool = True
     can_be_stopped: bool = False
+    needs_python: bool = False
 
     def load(self, graph: Graph) -> Runner:
         loaded, specs = self.make(graph), graph.inputs

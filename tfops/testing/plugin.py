@@ -54,7 +54,8 @@ def pytest_generate_tests_last(metafunc: pytest.Metafunc) -> None:
 def _parametrize(metafunc: pytest.Metafunc) -> None:
     wanted = metafunc.config.getoption("--tfops-runtime") or catalogue.TENSORFLOW
     names = [name for name in catalogue.NAMES if name in wanted or ("all" in wanted and name in catalogue.installed())]
-    for fixture, values in {"runtime": names, "graph_runtime": [name for name in names if name != "eager"]}.items():
+    for_graphs = [name for name in catalogue.for_stored_graphs() if name in names]
+    for fixture, values in {"runtime": names, "graph_runtime": for_graphs}.items():
         if _reaches_ours(metafunc, fixture) and not _has_values(metafunc, fixture):
             metafunc.parametrize(fixture, values, indirect=True)
 

@@ -13,6 +13,7 @@ from tfops.graph.graph import layouts
 from tfops.graph.state import as_array
 from tfops.runtimes import catalogue
 from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, Choice
+from tfops.runtimes.protocol import Runtime, needs_python
 from tfops.structure import Nest
 from tfops.validation import procedure
 from tfops.validation.options import Options
@@ -129,10 +130,11 @@ def run(
     return structure.map_leaves(lambda key: as_array(outputs[key]), layouts(graph)[1])
 
 
-def _untraceable(runtimes: Iterable[str], error: Exception, is_dynamic: bool) -> Report:
+def _untraceable(runtimes: Mapping[str, Runtime], error: Exception, is_dynamic: bool) -> Report:
     how = " with unknown sizes" if is_dynamic else ""
     failure = Result("error", f"it cannot be traced{how}: {explain(error)}")
-    return Report(dict.fromkeys([name for name in runtimes if name != "eager"] or runtimes, failure), "nothing")
+    need_trace = [name for name, runtime in runtimes.items() if not needs_python(runtime)]
+    return Report(dict.fromkeys(need_trace or runtimes, failure), "nothing")
 
 
 def _runs_eagerly(function: Callable[..., Nest], inputs: Sequence[Nest]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
-from tfops.runtimes.catalogue import NAMES, is_converted_file
+from tfops.runtimes.catalogue import for_stored_graphs, is_converted_file
 from tfops.runtimes.protocol import Arrays
 
 
@@ -43,9 +43,7 @@ class Replay:
             _write_arrays(folder / "expected.npz", {name: self.expected[key] for key, name in outputs.items()})
             command += ["--expected", str(folder / "expected.npz")]
         names = [self.runtimes.get(name, name) for name in runtimes]
-        command += [
-            f"--runtime={name}" for name in names if (name in NAMES and name != "eager") or is_converted_file(name)
-        ]
+        command += [f"--runtime={name}" for name in names if name in for_stored_graphs() or is_converted_file(name)]
         return shlex.join([*command, *self.options])
 
 
