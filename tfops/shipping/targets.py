@@ -76,12 +76,13 @@ class TensorFlowTarget:
     save: Callable[[Graph, Path, str, Options], Written]
     options: Options
     is_folder: bool = False
+    needs_keras_model: bool = False
 
     def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
         return publishing(path, overwrite) if self.is_folder else publishing_file(path, overwrite)
 
     def write(self, graph: Graph, draft: Path, name: str, calibration: Sequence[Arrays]) -> Runtime:
-        if self.save is _save_keras:
+        if self.needs_keras_model:
             _keras_model(graph)  # A wrong subject is a mistake in the call, and no failure of the file.
         try:
             with showing(f"writing {name}"):
@@ -138,7 +139,7 @@ def choose(
     if suffix in catalogue.FORMAT_OF_SUFFIX:
         return ConverterTarget(Converter(catalogue.FORMAT_OF_SUFFIX[suffix], options.timeout, opset, quantize))
     if suffix == ".keras":
-        return TensorFlowTarget(_save_keras, options)
+        return TensorFlowTarget(_save_keras, options, needs_keras_model=True)
     if suffix in (".pb", ".pbtxt"):
         return TensorFlowTarget(_save_graph_def, options)
     if suffix[1:2].isalpha():  # The end of `model-v1.2` is no suffix.
