@@ -17,6 +17,19 @@ from tfops.runtimes.remedies import refusal
 from tfops.runtimes.samples import InnerTensor, samples_of
 from tfops.savedmodel.model import SIGNATURE
 
+# A pattern in the converter's message, and what to do about it.
+_REMEDIES = {
+    r"TensorList": (
+        "a Keras RNN needs fixed sizes or unroll=True for LiteRT; one from tfops.from_torch converts as it is"
+    ),
+    r"\bf64\b": "most builtins have no float64, so compute in float32",
+    r"\b(HashTable|InitializeTable|LookupTable)\w*": "build the table from constants, or look up outside the model",
+    r"\bErfc?\b": "LiteRT has the error function only as part of a GELU, so approximate it with tanh",
+    r"\bRoll\b": "tfops.roll is made of builtins",
+    r"\bConv2D\b": "a convolution needs a known number of channels",
+    r"\bStridedSlice\b": "for x[:, None], use tf.expand_dims",
+}
+
 
 def repairs(graph: Graph) -> list[str]:
     marks = (function.attr.get("api_implements") for function in graph.program.index.functions.values())
@@ -64,9 +77,9 @@ def _refusal(message: str) -> UnsupportedError | None:
         ops = ", ".join(lists)
         # An op may be a builtin for other dtypes, so say which the graph gives it.
         dtypes = sorted(set(re.findall(r"(?m)^\s*tf\.\w+\(tensor<(?:[\d?*]+x)*(?:!tf_type\.)?(\w+)", message)))
-        return refusal("litert", f"no builtin op for {ops} on {', '.join(dtypes) or 'these inputs'}", node)
+        return refusal(_REMEDIES, f"no builtin op for {ops} on {', '.join(dtypes) or 'these inputs'}", node)
     if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", message):
-        return refusal("litert", complaint[1], node)
+        return refusal(_REMEDIES, complaint[1], node)
     return None
 
 

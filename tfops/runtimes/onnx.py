@@ -24,6 +24,16 @@ DEFAULT_OPSET = 18
 
 _WITH_QUANTIZED_WEIGHTS = re.compile(r"DynamicQuantize.*|DequantizeLinear|MatMul(NBits|Bnb4)|.*Integer.*")
 
+# A pattern in the converter's message, and what to do about it.
+_REMEDIES = {
+    r"\bErfc\b": (
+        "Keras's exact GELU and tf.nn.gelu use it; write 0.5 * x * (1 + tf.math.erf(x / 2**0.5)) instead, "
+        "and 1 - tf.math.erf(x) for any other use"
+    ),
+    r"\b(Bitwise(And|Or|Xor)|Invert)\b": "bitwise ops need opset=18 (--opset 18)",
+    r"PartitionedCall": "tf2onnx cannot look into a function with jit_compile=True, so leave that off",
+}
+
 
 def convert(job: Job, target: Path) -> None:
     import tf2onnx.convert
@@ -37,7 +47,7 @@ def convert(job: Job, target: Path) -> None:
     try:
         tf2onnx.convert.main()
     except ValueError as error:
-        raise refusal("onnx", explain(error)) from error
+        raise refusal(_REMEDIES, explain(error)) from error
 
 
 class OnnxFile:
@@ -143,7 +153,7 @@ def _start(model: str | bytes) -> Any:
         # tf2onnx writes out the ops that it cannot convert as they are.
         if unknown := re.search(r"No Op registered for (\w+)", str(error)):
             node = re.search(r'In Node, \("([^"]+)"', str(error))
-            raise refusal("onnx", f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None) from error
+            raise refusal(_REMEDIES, f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None) from error
         raise UnsupportedError(explain(error).replace(f"Load model from {model!s:.4096} failed:", "")) from error
 
 
