@@ -182,7 +182,11 @@ def unflatten(layout: Nest, values: Mapping[str, Any]) -> Nest:
 
 def numbered(count: int) -> list[str]:
     """0 to count - 1, padded with zeros so that sorting them as text keeps their order."""
-    return [str(index).zfill(len(str(count - 1))) for index in range(count)]
+    return [_padded(index, count) for index in range(count)]
+
+
+def _padded(index: int, count: int) -> str:
+    return str(index).zfill(len(str(count - 1)))
 
 
 def words(nest: Nest, position: Position) -> Iterator[str]:
@@ -191,7 +195,7 @@ def words(nest: Nest, position: Position) -> Iterator[str]:
         if isinstance(nest, Mapping):
             yield str(step)
         else:
-            yield nest._fields[step] if is_named_tuple(nest) else str(step).zfill(len(str(len(nest) - 1)))
+            yield nest._fields[step] if is_named_tuple(nest) else _padded(step, len(nest))
         nest = nest[step]
 
 

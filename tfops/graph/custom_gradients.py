@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfops._internals import is_registered_gradient
-from tfops.graph.nodes import NodeDef, node_name, reachable
+from tfops.graph.nodes import NodeDef, node_name
 from tfops.graph.program import Program
 
 ATTRIBUTE = "_gradient_op_type"
@@ -33,5 +33,5 @@ def nodes_after_inputs(program: Program) -> list[NodeDef]:
     """The nodes that depend on a differentiable input, and their bodies. No gradient passes through the others."""
     index = program.flat_index
     sources = [node_name(spec.name) for spec in program.inputs.values() if is_differentiable(spec.dtype)]
-    behind = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
-    return index.with_bodies(node for name, node in index.nodes.items() if name in behind)
+    dependent = index.descendants(sources)
+    return index.with_bodies(node for name, node in index.nodes.items() if name in dependent)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfops.graph.nodes import Index, NodeDef, control_inputs, data_inputs, make_node, node_name
+from tfops.graph.nodes import CALL_OPS, Index, NodeDef, control_inputs, data_inputs, make_node, node_name
 
 
 def inlined(index: Index) -> Index:
@@ -17,7 +17,7 @@ def inlined(index: Index) -> Index:
 
 
 def _callee(index: Index, node: NodeDef) -> Any:
-    is_call = node.op in ("PartitionedCall", "StatefulPartitionedCall") and "f" in node.attr
+    is_call = node.op in CALL_OPS and "f" in node.attr
     function = index.functions.get(node.attr["f"].func.name if is_call else node.op)
     return None if function is None or function.signature.attr else function
 

@@ -9,6 +9,8 @@ import tensorflow as tf
 GraphDef: TypeAlias = tf.compat.v1.GraphDef
 NodeDef: TypeAlias = tf.compat.v1.NodeDef
 
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+
 
 def node_name(tensor: str) -> str:
     """The node of `node`, `node:1` or `^node`."""
@@ -142,6 +144,10 @@ class Index:
                 yield source
 
         return [self.nodes[name] for name in reachable(map(node_name, tensors), sources)]
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        """The names of these nodes, and of all nodes that depend on them."""
+        return set(reachable(names, lambda name: (node.name for node in self.consumers(name))))
 
     def running(self, tensors: Iterable[str], fed: Iterable[str] = ()) -> list[NodeDef]:
         """Like `ancestors` if the tensors in `fed` are given, for a graph that is not yet known to be whole."""

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfops.graph import stock_ops
 from tfops.graph.nodes import (
+    CALL_OPS,
     Index,
     NodeDef,
     describe,
@@ -25,7 +26,6 @@ from tfops.graph.nodes import (
 )
 from tfops.graph.state import VARIABLES
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _DEEPEST = 8  # A function may call itself.
 
@@ -154,7 +154,7 @@ class _Body:
     def _calls(self, node: NodeDef) -> list[Call]:
         names = [node.op, *(function.name for function in function_attributes(node))]
         passed: list[str] = []
-        if node.op in _CALLS or node.op in self.index.functions:
+        if node.op in CALL_OPS or node.op in self.index.functions:
             passed = _values_in(node)
         elif node.op in _BRANCHES:
             passed = _values_in(node)[1:]
@@ -200,7 +200,7 @@ class _Body:
         if node.op == "Const" and "value" in node.attr:
             value = node.attr["value"].tensor
             return FileName.EMPTY if list(value.string_val) == [b""] and not value.tensor_content else None
-        if node.op in _CALLS and "f" in node.attr:
+        if node.op in CALL_OPS and "f" in node.attr:
             return self._returned_by(node, _position(tensor))
         return None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfops import structure
-from tfops.graph.nodes import GraphDef, Index, NodeDef, holds_values, node_name, reachable, short_name
+from tfops.graph.nodes import GraphDef, Index, NodeDef, holds_values, node_name, short_name
 from tfops.graph.state import VARIABLES, State
 from tfops.structure import Nest
 
@@ -45,7 +45,7 @@ def bare_source(graph_def: GraphDef) -> Source:
 def _default_outputs(index: Index) -> dict[str, str]:
     """Every port of each unconsumed node, leaving out those that only set up, inspect or save variables."""
     savers = [name for name, node in index.nodes.items() if _CHECKPOINT_OPS.fullmatch(node.op)]
-    saving = set(reachable(savers, lambda name: (node.name for node in index.consumers(name))))
+    saving = index.descendants(savers)
 
     def is_bookkeeping(node: NodeDef) -> bool:
         variable = index.nodes.get(node_name(node.input[0])) if node.input else None

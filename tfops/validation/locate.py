@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError
-from tfops.graph.nodes import NodeDef, data_inputs, holds_values, node_name
+from tfops.graph.nodes import CALL_OPS, NodeDef, data_inputs, holds_values, node_name
 from tfops.graph.program import Program
 from tfops.graph.state import HOLDERS, as_array
 from tfops.runtimes.protocol import Arrays, Runtime
@@ -16,7 +16,7 @@ from tfops.validation.probes import inside_v1_control_flow
 from tfops.validation.rounding import Tolerances
 
 _SOURCES = HOLDERS | {"Const", "Placeholder", "ReadVariableOp"}
-_PLUMBING = _SOURCES | {"Identity", "IdentityN", "NoOp", "PartitionedCall", "StatefulPartitionedCall"}
+_PLUMBING = _SOURCES | CALL_OPS | {"Identity", "IdentityN", "NoOp"}
 
 
 def first_wrong_node(

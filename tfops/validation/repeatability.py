@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from tfops.graph import Graph
 from tfops.graph.effects import is_random
 from tfops.graph.functions import rewind
-from tfops.graph.nodes import Index, NodeDef, describe, node_name, port, reachable
+from tfops.graph.nodes import Index, NodeDef, describe, node_name, port
 from tfops.graph.program import Program
+from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.savedmodel.tracing import Traced
 from tfops.validation.compare import are_identical
@@ -37,7 +38,7 @@ def rewinding(graph: Graph) -> Iterator[None]:
     try:
         yield
     finally:
-        if isinstance(graph.origin, Traced) and graph.program.state and graph.program.is_stateful:
+        if isinstance(graph.origin, Traced) and changes_stored_state(graph):
             rewind(graph.origin, graph.program)
 
 
@@ -51,7 +52,7 @@ def random_outputs(program: Program, calls: Sequence[Arrays], session: Runtime) 
     if not any(map(is_random, index.with_bodies(index.nodes.values()))):
         return found
     sources = [name for name, node in index.nodes.items() if any(map(is_random, index.with_bodies([node])))]
-    tainted = set(reachable(sources, lambda name: (node.name for node in index.consumers(name))))
+    tainted = index.descendants(sources)
     suspects = {key: spec.name for key, spec in program.outputs.items() if node_name(spec.name) in tainted}
 
     @functools.cache
