@@ -77,7 +77,6 @@ def to_numpy(value: Any) -> Array:
 @dataclass(frozen=True, eq=False)
 class SubmoduleCall:
     name: str
-    kind: str
     output: Array
     """The first floating tensor that it returned."""
     sources: Sequence["SubmoduleCall"]
@@ -100,7 +99,7 @@ def submodule_calls(module: Any, arguments: Sequence[Nest]) -> list[SubmoduleCal
         def hook(_: Any, args: Nest, kwargs: Nest, output: Nest) -> None:
             for tensor in floats(output)[:1]:
                 sources = [source for x in floats((args, kwargs)) for source in makers.get(id(x), (x, []))[1]]
-                calls.append(SubmoduleCall(name, type(submodule).__name__, to_numpy(tensor), sources))
+                calls.append(SubmoduleCall(name, to_numpy(tensor), sources))
                 makers.setdefault(id(tensor), (tensor, []))[1].append(calls[-1])
 
         return submodule.register_forward_hook(hook, with_kwargs=True)
