@@ -65,8 +65,9 @@ def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
                 return finding  # The file follows the graph, and it is the graph that differs from the reference.
             file = files.opened(trial.graph, [runtime])[runtime.name]
             by_channel = ratio.decibels >= ratio.needed  # So it was only a part of the output that collapsed.
-            # In one call, a channel may have too few values to be judged.
-            calls = [inputs, *_calls_like(inputs, trial)][: SHORTEST_CHANNEL if by_channel else 1]
+            calls = [inputs]
+            if by_channel:  # In one call, a channel may have too few values to be judged.
+                calls += _calls_like(inputs, trial)[: SHORTEST_CHANNEL - 1]
             first = collapse.first_collapsed(
                 program, calls, trial.session, file, output, ratio.needed, by_channel=by_channel
             )

@@ -87,7 +87,8 @@ def given_cases(
     declared = graph.inputs
     if dynamic:
         graph = subject.with_free_sizes(graph, given[1:])
-    for key in {key for values in given[1:] for key in values} - declared.keys():
+    if undeclared := [key for values in given[1:] for key in values if key not in declared]:
+        key = undeclared[0]
         raise ValueError(f"the optional input {key!r} is given in `dynamic`, so it must be given in the first call too")
 
     wanted = [declared | first, *(declared | binding.checked(values, graph.inputs) for values in given[1:])]

@@ -63,11 +63,16 @@ def first_collapsed(
 
 
 def _tensor_equal_to(output: Array, tensors: Sequence[InnerTensor]) -> InnerTensor | None:
-    for wanted in samples_of(output, may_be_channels_first=False):
-        for tensor in reversed(tensors):
-            for sample in tensor.samples[:1]:
-                if sample.shape == wanted.shape and np.allclose(sample.values, wanted.values, 1e-5, 0, equal_nan=True):
-                    return tensor
+    """The last of `tensors` that has the values of `output`."""
+    samples = samples_of(output, may_be_channels_first=False)
+    if not samples:
+        return None
+    wanted = samples[0]
+    for tensor in reversed(tensors):
+        if not tensor.samples or tensor.samples[0].shape != wanted.shape:
+            continue
+        if np.allclose(tensor.samples[0].values, wanted.values, rtol=1e-5, atol=0, equal_nan=True):
+            return tensor
     return None
 
 

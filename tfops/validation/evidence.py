@@ -99,7 +99,9 @@ def _blankness(array: Array) -> str:
     is_nan = array != array
     if np.any((array != 0) & ~is_nan):
         return ""
-    return "all NaN" if is_nan.all() else "zeros and NaN" if is_nan.any() else "all zeros"
+    if is_nan.all():
+        return "all NaN"
+    return "zeros and NaN" if is_nan.any() else "all zeros"
 
 
 def proves_nothing(trial: Trial, forward: Outcome) -> bool:

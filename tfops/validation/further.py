@@ -46,8 +46,9 @@ class FurtherSets:
         if has_branches or any(wide[key].size < _FEW_VALUES for key in keys):
             self._add(self._varied("the other sign", wide, {k: values.mirrored(usages[k], wide[k]) for k in keys}))
         flags = [key for key in keys if wide[key].dtype == bool and wide[key].size == 1]
-        for key in flags[:_MOST_SINGLED_OUT] if len(flags) > 1 else ():  # So far they were all off, and all on.
-            self._add(self._varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
+        if len(flags) > 1:  # So far they were all off, and all on.
+            for key in flags[:_MOST_SINGLED_OUT]:
+                self._add(self._varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
         rounds = {key: values.with_constants(usages[key], moderate[key], rng) for key in keys}
         for arrays in _each_round(rounds):
             with_constants = self._varied(
@@ -101,13 +102,15 @@ class FurtherSets:
         """`base` with the boldest choice for each input that stays in the domain."""
         find_problem = find_problem or self._find_problem
         remaining = {key: iter(arrays) for key, arrays in choices.items()}
-        boldest = {key: array for key, arrays in remaining.items() for array in itertools.islice(arrays, 1)}
+        boldest = {key: array for key, arrays in remaining.items() if (array := next(arrays, None)) is not None}
         if not boldest or (reason := find_problem({**base, **boldest})) is None:
             return {**base, **boldest}
         self.skipped[what] = reason
         inputs = dict(base)
         for key in list(boldest)[:_MOST_SINGLED_OUT]:
-            untried = itertools.chain([boldest[key]] if len(boldest) > 1 else [], remaining[key])
+            untried = remaining[key]
+            if len(boldest) > 1:  # It has failed only together with the others.
+                untried = itertools.chain([boldest[key]], untried)
             inputs[key] = next((array for array in untried if not find_problem({**inputs, key: array})), base[key])
         return inputs
 

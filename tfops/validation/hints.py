@@ -16,6 +16,7 @@ _SAMPLE = 32
 _MOST_TRANSPOSES = 120
 # A hint is no verdict, so it need not know the graph's noise.
 _LOOSELY = 1e-3
+_NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 
 class Hints:
@@ -107,16 +108,14 @@ def _transpose(expected: Array, actual: Array) -> str | None:
         return None
     sample = _sample(expected)
     samples = np.stack([_sample(actual.transpose(axes)) for axes in fitting])
-    for row in np.flatnonzero(_nearness(sample, samples, sample).all(axis=1))[:1]:
-        if _are_alike(expected, actual.transpose(fitting[row])):
-            return f"equal after a transpose with axes {list(fitting[row])}"
+    rows = np.flatnonzero(_nearness(sample, samples, sample).all(axis=1))
+    if rows.size and _are_alike(expected, actual.transpose(fitting[rows[0]])):
+        return f"equal after a transpose with axes {list(fitting[rows[0]])}"
     return None
 
 
 def _is_narrowed(expected: Array, actual: Array) -> bool:
-    narrow = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}.get(
-        expected.dtype.name
-    )
+    narrow = _NARROWER.get(expected.dtype.name)
     if narrow is None or actual.dtype not in (narrow, expected.dtype) or expected.shape != actual.shape:
         return False
     if not is_inexact(expected):

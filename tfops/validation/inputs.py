@@ -110,4 +110,7 @@ def convert(value: Any, dtype: tf.DType) -> Array | None:
         # Both ways, since a negative number survives the round trip through an unsigned type.
         same = (converted.astype(array.dtype) == array) & (converted.astype(complex) == array.astype(complex))
     may_round = not hasattr(value, "dtype") and (dtype.is_floating or dtype.is_complex) and array.dtype.kind == "f"
-    return converted if may_round or np.all(same | ((array != array) & (converted != converted))) else None
+    if may_round:
+        return converted
+    both_nan = (array != array) & (converted != converted)
+    return converted if np.all(same | both_nan) else None

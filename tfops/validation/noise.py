@@ -59,7 +59,9 @@ class NoiseMeter:
         if not self._make_program().is_stateful:
             return self._runner(self._calls[number])
         runner = self._load(run)
-        return [runner(inputs) for inputs in self._calls[: number + 1]][-1]
+        for earlier in self._calls[:number]:  # They bring the state to where this call finds it.
+            runner(earlier)
+        return runner(self._calls[number])
 
     def _load(self, seed: int) -> Runner:
         return self._session.load(Graph(with_seed(self._noisy, seed)))

@@ -24,8 +24,9 @@ from tfops.validation.verdict import make_report
 
 def read_calls(subject: Subject, inputs: Sequence[Nest], options: Options) -> Sequence[Sequence[Nest]]:
     """The first call, and those in `dynamic`."""
-    further = () if isinstance(options.dynamic, bool) else options.dynamic
-    calls = [(inputs, options.kwargs), *(structure.unpacked(c, has_keywords=bool(options.kwargs)) for c in further)]
+    calls = [(inputs, options.kwargs)]
+    if not isinstance(options.dynamic, bool):
+        calls += [structure.unpacked(call, has_keywords=bool(options.kwargs)) for call in options.dynamic]
     return [as_arguments(subject, args, kwargs) for args, kwargs in calls]
 
 

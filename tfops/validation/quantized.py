@@ -36,7 +36,9 @@ def judge_quantized(
     needed = snr.MIN_SNR[quantization] if options.min_snr is None else options.min_snr
     ratios, worst_call = [], 0
     wrong: dict[str, Mismatch] = {}
-    for key in (key for key in keys if key not in standard.ignored):
+    for key in keys:
+        if key in standard.ignored:
+            continue
         kind = _kind_of(index, program.outputs[key])
         calls = [n for n, answer in enumerate(standard.answers) if key in answer.values.keys() - answer.varies]
         takes_wide_values = quantization != "int8" and kind == "magnitudes"
@@ -44,13 +46,15 @@ def judge_quantized(
         for numbers, share in _groups(calls, standard.cases, takes_wide_values, options.expected is not None):
             pairs = [(standard.answers[n].values[key], run.outputs[n][key]) for n in numbers]
             measured.append(snr.measure(standard.paths[key], pairs, needed * share, kind))
-        if measured:
-            ratio, mismatch = next((found for found in measured if found[1]), measured[0])
-            ratios.append(ratio)
-            if mismatch and not wrong:
+        if not measured:
+            continue
+        failed = [(ratio, mismatch) for ratio, mismatch in measured if mismatch]
+        ratio, mismatch = failed[0] if failed else measured[0]
+        ratios.append(ratio)
+        if mismatch:
+            if not wrong:
                 worst_call = next(n for n in calls if run.outputs[n][key] is mismatch.actual)
-            if mismatch:
-                wrong[key] = mismatch
+            wrong[key] = mismatch
     result = Result("mismatch" if wrong else "match", None, list(wrong.values()), quantization=quantization, snr=ratios)
     return Finding(result, worst_call, list(wrong), finding.passed)
 
@@ -67,7 +71,9 @@ def _groups(
         wide = [n for n in calls if not cases[n].is_scaled and takes_wide_values]
         groups = [(scaled, 1.0), (own, 1.0), (wide, 0.5)]
     else:
-        groups = [(calls, 1.0), ([] if own == calls else own, 1.0)]
+        groups = [(calls, 1.0)]
+        if own != calls:
+            groups.append((own, 1.0))
     return [(numbers, share) for numbers, share in groups if numbers]
 
 

@@ -94,9 +94,7 @@ def _by_key(graph: Graph, answer: Nest) -> dict[str, Any]:
     if graph.output_layout is None:  # A bare graph has no nest of its own: take names of any form, or an order.
         if isinstance(answer, Mapping):
             answer = {_key_or_name(name, graph): value for name, value in answer.items()}
-        elif len(layout) == 1 and not (
-            structure.is_branch(answer) and len(answer) == 1 and hasattr(answer[0], "dtype")
-        ):
+        elif len(layout) == 1 and not _is_sequence_of_one_array(answer):
             layout = next(iter(layout))
         else:
             layout = list(layout)
@@ -104,6 +102,10 @@ def _by_key(graph: Graph, answer: Nest) -> dict[str, Any]:
         position, actual, expected = found
         raise NestMismatchError(f"{structure.spell('output', position)} is {actual}, expected {expected}")
     return structure.flatten(layout, answer, "output")
+
+
+def _is_sequence_of_one_array(answer: Nest) -> bool:
+    return structure.is_branch(answer) and len(answer) == 1 and hasattr(answer[0], "dtype")
 
 
 def _key_or_name(name: str, graph: Graph) -> str:

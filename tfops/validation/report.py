@@ -89,8 +89,10 @@ class Report:
         return "; ".join(parts)
 
     def __str__(self) -> str:
-        lines = [
-            *([*table.result_lines(self.results), ""] if self.results else []),
+        lines = []
+        if self.results:
+            lines += [*table.result_lines(self.results), ""]
+        lines += [
             *table.submodule_lines(self.first_wrong_submodule, self.last_right_submodule),
             *table.input_lines(self.inputs),
             *table.not_compared_lines(self.not_compared),
@@ -114,10 +116,12 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str]) -> bool:
         """Draw expected, actual and their difference for each runtime's first mismatch. False if there is none."""
-        firsts = {
-            name: next((m for m in r.mismatches if m.actual is not None), None) for name, r in self.results.items()
-        }
-        return draw({printable(f"{name}: {m.path}"): m for name, m in firsts.items() if m}, Path(path))
+        by_title = {}
+        for name, result in self.results.items():
+            with_values = [mismatch for mismatch in result.mismatches if mismatch.actual is not None]
+            if with_values:
+                by_title[printable(f"{name}: {with_values[0].path}")] = with_values[0]
+        return draw(by_title, Path(path))
 
     def save_failure(self, folder: str | os.PathLike[str]) -> str:
         """Save the graph and the inputs to a new or empty folder, and return the command that checks them again."""

@@ -56,7 +56,9 @@ def measure(
     """The ratio, and what is wrong if it is too low."""
     is_number = kind in ("magnitudes", "probabilities")
     signals = [_signal_and_error(*pair) for pair in pairs] if is_number else _right_or_wrong(pairs, kind)
-    overall = float(decibels(*(sum(np.square(x).sum() for x in side) for side in zip(*signals, strict=True))))
+    power = sum(np.square(signal).sum() for signal, _ in signals)
+    noise = sum(np.square(error).sum() for _, error in signals)
+    overall = float(decibels(power, noise))
     is_probability = kind == "probabilities" or all(_sums_to_one(expected) for expected, _ in pairs)
     by_axis = dict(_channel_ratios(signals, needed / 2, is_probability)) if is_number else {}
     judged = [float(np.nanmin(ratios)) for ratios in by_axis.values() if not np.isnan(ratios).all()]
@@ -86,7 +88,8 @@ def measure(
 
 def _around_mean(signals: Sequence[Pair]) -> float | None:
     """Logits that all lie near -10 have 20 dB even against a constant, which has none by this measure."""
-    signal, error = (np.concatenate([x.ravel() for x in side]) for side in zip(*signals, strict=True))
+    signal = np.concatenate([signal.ravel() for signal, _ in signals])
+    error = np.concatenate([error.ravel() for _, error in signals])
     if signal.size < SHORTEST_CHANNEL or not np.ptp(signal):
         return None
     return float(decibels(np.square(signal - signal.mean()).sum(), np.square(error).sum()))
@@ -103,8 +106,10 @@ def _right_or_wrong(pairs: Sequence[Pair], kind: Kind) -> list[Pair]:
                 wrong[..., :-1] &= ~is_swapped
     share = 1.0
     if kind == "flags":  # A flag that is seldom set must not pass for being never set.
-        count, true = sum(expected.size for expected, _ in pairs), sum(int(expected.sum()) for expected, _ in pairs)
-        share = min(1.0, _PER_RARE_FLAG * max(min(true, count - true), _PER_RARE_FLAG) / max(count, 1))
+        count = sum(expected.size for expected, _ in pairs)
+        true = sum(int(expected.sum()) for expected, _ in pairs)
+        rare = max(min(true, count - true), _PER_RARE_FLAG)
+        share = min(1.0, _PER_RARE_FLAG * rare / max(count, 1))
     return [(np.full(wrong.shape, math.sqrt(share)), wrong.astype(np.float64)) for wrong in errors]
 
 
@@ -112,7 +117,8 @@ def _signal_and_error(expected: Array, actual: Array) -> Pair:
     """Both in float64."""
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     expected, actual = expected.astype(wide), actual.astype(wide)
-    signal, error = np.abs(expected) if wide is np.complex128 else expected, distance(expected, actual)
+    signal = np.abs(expected) if wide is np.complex128 else expected
+    error = distance(expected, actual)
     signal = np.where(np.isfinite(signal), signal, 0)
     # A mask's fill is no signal, or it would drown any error in the other values.
     least = expected.real.min(initial=0)
@@ -131,7 +137,10 @@ def _sums_to_one(array: Array) -> bool:
 def _channel_ratios(signals: Sequence[Pair], needed: float, is_probability: bool) -> Iterator[tuple[int, Array]]:
     """For the last axis and axis 1, the ratio of each channel, or NaN for one that is not judged."""
     rank = min(signal.ndim for signal, _ in signals)
-    for axis in (-1, 1)[: max(rank - 1, 0)]:
+    if rank < 2:
+        return
+    axes = [-1] if rank == 2 else [-1, 1]
+    for axis in axes:
         sizes = {signal.shape[axis] for signal, _ in signals}
         if len(sizes) > 1 or sizes == {0}:
             continue  # It is a length, and holds no channels.

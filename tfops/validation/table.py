@@ -53,7 +53,12 @@ def _details(result: Result) -> Iterator[str]:
     if len(result.mismatches) > _SHOWN:
         yield f"and {len(result.mismatches) - _SHOWN} more"
     if result.node:
-        what = "first tensor that collapses" if result.snr else "first wrong node" if result.mismatches else "at node"
+        if result.snr:
+            what = "first tensor that collapses"
+        elif result.mismatches:
+            what = "first wrong node"
+        else:
+            what = "at node"
         where = f", in submodule {result.submodule!r}" if result.submodule else ""
         yield f"{what}: {result.node!r} ({result.op}){where}"
 
@@ -79,7 +84,8 @@ def input_lines(sets: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         arrays = [_spell_array(key, summary) for key, summary in list(one["arrays"].items())[:_SHOWN]]
         if len(one["arrays"]) > _SHOWN:
             arrays.append(f"and {len(one['arrays']) - _SHOWN} more")
-        yield f"{'' if number else 'inputs:':8}{one['name']}: {'; '.join(arrays)}"
+        heading = "inputs:" if number == 0 else ""
+        yield f"{heading:8}{one['name']}: {'; '.join(arrays)}"
     if len(sets) > _SETS_SHOWN:
         yield f"{'':8}and {len(sets) - _SETS_SHOWN} more sets"
 
@@ -88,7 +94,8 @@ def _spell_array(key: str, summary: Mapping[str, Any]) -> str:
     if summary["min"] is None:
         return f"{key} {summary['shape']}"
     low, high = (f"{end:.3g}" if isinstance(end, float) else str(end) for end in (summary["min"], summary["max"]))
-    return f"{key} {summary['shape']} {f'= {low}' if low == high else f'from {low} to {high}'}"
+    values = f"= {low}" if low == high else f"from {low} to {high}"
+    return f"{key} {summary['shape']} {values}"
 
 
 def not_compared_lines(reasons: Mapping[str, str]) -> Iterator[str]:

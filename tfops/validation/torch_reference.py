@@ -42,7 +42,10 @@ def preserving(module: Any) -> Iterator[None]:
     finally:
         for container, before in containers:
             container.clear()
-            (container.extend if isinstance(container, list) else container.update)(before)
+            if isinstance(container, list):
+                container.extend(before)
+            else:
+                container.update(before)
         for tensor, before in saved:
             if tensor.shape != before.shape:
                 tensor.data = before
@@ -87,8 +90,8 @@ def submodule_calls(module: Any, arguments: Sequence[Nest]) -> list[SubmoduleCal
     """Call the module, and note each call of a submodule as it returns. So inner ones come before outer ones."""
     torch = sys.modules["torch"]
     calls: list[SubmoduleCall] = []
-    # The tensors are kept too, or their ids could be given out again.
-    makers: dict[int, tuple[Any, list[SubmoduleCall]]] = {}
+    makers: dict[int, list[SubmoduleCall]] = {}  # By the id of the tensor that they returned.
+    kept_alive: list[Any] = []  # Otherwise the ids of those tensors could be given out again.
 
     def floats(nest: Nest) -> list[Any]:
         return [
@@ -97,10 +100,13 @@ def submodule_calls(module: Any, arguments: Sequence[Nest]) -> list[SubmoduleCal
 
     def watch(name: str, submodule: Any) -> Any:
         def hook(_: Any, args: Nest, kwargs: Nest, output: Nest) -> None:
-            for tensor in floats(output)[:1]:
-                sources = [source for x in floats((args, kwargs)) for source in makers.get(id(x), (x, []))[1]]
-                calls.append(SubmoduleCall(name, to_numpy(tensor), sources))
-                makers.setdefault(id(tensor), (tensor, []))[1].append(calls[-1])
+            results = floats(output)
+            if not results:
+                return
+            sources = [source for x in floats((args, kwargs)) for source in makers.get(id(x), [])]
+            calls.append(SubmoduleCall(name, to_numpy(results[0]), sources))
+            makers.setdefault(id(results[0]), []).append(calls[-1])
+            kept_alive.append(results[0])
 
         return submodule.register_forward_hook(hook, with_kwargs=True)
 
