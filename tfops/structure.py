@@ -82,8 +82,9 @@ def with_constants(layout: Nest, arguments: Sequence[Nest]) -> tuple[Nest, ...]:
     """The arguments of a call, completed by those of the layout that hold no tensor and were left out."""
     expected_args, expected_kwargs = split_keywords(layout)
     args, kwargs = split_keywords(arguments)
-    if has_constants(expected_args[len(args) :]) and not leaves(expected_args[len(args) :]):
-        args += expected_args[len(args) :]
+    trailing = expected_args[len(args) :]
+    if has_constants(trailing) and not leaves(trailing):
+        args += trailing
     left_out = {name: nest for name, nest in expected_kwargs.items() if name not in kwargs and not leaves(nest)}
     return join_keywords(args, kwargs | left_out)
 
@@ -164,8 +165,11 @@ def difference(layout: Nest, nest: Nest, position: Position = ()) -> tuple[Posit
         return None if layout.matches(nest) else (position, _describe(layout), actual)
     if _describe(layout) != _describe(nest):
         return position, _describe(layout), _describe(nest)
-    children = _children(layout, position).items() if is_branch(layout) else ()
-    return next(filter(None, (difference(child, nest[step], (*position, step)) for step, child in children)), None)
+    if is_branch(layout):
+        for step, child in _children(layout, position).items():
+            if found := difference(child, nest[step], (*position, step)):
+                return found
+    return None
 
 
 def flatten(layout: Nest, nest: Nest, root: str) -> dict[str, Any]:

@@ -13,11 +13,12 @@ from tfops.validation.npz import read_arrays
 
 def convert(options: argparse.Namespace) -> Report:
     request = _program_request(options) if is_program_file(options.path) else read_request(options)
+    inputs = [request.inputs] if request.inputs else []
     try:
         report = shipping.convert(
             request.subject,
             options.target,
-            *([request.inputs] if request.inputs else []),
+            *inputs,
             quantize=options.quantize,
             calibration=options.calibration,
             opset=options.opset,

@@ -63,7 +63,9 @@ def _judge(options: argparse.Namespace) -> tuple[str, int]:
     status = OK if report.ok or report.file else NOT_OK
     if options.json:
         document = json.loads(report.to_json()) | written | dict.fromkeys(errors)
-        return json.dumps(document | {"write_errors": errors} if errors else document, indent=2), status
+        if errors:
+            document["write_errors"] = errors
+        return json.dumps(document, indent=2), status
     lines = [f"{name}: not written: {message}" for name, message in errors.items()]
     lines += [f"{name}: {written[name] or 'there is no mismatch to show'}" for name in sorted(written)]
     return "\n".join([str(report), *map(printable, lines)]), status
@@ -87,7 +89,9 @@ def _write_extras(report: Report, options: argparse.Namespace) -> tuple[dict[str
 
 def _inspect(options: argparse.Namespace) -> tuple[str, int]:
     description = inspect(options.path, options.tags, options.allow_unsafe)
-    return json.dumps(description, indent=2) if options.json else "\n".join(map(printable, as_lines(description))), OK
+    if options.json:
+        return json.dumps(description, indent=2), OK
+    return "\n".join(map(printable, as_lines(description))), OK
 
 
 def _complain(error: Exception, options: argparse.Namespace) -> str:

@@ -94,7 +94,8 @@ def _setup(index: Index, needed: GraphDef, source: Source) -> Sequence[Sequence[
     if source.setup is not None:
         require_nodes(index, (name for step in source.setup for name in step))
         return source.setup
-    return [state.initializers(index, holders)] if (holders := _holders(needed)) else []
+    holders = _holders(needed)
+    return [state.initializers(index, holders)] if holders else []
 
 
 def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
@@ -127,7 +128,8 @@ def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
     if changed or any(_V1_TABLE_OPS.fullmatch(node.op) for node in index.nodes.values()):
         graph_def = index.rebuilt((index.nodes | changed).values())
         for node in graph_def.node:
-            node.op += "V2" if _V1_TABLE_OPS.fullmatch(node.op) else ""
+            if _V1_TABLE_OPS.fullmatch(node.op):
+                node.op += "V2"
         index = Index(graph_def)
     return index, inputs
 

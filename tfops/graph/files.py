@@ -21,6 +21,7 @@ _KINDS = (GraphDef, SavedModel, MetaGraphDef)
 def main_file(path: Path) -> Path:
     """`path` itself, or the main file of the SavedModel in that folder."""
     if path.is_dir():
+        # An exact name comes before one that differs in case.
         for entry in sorted(path.iterdir(), key=lambda entry: (entry.name not in MODEL_FILES, entry.name)):
             if entry.name.lower() in MODEL_FILES:
                 return entry

@@ -70,11 +70,16 @@ def describe_file(path: Path) -> str | None:
             return description
     with path.open("rb") as file:
         head = file.read(512)
-    by_start = (text for start, text in _BY_START.items() if re.match(start, head, re.DOTALL))
-    by_name = (text for name, text in _BY_NAME.items() if re.fullmatch(name, path.name))
+
     # A checkpoint's data can start with any bytes, but a PyTorch file may also be called .ckpt.
-    is_data = re.search(r"\.data-\d+-of-\d+$", path.name)
-    return next(iter([*by_name] if is_data else [*by_start, *by_name]), None)
+    if not re.search(r"\.data-\d+-of-\d+$", path.name):
+        for pattern_of_start, description in _BY_START.items():
+            if re.match(pattern_of_start, head, re.DOTALL):
+                return description
+    for pattern, description in _BY_NAME.items():
+        if re.fullmatch(pattern, path.name):
+            return description
+    return None
 
 
 def describe_folder(path: Path) -> str:

@@ -69,8 +69,10 @@ class StoredModel:
 
     def choose(self, signature: str | None, required: bool) -> str | None:
         """The signature that was asked for, or the obvious one."""
-        if signature is None and (SIGNATURE in self.signatures or len(self.signatures) == 1):
-            return SIGNATURE if SIGNATURE in self.signatures else self.signatures[0]
+        if signature is None and SIGNATURE in self.signatures:
+            return SIGNATURE
+        if signature is None and len(self.signatures) == 1:
+            return self.signatures[0]
         if signature in self.signatures or (signature is None and not required):
             return signature
         problem = "no default signature" if signature is None else f"no signature {signature!r}"
@@ -109,8 +111,10 @@ class StoredModel:
         """What every loader runs after restoring the variables."""
         if _INIT_SIGNATURE in self.meta.signature_def:
             return [info.name for info in self.meta.signature_def[_INIT_SIGNATURE].outputs.values()]
-        keys = ("saved_model_main_op", "legacy_init_op")
-        return next(filter(None, (list(self.collection(key).node_list.value) for key in keys)), [])
+        for key in ("saved_model_main_op", "legacy_init_op"):
+            if names := self.collection(key).node_list.value:
+                return list(names)
+        return []
 
     def table_initializers(self) -> list[str]:
         return list(self.collection("table_initializer").node_list.value)

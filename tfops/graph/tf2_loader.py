@@ -52,9 +52,8 @@ def _tf1_setup_hazards(model: StoredModel) -> list[str]:
     local_variables = map(VariableDef.FromString, model.collection("local_variables").bytes_list.value)
     initializers = [*model.table_initializers(), *(variable.initializer_name for variable in local_variables)]
     restoring = safety.hazards(model.index, [saver.restore_op_name], checkpoint)
-    return restoring + safety.hazards(
-        model.index, model.main_ops() or initializers, model.own_files().keys() - checkpoint
-    )
+    assets = model.own_files().keys() - checkpoint
+    return restoring + safety.hazards(model.index, model.main_ops() or initializers, assets)
 
 
 def _children(objects: Any, parents: Iterable[int], name: str | None) -> list[int]:

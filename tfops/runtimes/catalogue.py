@@ -72,9 +72,12 @@ def choose(
     if wanted is None:
         return {name: resolve(name, timeout) for name in everything if name in TENSORFLOW}, set()
     items = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    named = [resolve(item, timeout) for item in items if item != "all"]
-    for item, runtime in zip((item for item in items if item != "all"), named, strict=True):
-        if item is runtime and (runtime.name in NAMES or sum(other.name == runtime.name for other in named) > 1):
+    choices = [item for item in items if item != "all"]
+    named = [resolve(choice, timeout) for choice in choices]
+    names = [runtime.name for runtime in named]
+    for choice, runtime in zip(choices, named, strict=True):
+        is_users_own = choice is runtime
+        if is_users_own and (runtime.name in NAMES or names.count(runtime.name) > 1):
             raise ValueError(f"the runtime name {runtime.name!r} is taken")
-    implied = [resolve(name, timeout) for name in everything if "all" in items]
-    return {runtime.name: runtime for runtime in (*implied, *named)}, {runtime.name for runtime in named}
+    implied = [resolve(name, timeout) for name in everything] if "all" in items else []
+    return {runtime.name: runtime for runtime in (*implied, *named)}, set(names)

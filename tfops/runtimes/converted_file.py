@@ -153,11 +153,9 @@ class PairedFile:
     def _require_same_model(self, problem: str) -> None:
         graph, contents = self._graph, self.contents
         paired = self.inputs.positions.values()
-        if (
-            any(port.is_used and n not in paired for n, port in enumerate(contents.inputs))
-            or not all(ports.fits(graph.inputs[key], port) for key, port in self.input_ports.items())
-            or (graph.inputs and not paired)
-        ):
+        has_unfed_input = any(port.is_used and n not in paired for n, port in enumerate(contents.inputs))
+        inputs_fit = all(ports.fits(graph.inputs[key], port) for key, port in self.input_ports.items())
+        if has_unfed_input or not inputs_fit or (graph.inputs and not paired):
             side, specs, found = "takes", graph.inputs, [port for port in contents.inputs if port.is_used]
         elif not self.outputs.positions:
             side, specs, found = "gives", graph.outputs, list(contents.outputs)

@@ -60,9 +60,8 @@ class Converter:
         self.format.require(self.modules)
         graph.program.require_protobuf_size()
         scratch = Scratch()
-        file = ConvertedFile(
-            self.name, scratch.path / f"model{self.format.suffix}", self.format, self.timeout, None, scratch, self
-        )
+        path = scratch.path / f"model{self.format.suffix}"
+        file = ConvertedFile(self.name, path, self.format, self.timeout, scratch=scratch, for_parts=self)
         if stored := self._as_on_disk(graph):
             self._convert_folder(graph, stored, file.path)
             return file

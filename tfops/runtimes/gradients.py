@@ -81,9 +81,8 @@ def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
     custom = [node for node in nodes_after_inputs(program) if custom_gradient(node)]
     if custom and graph.traced:
         # The user's weights may have changed since the graph was frozen, so all of them are replaced.
-        return _from_trace(graph, graph.traced, custom[0]), PrivateState(
-            program, captured_holders(graph.traced, program)
-        )
+        forward = _from_trace(graph, graph.traced, custom[0])
+        return forward, PrivateState(program, captured_holders(graph.traced, program))
     if custom and _are_stored(graph, custom):
         return stored_signature(graph), PrivateState(program)
     refuse_lost_gradients(graph)

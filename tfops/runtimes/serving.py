@@ -38,7 +38,10 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 
 def import_modules(modules: Sequence[str]) -> Exception | None:
-    return next(filter(None, map(_import_failure, modules)), None)
+    for module in modules:
+        if failure := _import_failure(module):
+            return failure
+    return None
 
 
 @functools.cache  # A second attempt would find the package half imported, and fail for another reason.

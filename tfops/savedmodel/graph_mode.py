@@ -23,10 +23,10 @@ def evaluate(tensor: Any) -> Any:
         with tf.compat.v1.Session(graph=tensor.graph) as spare:  # Enough for what is computed from constants.
             return spare.run(tensor)
     except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError) as error:
+        problem = "the default session has no value for it" if has_session else "only a session has its value"
         raise ValueError(
-            f"{what} {tensor.name!r} belongs to a v1 graph, and "
-            + ("the default session has no value for it" if has_session else "only a session has its value")
-            + ": call tfops inside `with tf.compat.v1.Session() as session:`, "
+            f"{what} {tensor.name!r} belongs to a v1 graph, and {problem}: "
+            "call tfops inside `with tf.compat.v1.Session() as session:`, "
             "after session.run(tf.compat.v1.global_variables_initializer())"
         ) from error
     except tf.errors.InvalidArgumentError as error:

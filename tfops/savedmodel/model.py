@@ -126,7 +126,8 @@ class LoadedModel:
 
 
 def _check_call(layout: Nest, arguments: Nest) -> None:
-    (expected_args, expected_kwargs), (args, kwargs) = map(structure.split_keywords, (layout, arguments))
+    expected_args, expected_kwargs = structure.split_keywords(layout)
+    args, kwargs = structure.split_keywords(arguments)
     if len(args) != len(expected_args):
         keywords = f" and the keywords {list(expected_kwargs)}" if expected_kwargs else ""
         raise TypeError(f"the model takes {len(expected_args)} arguments{keywords}, got {len(args)}")

@@ -15,6 +15,8 @@ from tfops.savedmodel.contents import MODEL_FILES, OWN_ENTRIES, added_files
 from tfops.savedmodel.scratch import Scratch
 
 _STAGING = ".tfops-export-"
+# For each system, the C function that can swap two paths, and its value of AT_FDCWD.
+_SWAP_CALLS = {"linux": ("renameat2", -100), "darwin": ("renameatx_np", -2)}
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -91,9 +93,12 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{path} exists and is not a SavedModel, so it is never replaced")
     if not overwrite:
         raise FileExistsError(f"{path} already holds a SavedModel; pass overwrite=True (--overwrite) to replace it")
-    unread = {MODEL_FILES[1]} if entries >= set(MODEL_FILES) else set()  # No export writes both forms.
-    if others := sorted(entries - OWN_ENTRIES | unread):
-        raise FileExistsError(f"{path} holds {others} beside the SavedModel, which replacing it would delete")
+    others = entries - OWN_ENTRIES
+    binary, text = MODEL_FILES
+    if binary in entries and text in entries:  # No export writes both forms, and loaders read the binary one.
+        others.add(text)
+    if others:
+        raise FileExistsError(f"{path} holds {sorted(others)} beside the SavedModel, which replacing it would delete")
 
 
 def _check_file_replaceable(path: Path, companions: Sequence[Path], overwrite: bool) -> None:
@@ -149,9 +154,11 @@ def _replace_together(moves: Sequence[tuple[Path, Path]]) -> None:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders atomically, which `os` cannot do. False where the system or the file system cannot either."""
-    name, current_folder = {"linux": ("renameat2", -100), "darwin": ("renameatx_np", -2)}.get(sys.platform, ("", 0))
-    rename = name and getattr(ctypes.CDLL(None, use_errno=True), name, None)
-    if not rename:
+    if sys.platform not in _SWAP_CALLS:
+        return False
+    name, current_folder = _SWAP_CALLS[sys.platform]
+    rename = getattr(ctypes.CDLL(None, use_errno=True), name, None)
+    if rename is None:
         return False
     swap_flag = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
     if rename(current_folder, bytes(first), current_folder, bytes(second), swap_flag) == 0:

@@ -89,8 +89,10 @@ def _feed(call: Sequence[Nest], graph: Graph) -> Arrays:
 def _samples(arrays: Mapping[str, Array], graph: Graph) -> list[Arrays]:
     """A sample is a whole input if the array has one more axis than that. Otherwise it is a row of a batch."""
     specs = graph.inputs
-    by_key = dict(zip(specs, arrays.values(), strict=True)) if len(arrays) == len(specs) == 1 else None
-    by_key = by_key or binding.by_name(graph, arrays.items())
+    if len(arrays) == len(specs) == 1:  # Then the array's name does not matter.
+        by_key = dict(zip(specs, arrays.values(), strict=True))
+    else:
+        by_key = binding.by_name(graph, arrays.items())
     counts = {key: len(array) if array.ndim else 0 for key, array in by_key.items()}
     if len(set(counts.values())) != 1 or 0 in counts.values():
         raise ValueError(f"the first axis of each calibration array must count the same samples, got {counts}")

@@ -184,14 +184,17 @@ def _save_model(graph: Graph, draft: Path, name: str, options: Options) -> Writt
 
 
 def _save_graph_def(graph: Graph, draft: Path, name: str, options: Options) -> Written:
-    graph_def, *names = named_by_keys(graph.program)
+    graph_def, input_names, output_names = named_by_keys(graph.program)
     write_graph_def(graph_def, draft)
-    outputs = {node: node for node in names[1].values()}
+    outputs = {node: node for node in output_names.values()}
     load = functools.partial(Graph.load, draft, outputs=outputs, allow_unsafe=options.allow_unsafe)
     runtime = catalogue.resolve("session", options.timeout)
     fills = [node.name for node in graph_def.node if node.op == "NoOp" and node.name in ("init", "init_state")]
-    repairs = [f"{name} has variables or tables; tfops first ran its node {node!r}, as you must" for node in fills[-1:]]
-    return Written(name, lambda: _renaming(load(), runtime, *names), repairs, names)
+    repairs = []
+    if fills:
+        repairs.append(f"{name} has variables or tables; tfops first ran its node {fills[-1]!r}, as you must")
+    names = (input_names, output_names)
+    return Written(name, lambda: _renaming(load(), runtime, input_names, output_names), repairs, names)
 
 
 def _renaming(stored: Graph, runtime: Runtime, input_names: dict[str, str], output_names: dict[str, str]) -> Runner:

@@ -84,8 +84,8 @@ def _requested_by(metafunc: pytest.Metafunc, definition: Any) -> set[str]:
         name = pending.pop()
         if name not in found:
             found.add(name)
-            for requested in metafunc._arg2fixturedefs.get(name, ())[-1:]:
-                pending.extend(requested.argnames)
+            if definitions := metafunc._arg2fixturedefs.get(name):
+                pending.extend(definitions[-1].argnames)
     return found
 
 
