@@ -49,12 +49,15 @@ def cases_for_quantized(
     for number, template in zip(range(1, _CALLS + 1), templates, strict=False):
         # Shuffled values keep their signs, and so stay inside the graph's domain.
         arrays = {key: _scaled(_shuffled(template.inputs[key], rng), limits.get(key)) for key in keys}
-        traits = {"is_further": True, "is_scaled": True, "checks_gradients": False}
-        found.append(
-            Case(
-                f"scaled set {number}", {**template.inputs, **arrays}, asks_reference=template.asks_reference, **traits
-            )
+        case = Case(
+            f"scaled set {number}",
+            {**template.inputs, **arrays},
+            is_further=True,
+            is_scaled=True,
+            checks_gradients=False,
+            asks_reference=template.asks_reference,
         )
+        found.append(case)
     notes.append(f"generated values were scaled to what {', '.join(quantized)} can take; real inputs say more")
     return found, notes
 
