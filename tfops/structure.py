@@ -1,6 +1,8 @@
-"""Nests of tuples, lists, dicts and named tuples, with None anywhere, and the flat keys of their leaves.
+"""Flatten nested structures into dicts, and rebuild them.
 
-A *layout* is a nest whose leaves are keys. `flatten` and `unflatten` use one to carry a nest across a flat border.
+As in `tf.nest`, a `Nest` is any nesting of tuples, lists, dicts and named tuples. Unlike there, None is not a leaf,
+and a dict keeps its order. A *layout* is a structure whose leaves are string keys: the layout `("a", [None, "b"])`
+turns `(1, [None, 2])` into `{"a": 1, "b": 2}` and back. A *position* is the tuple of indices that leads to a leaf.
 """
 
 import functools
@@ -19,7 +21,7 @@ MAX_DEPTH = 100
 
 @dataclass(frozen=True)
 class Constant:
-    """A Python value that is part of a trace. Like None, it has a place in a nest and is no leaf."""
+    """A Python value that is part of a trace. Like None, it has a place in a structure but is not a leaf."""
 
     value: Any
 
@@ -58,7 +60,7 @@ def has_constants(nest: Nest) -> bool:
 
 
 def without_wrappers(nest: Nest) -> Nest:
-    """The nest with the value of each `Constant` in its place."""
+    """Replace each `Constant` by its value."""
     if isinstance(nest, Constant):
         return nest.value
     if not is_branch(nest):
@@ -67,7 +69,7 @@ def without_wrappers(nest: Nest) -> Nest:
 
 
 def unpacked(call: Nest, *, has_keywords: bool) -> tuple[Sequence[Nest], Mapping[str, Nest]]:
-    """A call that is one value: a tuple of positional arguments, a dict of keyword arguments, or a pair of both."""
+    """Split a call into `args` and `kwargs`. It is given as a tuple of the first, a dict of the second, or a pair."""
     match call:
         case Mapping() if has_keywords:
             return (), call
@@ -79,7 +81,7 @@ def unpacked(call: Nest, *, has_keywords: bool) -> tuple[Sequence[Nest], Mapping
 
 
 def with_constants(layout: Nest, arguments: Sequence[Nest]) -> tuple[Nest, ...]:
-    """The arguments of a call, completed by those of the layout that hold no tensor and were left out."""
+    """Add the constant arguments that the layout has and the call leaves out."""
     expected_args, expected_kwargs = split_keywords(layout)
     args, kwargs = split_keywords(arguments)
     trailing = expected_args[len(args) :]
@@ -154,7 +156,7 @@ def _is_literal(nest: Nest) -> bool:
 
 
 def difference(layout: Nest, nest: Nest, position: Position = ()) -> tuple[Position, str, str] | None:
-    """Where a nest first departs from a layout, if it does, and what the layout and the nest hold there.
+    """The first position at which `nest` differs from `layout`, and what each has there. None if they agree.
 
     A list equals a tuple, dict order is ignored, and a list such as `[[1, 2], [3, 4]]` may stand for one tensor.
     """
@@ -173,7 +175,7 @@ def difference(layout: Nest, nest: Nest, position: Position = ()) -> tuple[Posit
 
 
 def flatten(layout: Nest, nest: Nest, root: str) -> dict[str, Any]:
-    """The leaves of `nest` by their keys in `layout`. `root` is what an error calls the nest."""
+    """The leaves of `nest` by their keys in `layout`. `root` is its name in an error message."""
     if found := difference(layout, nest):
         position, expected, actual = found
         raise ValueError(f"{spell(root, position)} is {actual}, expected {expected}")

@@ -209,5 +209,5 @@ def test_nothing_outlives_a_parent_that_is_terminated(tmp_path):
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
         assert Path(parent.stdout.readline().decode().strip()).is_dir()
         parent.terminate()
-        parent.communicate(timeout=60)  # The pipes stay open for as long as the child or the janitor lives.
+        parent.communicate(timeout=60)  # The pipes stay open for as long as the child or the cleanup process lives.
     assert list(tmp_path.iterdir()) == []

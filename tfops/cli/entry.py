@@ -56,7 +56,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _judge(options: argparse.Namespace) -> tuple[str, int]:
-    # What can be refused at once is, rather than after minutes of converting.
+    # Check the destinations now, rather than after minutes of converting.
     require_writable(options.plot, options.save_failure, inputs=[options.path, options.inputs, options.expected])
     report = check(options) if options.command == "check" else convert(options)
     written, errors = _write_extras(report, options)

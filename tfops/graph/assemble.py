@@ -1,4 +1,4 @@
-"""Turn a GraphDef that anyone may have written into a `Program`: check it, cut it to its ends, and read its state."""
+"""Turn a GraphDef that anyone may have written into a `Program`: check it, prune it, and read its state."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ _V1_TABLE_OPS = re.compile(
 
 
 def outline(source: Source) -> tuple[Program, list[str]]:
-    """The program without its state, and how it would reach outside the graph. Nothing runs."""
+    """The program without its state, and a description of each unsafe node. This runs nothing."""
     index, inputs = _with_placeholders(source)
     graph_def = _needed(index, inputs, source)
     program = _stateless_program(graph_def, _checked_import(_safe_to_import(graph_def)), index, inputs, source)

@@ -53,12 +53,12 @@ class Graph:
 
     program: Program
     input_layout: Nest = None
-    """The arguments as nests of keys. None: one argument for each input."""
+    """The structure of the arguments, with keys for leaves. None means one argument for each input."""
     output_layout: Nest = None
-    """The result as a nest of keys. None: a dict of all outputs."""
+    """The structure of the result, with keys for leaves. None means a dict of all outputs."""
     origin: Traced | SavedSignature | None = None
     has_initial_values: bool = False
-    """Whether the variables were set by their initializers, for want of a checkpoint."""
+    """Whether the variables were set by their initializers, because there is no checkpoint."""
     traced: Traced | None = None
     """The trace that `program` was frozen from. Only it has the custom gradients, which are Python code."""
     repairs: tuple[str, ...] = ()
@@ -173,7 +173,7 @@ def flat_function(graph: Graph) -> Callable[..., dict[str, tf.Tensor]]:
 
 
 def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, named: bool = True) -> Traced:
-    """The graph as a function of these nests. Unless `named`, its inputs are called `input_0`, `input_1`, ..."""
+    """Trace the graph as a function with these layouts. Unless `named`, its inputs are `input_0`, `input_1`, ..."""
     for name in graph.program.state:
         if needs_v1_variable(graph.program, name):
             raise UnsupportedError(f"the graph writes to the v1 reference variable {name!r}, which TF2 cannot save")

@@ -119,7 +119,7 @@ class Index:
         return consumers
 
     def consumers(self, tensor: str) -> list[NodeDef]:
-        """The nodes that take any output of this tensor's node, or wait for it."""
+        """The nodes that take any output of this tensor's node, or have it as a control input."""
         return self._consumers.get(node_name(tensor), [])
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""Find the nodes that would reach outside the graph, before any of it is imported or run.
+"""Find the unsafe nodes of a graph, such as those that touch files or call Python, before it is imported or run.
 
 Importing is no safer than running: TensorFlow runs constant parts of a graph to infer shapes.
 """
@@ -52,7 +52,7 @@ Call: TypeAlias = tuple[str, tuple[FileName | None, ...]]
 def hazards(
     index: Index, targets: Iterable[str], own_files: Collection[str] = (), fed: Collection[str] = ()
 ) -> list[str]:
-    """How running `targets` would reach outside the graph, with values given for the tensors in `fed`.
+    """Describe each unsafe node that running `targets` would execute, if the tensors in `fed` are given.
 
     The nodes in `own_files` name files that it may read.
     """
@@ -84,7 +84,7 @@ def refuse(found: Sequence[str]) -> None:
 
 
 def _danger(op: str) -> str | None:
-    """How an op may reach outside the graph. The ops of the user's own library are trusted."""
+    """Why an op is unsafe, or None if it is safe. The ops of the user's own library are trusted."""
     what = stock_ops.effect(op)
     return None if what in (stock_ops.HARMLESS, stock_ops.CHANGES_STATE) or library_ops([op]) else what
 
@@ -219,7 +219,7 @@ class _Body:
 
 
 def _values_in(node: NodeDef) -> list[str]:
-    """A node's inputs without those that it only waits for, spelled as the graph or the function spells them."""
+    """A node's inputs without its control inputs. Unlike `data_inputs`, this keeps a function's `node:output:0`."""
     return [name for name in node.input if not name.startswith("^")]
 
 

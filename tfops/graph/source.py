@@ -60,7 +60,7 @@ def _default_outputs(index: Index) -> dict[str, str]:
 
 
 def select(outputs: Nest, known: Mapping[str, str], index: Index) -> tuple[dict[str, str], Nest]:
-    """The tensors by key, and their layout, for a nest of keys in `known` and names of tensors in the graph."""
+    """The tensors by key, and their layout, for nested `outputs` that are keys in `known` or tensor names."""
     for name in structure.leaves(outputs).values():
         if not isinstance(name, str):
             raise TypeError(f"outputs must be names, got {type(name).__name__}")

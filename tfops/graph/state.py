@@ -2,6 +2,8 @@
 
 They are read once and kept outside the GraphDef. Every runtime then starts from its own copy, so none can see another's
 changes, random initial values are the same for all, and weights do not count towards protobuf's 2 GB limit.
+
+A *holder* is the node of a variable or a table, such as a `VarHandleOp` or a `HashTableV2`.
 """
 
 import re
@@ -59,7 +61,7 @@ def value_dtypes(holder: NodeDef) -> list[tf.DType]:
 
 
 def unshared(holder: NodeDef, values: Iterable[Array]) -> tuple[Array, ...]:
-    """Content that is safe to give to `holder`, or to keep from it. A dense table writes into the very buffers."""
+    """Copy the values if `holder` is a dense table, which writes into the buffers that it is given or returns."""
     return tuple(value.copy() if holder.op == DENSE_TABLE else value for value in values)
 
 

@@ -25,7 +25,7 @@ _METHODS = frozenset({*dir(tf.saved_model.experimental.TrackableResource), *dir(
 
 
 def hazards(model: StoredModel, signature: str | None) -> list[str]:
-    """How loading the model, calling this signature, taking its gradient or dropping it would reach outside."""
+    """Describe each unsafe node that runs when the model is loaded, called, differentiated or garbage-collected."""
     index, own_files = model.index, model.own_files()
     called = []
     if signature is not None:
@@ -62,7 +62,7 @@ def _children(objects: Any, parents: Iterable[int], name: str | None) -> list[in
 
 
 def _hooks(objects: Any) -> Iterator[int]:
-    """The objects that TensorFlow calls unasked."""
+    """The objects that TensorFlow calls by itself, without the user asking."""
     for node in objects.nodes:
         for saveable in node.saveable_objects.values():  # The loader calls the one that saves, too, for its names.
             yield from (saveable.save_function, saveable.restore_function)

@@ -74,7 +74,7 @@ class OpenFile(Protocol):
 @dataclass(frozen=True)
 class Format:
     name: str
-    """That of its runtime, and of the extra that installs it."""
+    """The name of its runtime, and of the pip extra that installs it."""
     title: str
     suffix: str
     convert: Callable[[Job, Path], None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfops.graph.state import Array
 
-# Steps of a large prime never fall in with the length of a row. A tensor is sampled at these, modulo its size.
+# A tensor is sampled at these offsets, modulo its size. Their step is a large prime, so it never aligns with a row.
 SAMPLE_OFFSETS = np.arange(4096, dtype=np.int64) * 2654435761
 
 
@@ -24,7 +24,7 @@ class InnerTensor:
     sources: Sequence[str]
     """The names of the tensors that it is computed from."""
     samples: Sequence[Sample]
-    """One for each order of axes that it may have in the graph. None for a tensor that only carries another on."""
+    """One for each order of axes that it may have in the graph. Empty if the tensor is not to be compared."""
 
 
 def samples_of(array: Array, *, may_be_channels_first: bool) -> list[Sample]:

@@ -1,4 +1,7 @@
-"""The JSON file in a SavedModel that records how its flat signature nests. docs/export.md gives the format."""
+"""The JSON file in a SavedModel that records the structure of its inputs and outputs.
+
+docs/export.md gives the format.
+"""
 
 import collections
 import json

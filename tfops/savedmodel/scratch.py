@@ -1,4 +1,4 @@
-"""Temporary folders that go away however this process ends."""
+"""Temporary folders that are removed even if this process is killed."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 # SIGTERM and SIGKILL run none of our code, and a library must not take over signals. But they do close our pipes.
+# So a small helper process runs this script, which waits for its standard input to close and then cleans up.
 _CLEANUP_SCRIPT = """
 import os, shutil, sys, time
 folder = sys.argv[1]

@@ -1,4 +1,4 @@
-"""Trace a function of nests into a function of flat, named tensors."""
+"""Trace a function with nested arguments and results into a function of flat, named tensors."""
 
 import contextlib
 import gc
@@ -20,7 +20,7 @@ from tfops.structure import Nest, Position
 
 @dataclass(frozen=True)
 class Traced:
-    """A function with its flat inputs, and the layouts that turn flat values back into nests."""
+    """A function with its flat inputs, and the layouts that turn flat values back into nested ones."""
 
     python: Callable[..., dict[str, tf.Tensor]]
     """Takes one tensor for each of `specs`, in order, and returns the outputs by key."""
@@ -38,7 +38,7 @@ class Traced:
 
 @eager_mode()
 def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
-    """Trace `function(*inputs)`, where `inputs` are nests of specs, example arrays and None."""
+    """Trace `function(*inputs)`, where `inputs` are nested structures of specs, example arrays and None."""
     if not callable(function):
         raise TypeError(f"expected a function or a Keras model, got {type(function).__name__}")
     inputs = tuple(structure.map_leaves(as_spec, nest) for nest in inputs or declared_inputs(function))
@@ -75,8 +75,8 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
 def as_arguments(subject: object, inputs: Sequence[Nest], kwargs: Mapping[str, Nest] | None) -> tuple[Nest, ...]:
     """A user's call as one tuple, with its constants marked.
 
-    A Python value is a constant among the keywords, and wherever the subject declares no tensor and has constants.
-    Any other one becomes a tensor.
+    A Python scalar becomes a tensor where the subject declares one. Elsewhere it is a constant if it is a keyword
+    argument, or if the subject declares constants of its own. In all other cases it becomes a tensor too.
     """
     arguments = structure.join_keywords(inputs, kwargs)
     declared = declared_inputs(subject) if callable(subject) else ()

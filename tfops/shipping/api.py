@@ -1,4 +1,4 @@
-"""`convert`."""
+"""`convert`: read the subject, write a draft of the file, validate the draft, and publish it."""
 
 import os
 from collections.abc import Callable, Mapping

@@ -117,7 +117,7 @@ def filled(calls: Sequence[Sequence[Nest]], feeds: Sequence[Arrays], graph: Grap
 
 
 def with_cases(given: Given, feeds: Sequence[Arrays]) -> Given:
-    """With some of the examples as further calls, so that each channel has enough values to be judged."""
+    """Add some of the examples as further calls, so that each channel has enough values to be judged."""
     numbers = np.unique(np.linspace(0, len(feeds) - 1, min(len(feeds), _MOST_COMPARED)).astype(int))
     cases = [Case(f"calibration[{number}]", feeds[number], is_further=True) for number in numbers]
     return replace(given, cases=[*given.cases, *cases])

@@ -16,7 +16,7 @@ _PLANS = ((1, 32), (1, 1), (1, -1), (1, 0), (0, 1))
 
 
 def with_other_sizes(given: Given, timeout: float) -> Given:
-    """With one more call, of the first one's values repeated, unless the calls vary in size already."""
+    """Add a call that repeats the first one's values at other sizes, unless the calls vary in size already."""
     graph, first = given.graph, given.cases[0].inputs
     varies = any(case.inputs[key].shape != first[key].shape for case in given.cases for key in first)
     is_fixed = all(spec.shape.is_fully_defined() for spec in graph.inputs.values())

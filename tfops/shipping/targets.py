@@ -33,7 +33,7 @@ _OTHER_QUANTIZERS = {".onnx": "onnxruntime.quantization", ".xml": "NNCF"}
 
 @dataclass(frozen=True)
 class Unwritten:
-    """In the place of a file that could not be written, so that the report can say why, and at which node."""
+    """Stands in for a file that could not be written, so that the report can say why, and at which node."""
 
     name: str
     error: Exception
@@ -129,7 +129,7 @@ class ConverterTarget:
 def choose(
     path: Path, options: Options, quantize: Quantization | None, opset: int | None, *, is_calibrated: bool
 ) -> TensorFlowTarget | ConverterTarget:
-    """What can be refused at once is, rather than after minutes of converting."""
+    """The target for the suffix of `path`. Wrong options raise here, rather than after minutes of converting."""
     suffix = path.suffix.lower()
     _check_quantization(suffix, quantize, is_calibrated)
     if opset is not None and suffix != ".onnx":

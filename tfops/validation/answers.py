@@ -17,9 +17,9 @@ from tfops.validation.running import Run
 class Answer:
     values: Arrays = field(default_factory=dict)
     runtime: str | None = None
-    """The runtime that gave them, for want of a reference."""
+    """The runtime that gave them, if there is no reference."""
     nest_problem: str | None = None
-    """How the right answer is nested otherwise than the graph's result."""
+    """How the structure of the right answer differs from that of the graph's result."""
     failure: str | None = None
     """The status of `runtime`, if it gave no values for this call."""
     varies: frozenset[str] = frozenset()

@@ -27,13 +27,13 @@ class Case:
     inputs: Arrays
     is_first: bool = False
     is_further: bool = False
-    """Whether tfops added it for its own values, so that it is dropped if the graph's domain does not hold it."""
+    """Whether tfops added this call itself. Such a call is dropped if it lies outside the graph's domain."""
     is_repeat: bool = False
     is_extreme: bool = False
     is_scaled: bool = False
     """Whether its generated values were scaled for a quantised file."""
     checks_gradients: bool = True
-    """False if values were put on a bend or a tie, where either slope is right."""
+    """False if values were put on a kink or a tie, where more than one gradient is right."""
     asks_reference: bool = True
     """False if the inputs mean nothing to the model, so that the runtimes need only agree with each other."""
 

@@ -81,7 +81,7 @@ class Noise:
     can_jump: bool = False
     """Whether the graph has steps, such as `round` or `argmax`, so that a longer measurement may see far more."""
     is_preliminary: bool = False
-    """Whether it rests on so few runs that it can clear a value but not condemn one."""
+    """Whether it rests on so few runs that it is enough to pass a value but not to fail one."""
 
 
 def compare_all(
@@ -93,7 +93,7 @@ def compare_all(
 ) -> dict[str, Comparison]:
     """Compare the arrays under each key of `expected`. `paths` are their names for a message.
 
-    `noises` are ever longer measurements. The next is taken only while it could clear an array, so it may be lazy.
+    `noises` are ever longer measurements. The next is taken only if it could make an array pass, so it may be lazy.
     """
     paths = paths or {key: key for key in expected}
     found = {key: compare(paths[key], expected[key], actual[key], tolerances[key]) for key in expected}

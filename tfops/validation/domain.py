@@ -42,7 +42,7 @@ class Domain:
         self._is_stateful = program.is_stateful
         self._runner = session.load(self._graph)
         tensors, answer = self._runner(first), ask_reference(first) if ask_reference else {}
-        # What plain values already give cannot be blamed on bolder ones.
+        # A problem that the first inputs already have cannot be blamed on more extreme ones.
         self._usual = set(self._findings(tensors, answer))
         self._degenerate_at_first = self._degenerate_outputs(tensors, answer)
         self._nan_at_first = {key for source, key in self._usual if source == "reference"}
@@ -50,7 +50,7 @@ class Domain:
         """Whether a right output that was empty or NaN at first has been seen to have values for other inputs."""
 
     def refusal_of_sizes(self, inputs: Arrays) -> str | None:
-        """`refusal`, for inputs with values as plain as the first. If they are taken, they show what is usual too."""
+        """Like `refusal`, for inputs that differ from the first in size. Accepted ones update what counts as usual."""
         refusal, tensors, answer = self._try(inputs)
         if refusal is None:
             self._usual &= self._findings(tensors, answer).keys()
@@ -71,7 +71,7 @@ class Domain:
             return refusal
         by_source = {at[0]: text for at, text in self._findings(tensors, answer).items() if at not in self._usual}
         if not may_overflow:
-            by_source.pop("underflow", None)  # It is a mask's doing.
+            by_source.pop("underflow", None)  # With small inputs, only a mask can have caused it.
         if self._ask_reference and "output" in by_source and "reference" not in by_source and not may_overflow:
             return None
         if not by_source and self._ask_reference:

@@ -25,7 +25,7 @@ def opened(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, PairedFile]:
 
 
 def fixed_shapes(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, tf.TensorShape]:
-    """What the files fix of each input's shape. If they disagree, the first has its way."""
+    """What the files fix of each input's shape. If they disagree, the first one decides."""
     shapes = dict.fromkeys(graph.inputs, tf.TensorShape(None))
     for file in opened(graph, runtimes).values():
         for key, port in file.input_ports.items():

@@ -23,7 +23,7 @@ _MOST_SINGLED_OUT = 8
 
 
 class FurtherSets:
-    """Collects `cases`, each of which the domain holds."""
+    """Collects `cases`, each of which lies in the graph's domain."""
 
     def __init__(self, given: Given, domain: Domain, rng: np.random.Generator) -> None:
         self._given, self._domain, self._rng = given, domain, rng
@@ -31,7 +31,7 @@ class FurtherSets:
         self.usages = {key: Usage(given.graph.program, key) for key in self._first}
         self.cases: list[Case] = []
         self.skipped: dict[str, str] = {}
-        """Why, by what was tried."""
+        """The reason for each kind of input that was skipped."""
 
     def add_generated(self) -> None:
         keys, usages, rng = list(self._given.generated), self.usages, self._rng
@@ -99,7 +99,7 @@ class FurtherSets:
         choices: Mapping[str, Iterable[Array]],
         find_problem: Callable[[Arrays], str | None] | None = None,
     ) -> Arrays:
-        """`base` with the boldest choice for each input that stays in the domain."""
+        """`base` with the most extreme choice for each input that stays in the domain."""
         find_problem = find_problem or self._find_problem
         remaining = {key: iter(arrays) for key, arrays in choices.items()}
         boldest = {key: array for key, arrays in remaining.items() if (array := next(arrays, None)) is not None}

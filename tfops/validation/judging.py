@@ -1,4 +1,4 @@
-"""Hold one runtime's run against the right answers, call by call."""
+"""Compare one runtime's outputs with the right answers, call by call."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from tfops.validation.tolerance import Tolerance
 
 @dataclass(frozen=True)
 class Standard:
-    """What every runtime is held to, for the outputs or for the gradients. The sequences go by call."""
+    """What every runtime is compared with, for the outputs or the gradients. Each sequence has one item per call."""
 
     cases: Sequence[Case]
     answers: Sequence[Answer]
@@ -39,7 +39,7 @@ class Finding:
     call: int = 0
     """The call at which it went wrong."""
     wrong_keys: Sequence[str] = ()
-    """Those whose arrays differ."""
+    """The keys of the outputs whose arrays differ."""
     passed: Sequence[tuple[str, Comparison]] = field(default_factory=list)
     """Each comparison that passed, with the name of its output."""
 

@@ -1,7 +1,8 @@
-"""Move a float by a few units in its last place, as another runtime's rounding might. These become graph functions.
+"""Perturb a float by a few units in the last place (ULPs), as another runtime's rounding might.
 
-The amount is a hash of the value's last bits and a seed. So equal values stay equal, and a value whose last bits are
-all zero stays put: 2.0, 0.5 or a pixel's 117.0 was not rounded, and may be an exponent, a size or a true tie.
+These functions are traced into the graph. The perturbation, or *nudge*, is a hash of the value's last bits and a seed.
+So equal values stay equal, and a value whose last bits are all zero is unchanged: 2.0, 0.5 or a pixel's 117.0 was not
+rounded, and may be an exponent, a size or a true tie.
 """
 
 import functools
@@ -101,7 +102,7 @@ def channel_length(x: tf.Tensor) -> tf.Tensor:
 
 
 def sampling_length(image: tf.Tensor) -> tf.Tensor:
-    """No sum, but as rough as one of this length: a coordinate near 1,000 has lost ten bits of its fraction."""
+    """The length of a sum that is as inexact as resampling, where a coordinate near 1,000 has lost ten bits."""
     return _SHORT_SUM * (longest_length(image[0, :, :, 0]) / 8) ** 2
 
 

@@ -48,11 +48,11 @@ class Options:
 
     @property
     def judges_by_snr(self) -> bool:
-        """Whether a quantised file is. Fixed tolerances hold for it too, unless `min_snr` is given as well."""
+        """Whether a quantised file is judged by its signal-to-noise ratio rather than by fixed tolerances."""
         return self.min_snr is not None or not self.has_fixed_tolerances
 
     def as_flags(self) -> list[str]:
-        """Those that `tfops check` needs to repeat a verdict."""
+        """The flags that `tfops check` needs to repeat a verdict."""
         numbers = {"rtol": self.rtol, "atol": self.atol, "min-snr": self.min_snr}
         flags = [f"--{name}={value}" for name, value in numbers.items() if value is not None]
         if self.timeout != DEFAULT_TIMEOUT:

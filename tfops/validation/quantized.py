@@ -1,4 +1,4 @@
-"""Hold a quantised file's run against the right answers: by signal-to-noise ratio, over all calls together."""
+"""Compare a quantised file's outputs with the right answers: by signal-to-noise ratio, over all calls together."""
 
 import re
 from collections.abc import Sequence
@@ -89,7 +89,7 @@ def _kind_of(index: Index, output: tf.TensorSpec) -> snr.Kind:
 
 
 def source_of(index: Index, tensor: str) -> NodeDef:
-    """The node that computes a tensor's values, before any that only move them."""
+    """The node that computes a tensor's values, before any that only change their layout."""
     node = index.producer(tensor)
     while node.op in _LAYOUT_OPS:
         node = index.producer(node.input[0])

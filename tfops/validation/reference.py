@@ -91,7 +91,7 @@ def arrays_by_key(graph: Graph, answer: Nest) -> dict[str, Array]:
 
 def _by_key(graph: Graph, answer: Nest) -> dict[str, Any]:
     layout = layouts(graph)[1]
-    if graph.output_layout is None:  # A bare graph has no nest of its own: take names of any form, or an order.
+    if graph.output_layout is None:  # A bare graph has no structure, so match its outputs by name or by order.
         if isinstance(answer, Mapping):
             answer = {_key_or_name(name, graph): value for name, value in answer.items()}
         elif len(layout) == 1 and not _is_sequence_of_one_array(answer):

@@ -34,20 +34,20 @@ class Report:
     inputs: Sequence[Mapping[str, Any]] = ()
     """Each set that was tried: its `name`, and the `shape`, `min` and `max` of each of its `arrays`."""
     not_compared: Mapping[str, str] = field(default_factory=dict)
-    """Why, by the output's name."""
+    """The reason for each output that was not compared."""
     not_run: Mapping[str, str] = field(default_factory=dict)
-    """Why, by the runtime's name."""
+    """The reason for each runtime that was not run."""
     unchecked_signatures: Sequence[str] = ()
     repairs: Sequence[str] = ()
     """What tfops changed so that the file would run."""
     versions: Mapping[str, str] = field(default_factory=dict)
     first_wrong_submodule: str | None = None
-    """Of a PyTorch reference: the first whose output is found nowhere in the graph."""
+    """The first submodule of a PyTorch reference whose output is found nowhere in the graph."""
     last_right_submodule: str | None = None
     file: str | None = None
     """What `convert` wrote."""
     file_size: int | None = None
-    """In bytes, with all that belongs to the file."""
+    """The size in bytes, including the files that belong with it."""
     _doubts: Sequence[str] = ()
     """Why a match would prove nothing."""
     _replay: Replay | None = field(default=None, compare=False)

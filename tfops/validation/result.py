@@ -25,10 +25,10 @@ class Result:
     is_reference: bool = False
     """Whether its outputs were only the standard for the others, and so prove nothing by themselves."""
     largest_error: Deviation | None = None
-    """Of the tensor that came nearest to what it was allowed, or furthest past it."""
+    """The error of the tensor that came nearest to what it was allowed, or furthest past it."""
     quantization: str | None = None
     """For a file that was judged as quantised: float16, dynamic or int8."""
     snr: Sequence[SignalToNoise] = ()
-    """For each output of such a file."""
+    """The signal-to-noise ratio of each output of a quantised file."""
     submodule: str | None = None
     """The path of the PyTorch submodule that `node` came from, where `convert` knows it."""

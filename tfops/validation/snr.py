@@ -33,7 +33,7 @@ Pair: TypeAlias = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class SignalToNoise:
-    """Of one output, in decibels, over all inputs tried."""
+    """The signal-to-noise ratio of one output, in decibels, over all inputs tried."""
 
     path: str
     decibels: float
@@ -41,7 +41,7 @@ class SignalToNoise:
     worst_channel: float | None = None
     """None if no channel had enough values to be judged."""
     around_mean: float | None = None
-    """With the output's mean taken off the signal."""
+    """The ratio after the output's mean is subtracted from the signal."""
 
 
 def decibels(signal: Array | float, noise: Array | float) -> Array:
@@ -114,7 +114,7 @@ def _right_or_wrong(pairs: Sequence[Pair], kind: Kind) -> list[Pair]:
 
 
 def _signal_and_error(expected: Array, actual: Array) -> Pair:
-    """Both in float64."""
+    """The signal and the absolute error of each value, in float64."""
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     expected, actual = expected.astype(wide), actual.astype(wide)
     signal = np.abs(expected) if wide is np.complex128 else expected

@@ -1,4 +1,4 @@
-"""How far a value may be off: not at all if it was only moved, else by rounding at the scale of its own channel."""
+"""How far a value may be off: not at all if it was only copied, else by rounding at the scale of its own channel."""
 
 import math
 from dataclasses import dataclass, replace
@@ -144,7 +144,7 @@ def _medians(groups: Array) -> Array:
 
 
 def sample_positions(size: int, count: int) -> Array:
-    """Up to `count` positions below `size`. Steps of the golden ratio never fall in with the length of a row."""
+    """Up to `count` positions below `size`. Steps of the golden ratio never align with the length of a row."""
     if size <= count:
         return np.arange(size)
     return (np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.int64)

@@ -61,7 +61,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of the forward or the backward pass. The mappings go by the runtime's name."""
+    """The results of the forward or the backward pass. The mappings are keyed by the runtime's name."""
 
     standard: Standard
     runs: Mapping[str, Run]
@@ -104,7 +104,7 @@ def check_outputs(trial: Trial) -> Outcome:
 
 
 def check_gradients(trial: Trial, forward: Outcome, rng: np.random.Generator) -> Outcome | None:
-    """For the runtimes whose outputs match. None if the graph has no gradients to compare, or none are wanted."""
+    """Compare the gradients of the runtimes whose outputs match. None if there are none, or none are wanted."""
     if not trial.options.gradients:
         return None
     graph, before = trial.graph, forward.standard

@@ -112,7 +112,7 @@ class Usage:
 
     @functools.cached_property
     def largest_threshold(self) -> float:
-        """How large a value must be to pass every threshold, clip and bend that the graph shows."""
+        """How large a value must be to pass every threshold, clip and kink that the graph shows."""
         thresholds = [0.0]
         for node, position, scale, offset in self._scaled_uses:
             values = [_BENDS[node.op]] if node.op in _BENDS else []

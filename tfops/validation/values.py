@@ -1,4 +1,4 @@
-"""Values for the further sets of generated inputs. Each function gives choices for one input, the boldest first."""
+"""Values for the further sets of generated inputs. Each function gives choices for one input, most extreme first."""
 
 import math
 from collections.abc import Iterator, Sequence
