@@ -14,7 +14,14 @@ from tfops.structure import Nest, Position
 
 
 class GraphBuilder:
-    """Inside `with GraphBuilder() as b:`, TensorFlow ops add nodes to a private graph instead of running."""
+    """Inside `with GraphBuilder() as b:`, TensorFlow ops add nodes to a private graph instead of running.
+
+    >>> with tfops.graph.GraphBuilder() as builder:
+    ...     x = builder.placeholder(tf.float32, [None], "x")
+    ...     graph = builder.build({"total": tf.reduce_sum(x)})
+    >>> tfops.run(graph, [1.0, 2.0])["total"].tolist()
+    3.0
+    """
 
     def __init__(self) -> None:
         self._graph = tf.Graph()
@@ -40,7 +47,7 @@ class GraphBuilder:
 
     @eager_mode()
     def build(self, outputs: Nest, *, allow_unsafe: bool = False) -> Graph:
-        """The graph that computes `outputs`, a nest of tensors and None. Variables take their initial values."""
+        """The graph that computes `outputs`, a structure of tensors and None. Variables take their initial values."""
         names = structure.map_with_position(self._tensor_name, outputs)
         layout = structure.output_layout(names)
         source = Source(self._graph.as_graph_def(), structure.flatten(layout, names, "output"), self._inputs)

@@ -74,15 +74,28 @@ class Graph:
     @classmethod
     @eager_mode()
     def from_function(cls, fn_or_model: Callable[..., Nest], *inputs: Nest) -> "Graph":
-        """Trace a function or Keras model for nests of specs, example arrays and None, with its present weights."""
+        """Trace a function or a Keras model, with its present weights.
+
+        `inputs` are nested structures of specs, example arrays and None.
+
+        >>> graph = tfops.graph.Graph.from_function(tf.square, tf.TensorSpec([None]))
+        >>> list(graph.inputs), list(graph.outputs), "Square" in graph.op_types
+        (['x'], ['output'], True)
+        """
         return from_trace(trace(fn_or_model, inputs))
 
     @classmethod
     @eager_mode()
     def from_graph_def(cls, graph_def: GraphDef, outputs: Nest = None, *, allow_unsafe: bool = False) -> "Graph":
-        """Wrap a GraphDef. `outputs` is a nest of tensor names; by default, every port of each unconsumed node.
+        """Wrap a GraphDef. `outputs` is a structure of tensor names; by default, all outputs of unconsumed nodes.
 
         A graph that would touch files or call Python is refused unless `allow_unsafe` is set.
+
+        >>> with tf.Graph().as_default() as v1_graph:
+        ...     y = tf.square(tf.compat.v1.placeholder(tf.float32, [None], "x"), "y")
+        >>> graph = tfops.graph.Graph.from_graph_def(v1_graph.as_graph_def(), "y")
+        >>> tfops.run(graph, [2.0, 3.0]).tolist()
+        [4.0, 9.0]
         """
         if outputs is None:
             source, layout = bare_source(graph_def), None
@@ -105,7 +118,11 @@ class Graph:
     ) -> "Graph":
         """Read a .pb, .pbtxt, .meta or .keras file, or a SavedModel.
 
-        `outputs` is a nest of output keys or tensor names. `tags` chooses one of a SavedModel's graphs.
+        `outputs` is a structure of output keys or tensor names. `tags` chooses one of a SavedModel's graphs.
+
+        >>> tfops.export(tf.square, "square", tf.TensorSpec([None]))
+        >>> list(tfops.graph.Graph.load("square").inputs)
+        ['x']
         """
         from tfops.graph.loading import load  # Here, because that module makes graphs.
 
@@ -134,7 +151,12 @@ class Graph:
 
     @eager_mode()
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write `graph_def` if `path` ends in .pb or .pbtxt, and a SavedModel otherwise."""
+        """Write `graph_def` if `path` ends in .pb or .pbtxt, and a SavedModel otherwise.
+
+        >>> tfops.graph.Graph.from_function(tf.square, tf.TensorSpec([None])).save("square.pb")
+        >>> tfops.run("square.pb", [2.0, 3.0])["output"].tolist()
+        [4.0, 9.0]
+        """
         path = local_path(path)
         if path.suffix.lower() not in (".pb", ".pbtxt"):
             with publishing(path, overwrite) as draft:

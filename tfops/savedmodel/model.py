@@ -30,10 +30,18 @@ def export(
 ) -> None:
     """Save `fn_or_model(*inputs, **kwargs)` as a SavedModel that loads without tfops.
 
-    `inputs` are nests of `tf.TensorSpec`, example arrays and None. `kwargs` may hold Python constants too.
-    A functional Keras model, one from `from_torch`, or a `tf.function` with an `input_signature` needs neither.
-    Whatever happens, `path` holds a whole model or what it held before.
-    `overwrite=True` replaces a SavedModel, and keeps the files that you added to its assets.
+    Args:
+        fn_or_model: A function or a Keras model. Its arguments and its result may be nested structures.
+        path: The folder to write. Whatever happens, it holds either a whole model or what it held before.
+        inputs: Nested structures of `tf.TensorSpec`, example arrays and None. A functional Keras model, one from
+            `from_torch`, or a `tf.function` with an `input_signature` needs neither these nor `kwargs`.
+        kwargs: Keyword arguments, given like `inputs`. They may hold Python constants too.
+        overwrite: Replace the SavedModel at `path`. The files that you added to its assets are kept.
+
+    >>> tfops.export(tf.square, "square", tf.TensorSpec([None]))
+    >>> signature = tf.saved_model.load("square").signatures["serving_default"]
+    >>> signature(x=tf.constant([2.0, 3.0]))["output"].numpy().tolist()
+    [4.0, 9.0]
     """
     with publishing(local_path(path), overwrite) as draft:
         write(trace(fn_or_model, as_arguments(fn_or_model, inputs, kwargs)), draft)
@@ -64,9 +72,14 @@ def without_info_logs() -> Iterator[None]:
 
 
 def load(path: str | os.PathLike[str]) -> "LoadedModel":
-    """Load what `export` saved, as a callable that takes and returns the same nests.
+    """Load what `export` saved, as a callable that takes and returns the same nested structures.
 
     In a v1 graph, the model's variables and tables join that graph, and their initializers restore them from `path`.
+
+    >>> tfops.export(lambda x: (x + 1, None), "model", tf.TensorSpec([None]))
+    >>> result, nothing = tfops.load("model")([1.0, 2.0])
+    >>> result.numpy().tolist(), nothing
+    ([2.0, 3.0], None)
     """
     folder = Path(path)
     if not any((folder / name).is_file() for name in MODEL_FILES):
@@ -103,7 +116,7 @@ class LoadedModel:
 
     @property
     def input_signature(self) -> tuple[Nest, ...]:
-        """One nest of `tf.TensorSpec` and None for each argument, and then a dict of any keyword arguments."""
+        """A structure of `tf.TensorSpec` and None for each argument, and then a dict of any keyword arguments."""
         return structure.unflatten(self._input_layout, self._specs)
 
     @property

@@ -56,6 +56,10 @@ def convert(
 
     Raises:
         ConversionError: `path` is as it was. If the file failed, the error's `report` says how.
+
+    >>> report = tfops.convert(tf.square, "square.pb", tf.TensorSpec([None]))
+    >>> report.ok, report.file
+    (True, 'square.pb')
     """
     settings = Options(**{"timeout": DEFAULT_TIMEOUT, "runtimes": (), **options})
     destination, name = local_path(path), os.fspath(path)

@@ -17,7 +17,11 @@ _Arguments = ParamSpec("_Arguments")
 
 def _asserting(check: Callable[_Arguments, Report]) -> Callable[_Arguments, Report]:
     def assert_valid(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Report:
-        """`tfops.validate`, but a report that is not ok is raised, as the argument of an `AssertionError`."""
+        """`tfops.validate`, but a report that is not ok is raised, as the argument of an `AssertionError`.
+
+        >>> tfops.testing.assert_valid(tf.square, [2.0, 3.0], expected=[4.0, 9.0], runtimes="session").ok
+        True
+        """
         __tracebackhide__ = True
         report = check(*arguments, **options)
         if not report.ok:

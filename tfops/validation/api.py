@@ -68,6 +68,10 @@ def validate(
         locate: After a mismatch or a refusal, look for the node and the submodule at fault.
         tags: The tags of the meta graph to check, in a SavedModel that has several.
         allow_unsafe: Run a stored graph even if it touches files or calls Python.
+
+    >>> report = tfops.validate(tf.sin, tf.TensorSpec([2, 3]), reference=np.sin, runtimes=["session", "xla"])
+    >>> report.ok, report.results["xla"].status
+    (True, 'match')
     """
     options = Options(
         kwargs=kwargs,
@@ -115,7 +119,13 @@ def run(
     tags: str | Iterable[str] | None = None,
     allow_unsafe: bool = False,
 ) -> Nest:
-    """One runtime's outputs, as a nest of NumPy arrays. The arguments are those of `validate`."""
+    """Run `subject` in one runtime, and return its result with a NumPy array for each tensor.
+
+    `runtime` is one of the `runtimes` that `validate` takes. The other arguments are those of `validate`.
+
+    >>> tfops.run(tf.square, np.float32([2, 3]), runtime="xla").tolist()
+    [4.0, 9.0]
+    """
     options = Options(kwargs, seed=seed, timeout=timeout, tags=tags, allow_unsafe=allow_unsafe)
     chosen = catalogue.resolve(runtime, timeout)
     calls = procedure.read_calls(subject, inputs, options)

@@ -54,6 +54,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether something was compared, no runtime failed, and every runtime that was asked for by name matched."""
         return not self._problems()
 
     def __bool__(self) -> bool:
@@ -108,6 +109,7 @@ class Report:
     __repr__ = __str__
 
     def to_json(self) -> str:
+        """The whole report as JSON: `ok`, `problems`, and each public field under its own name."""
         public = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
         document = {"ok": self.ok, "problems": self._problems(), **{name: getattr(self, name) for name in public}}
         document["results"] = {name: _result_as_json(result) for name, result in self.results.items()}
