@@ -229,5 +229,30 @@ def test_images_stay_channels_last_between_convolutions():
     module = nn.Sequential(
         *network()[:4], nn.ZeroPad2d(1), nn.MaxPool2d(2), nn.Upsample(scale_factor=2), nn.Conv2d(4, 2, 1)
     )
-    nodes = tfops.graph.Graph.from_function(convert(module)).graph_def.node
-    assert [node.op for node in nodes].count("Transpose") == 2
+    assert [node.op for node in nodes_of(convert(module))].count("Transpose") == 2
+
+
+def nodes_of(model):
+    return tfops.graph.Graph.from_function(model).graph_def.node
+
+
+def test_no_call_transposes_the_weight_of_a_linear_layer():
+    module, x = nn.Sequential(nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 5)), randn(2, 3, 6)
+    model = tfops.from_torch(module, x)
+    assert "Transpose" not in [node.op for node in nodes_of(model)]
+    assert [node.attr["transpose_b"].b for node in nodes_of(model) if node.op == "MatMul"] == [False, False]
+    assert all(torch.equal(value, model.state_dict()[key]) for key, value in module.state_dict().items())
+
+
+@pytest.mark.parametrize("embeds_first", [True, False])
+def test_a_weight_that_is_also_an_embedding_keeps_its_order(embeds_first):
+    head, ids, x = nn.Linear(3, 7), torch.tensor([1, 6]), randn(2, 3)
+
+    def tied(ids, x):
+        if embeds_first:
+            return nn.functional.embedding(ids, head.weight), head(x)
+        return head(x), nn.functional.embedding(ids, head.weight)
+
+    model = tfops.from_torch(tied, ids, x)
+    assert "Transpose" not in [node.op for node in nodes_of(model)]
+    assert_same(model(ids.numpy(), x.numpy()), in_pytorch(tied, ids, x))

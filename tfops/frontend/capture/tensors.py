@@ -8,7 +8,7 @@ import torch
 
 from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.errors import ConversionError
-from tfops.frontend.layout import Order
+from tfops.frontend.layout import kernel_order
 from tfops.frontend.program import DTYPES, Literal, Weight
 from tfops.graph.state import Array
 from tfops.validation.torch_reference import to_numpy
@@ -25,6 +25,7 @@ class Tensors:
         self._names: dict[str, str] = {}
         """For each path in the module, the name of its weight. Tied weights have one name."""
         self._constants: list[str] = []
+        self._needed_in_pytorch_order: set[str] = set()
         state = {key: x for key, x in root.state_dict(keep_vars=True).items() if isinstance(x, torch.Tensor)}
         held = [*root.named_parameters(remove_duplicate=False), *root.named_buffers(remove_duplicate=False)]
         names: dict[int, str] = {}
@@ -55,9 +56,15 @@ class Tensors:
             self.literals[name] = Literal(name, stored_dtype(tensor, "a constant"), tuple(tensor.shape), data)
         return name
 
-    def store_in_order(self, name: str, order: Order) -> None:
-        if name in self.weights:
-            self.weights[name] = replace(self.weights[name], order=order)
+    def note_use(self, name: str, as_kernel: bool) -> None:
+        """A weight that only serves as a kernel is stored as TensorFlow needs it, so that no call transposes it."""
+        if name not in self.weights:
+            return
+        rank = len(self.weights[name].shape)
+        if not as_kernel or rank < 2:
+            self._needed_in_pytorch_order.add(name)
+        order = tuple(range(rank)) if name in self._needed_in_pytorch_order else kernel_order(rank)
+        self.weights[name] = replace(self.weights[name], order=order)
 
     def value_of(self, name: str) -> Array:
         """Without a copy, where NumPy has the dtype."""

@@ -10,7 +10,7 @@ from torch._prims_common import is_contiguous_or_false
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node as FxNode
 
-from tfops.frontend import layout, program
+from tfops.frontend import program
 from tfops.frontend.capture import origins
 from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.exporting import Export, op_name, stops_gradient
@@ -112,15 +112,14 @@ class Translation:
             stops_gradient(node),
             source,
         )
-        self._note_kernel(translated)
+        self._note_uses(translated)
         return translated
 
-    def _note_kernel(self, node: Node) -> None:
-        """A convolution's weight is stored as TensorFlow needs it, so that no call has to transpose it."""
-        for name, argument in zip(self.lowerings[node.op].signature.parameters, node.args, strict=False):
-            if name == "kernel" and isinstance(argument, Value) and argument.value in self.tensors.weights:
-                rank = len(self.tensors.weights[argument.value].shape)
-                self.tensors.store_in_order(argument.value, layout.kernel_order(rank))
+    def _note_uses(self, node: Node) -> None:
+        given = dict(zip(self.lowerings[node.op].signature.parameters, node.args, strict=False))
+        for argument in program.arguments_of(node):
+            if isinstance(argument, Value):
+                self.tensors.note_use(argument.value, as_kernel=argument is given.get("kernel"))
 
     def _results(self, node: FxNode) -> tuple[Spec | None, ...]:
         value = node.meta.get("val")

@@ -2,29 +2,38 @@
 
 import collections
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfops.core.primitives import reshape
-from tfops.core.sizes import product, sizes_of
+from tfops.core.sizes import product, size_of, sizes_of
+from tfops.frontend import layout
 from tfops.frontend.lowerings.arithmetic import scaled
 from tfops.frontend.promotion import Factor
 from tfops.frontend.registry import lowering
 
 
-@lowering("aten.linear.default")
-def linear(x: Factor, weight: Factor, bias: Factor | None = None) -> tf.Tensor:
-    if weight.shape.rank == 1:
-        return matmul(x, weight) if bias is None else matmul(x, weight) + bias
+def _kernel_as_it_lies(lower: Callable[[layout.Arguments], Any], arguments: layout.Arguments) -> Any:
+    """A product can read the kernel in either order, and is faster with the inputs first."""
+    kernel, order = layout.stored(arguments["kernel"])
+    if order == layout.kernel_order(2):
+        arguments = arguments | {"kernel": kernel, "inputs_first": True}
+    return lower(layout.plain(arguments))
+
+
+@lowering("aten.linear.default", layout=_kernel_as_it_lies)
+def linear(x: Factor, kernel: Factor, bias: Factor | None = None, *, inputs_first: bool = False) -> tf.Tensor:
+    if kernel.shape.rank == 1:
+        return matmul(x, kernel) if bias is None else matmul(x, kernel) + bias
     *batch, features = sizes_of(x)
-    rows = _product(x if len(batch) == 1 else reshape(x, [product(batch), features]), weight, transpose_b=True)
+    rows = _product(x if len(batch) == 1 else reshape(x, [product(batch), features]), kernel, not inputs_first)
     # Straight after the product, TensorFlow fuses the bias with it. Its optimiser would break a `BiasAdd` that a
     # constant follows.
     is_fused = bias is not None and bias.shape.rank == 1
     rows = rows + bias if is_fused else rows
-    result = rows if len(batch) == 1 else reshape(rows, [*batch, sizes_of(weight)[0]])
+    result = rows if len(batch) == 1 else reshape(rows, [*batch, size_of(kernel, 1 if inputs_first else 0)])
     return result if bias is None or is_fused else result + bias
 
 
