@@ -146,6 +146,11 @@ CASES = {
     "Conv2d, dilated with a stride": Case(nn.Conv2d(2, 4, 3, 2, 2, 2), IMAGES),
     "Conv2d, depthwise and dilated": Case(nn.Conv2d(2, 4, 3, padding="same", dilation=2, groups=2), IMAGES),
     "Conv2d, even and circular": Case(nn.Conv2d(2, 2, 2, padding="same", padding_mode="circular"), IMAGES),
+    "Conv2d, pointwise": Case(nn.Conv2d(2, 3, 1), IMAGES),
+    "Conv2d, patches with a remainder": Case(nn.Conv2d(2, 3, (2, 3), (2, 3), (1, 0)), IMAGES),
+    "Conv2d, depthwise": Case(nn.Conv2d(2, 2, (3, 5), padding=(1, 2), groups=2), IMAGES),
+    "Conv2d, depthwise with a stride": Case(nn.Conv2d(2, 2, (2, 3), 2, (0, 1), groups=2), IMAGES),
+    "Conv1d, depthwise": Case(nn.Conv1d(2, 2, 4, padding=3, groups=2), each((1, 2, 3), (2, 2, 5), (1, 2, 1))),
     "Conv3d": Case(nn.Conv3d(2, 4, 2, groups=2), each((1, 2, 2, 3, 4), (2, 2, 3, 2, 5))),
     "channels last": Case(channels_last_detours, IMAGES),
     "LSTM, last step": Case(LastStep(), each((1, 5, 3), (2, 7, 3), (1, 1, 3))),
@@ -253,3 +258,19 @@ def test_has_pytorchs_gradients(name):
         found = structure.leaves(convert(name)(*inputs))
     gradients = tape.gradient([found[at] for at in weights], watched, tensors(list(weights.values())))
     assert_same(gradients, [source.grad for source in sources if source.grad is not None], 1e-4)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("Conv1d", "Conv2d"))])
+def test_a_traced_training_step_has_pytorchs_gradient_of_the_kernel(name, jit_compile):
+    module, model, (x,) = CASES[name].module, convert(name), CASES[name].examples()[1]
+    (expected,) = torch.autograd.grad(module(x).square().sum(), module.weight)
+
+    @tf.function(input_signature=model.input_signature, jit_compile=jit_compile)
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(model(x)))
+        return tape.gradient(loss, model.weights[0])
+
+    assert_same(step(x.numpy()), expected.permute(*range(2, x.ndim), 1, 0), 1e-4)

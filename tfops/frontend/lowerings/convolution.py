@@ -1,13 +1,21 @@
 """Convolutions of one to three spatial axes, on channels-last images and kernels of `(*spatial, inputs, outputs)`."""
 
+import itertools
+
 import tensorflow as tf
 
 from tfops import ops
-from tfops.core.primitives import cut, reshape
+from tfops._internals import is_taped, under_xla
+from tfops.core.dtypes import in_full_precision
+from tfops.core.primitives import cut, reshape, transposed
 from tfops.core.sizes import replaced, shape_tensor, size_of, sizes_of
 from tfops.frontend.layout import channels_last
+from tfops.frontend.lowerings.matrix_products import matmul
 from tfops.frontend.promotion import Factor
 from tfops.frontend.registry import lowering
+
+_MOST_TAPS = 49
+"""A larger depthwise window is not written out tap by tap, since each tap takes time to compile."""
 
 
 @lowering("aten.convolution.default", layout=channels_last())
@@ -18,7 +26,7 @@ def convolution(
     stride: list[int],
     padding: list[int],
     dilation: list[int],
-    transposed: bool,
+    is_transposed: bool,
     output_padding: list[int],
     groups: int,
 ) -> tf.Tensor:
@@ -33,7 +41,7 @@ def convolution(
     if axes == 1:  # As an image of one row. A depthwise convolution needs equal strides.
         image, kernel = tf.expand_dims(image, 1), tf.expand_dims(kernel, 0)
         stride, padding, dilation, output_padding = stride * 2, [0, *padding], [1, *dilation], [0, *output_padding]
-    if transposed:
+    if is_transposed:
         result = _transposed(image, _dilated(kernel, dilation), stride, padding, output_padding, groups)
     else:
         result = _forward(image, kernel, stride, padding, dilation, groups)
@@ -61,16 +69,58 @@ def _forward(
 
 
 def _grouped(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str, groups: int) -> tf.Tensor:
-    *window, _, outputs = sizes_of(kernel)
-    strides = [1, *stride, 1]
+    window = kernel.shape.as_list()[:-2]
     if groups == 1:
-        return (tf.nn.conv2d if len(window) == 2 else tf.nn.conv3d)(image, kernel, strides, padding)
+        return _dense(image, kernel, stride, padding)
     if kernel.shape[-2] == 1 and len(window) == 2 and stride[0] == stride[1]:
-        by_channel = reshape(kernel, [*window, groups, outputs // groups])
-        return tf.raw_ops.DepthwiseConv2dNative(input=image, filter=by_channel, strides=strides, padding=padding)
+        return _depthwise(image, reshape(kernel, [*window, groups, size_of(kernel, -1) // groups]), stride, padding)
     # TensorFlow's own grouped convolution has no gradient on a CPU.
     pairs = zip(tf.split(image, groups, -1), tf.split(kernel, groups, -1), strict=True)
-    return tf.concat([_grouped(x, part, stride, padding, 1) for x, part in pairs], -1)
+    return tf.concat([_dense(x, part, stride, padding) for x, part in pairs], -1)
+
+
+def _dense(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
+    if len(stride) == 3:
+        return tf.nn.conv3d(image, kernel, [1, *stride, 1], padding)
+    # A product is faster under XLA, and so is its gradient. Converters and their accelerators want a convolution.
+    if kernel.shape[:2] == stride and (under_xla() or is_taped(kernel)):
+        return _product_of_patches(image, kernel)
+    return tf.nn.conv2d(image, kernel, [1, *stride, 1], padding)
+
+
+def _product_of_patches(image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """For windows that lie side by side, such as single pixels or the patches of a vision transformer."""
+    batch, height, width, channels = sizes_of(image)
+    patch_height, patch_width, _, outputs = sizes_of(kernel)
+    rows, columns = height // patch_height, width // patch_width
+    if (patch_height, patch_width) != (1, 1):
+        whole_patches = cut(cut(image, 1, 0, rows * patch_height), 2, 0, columns * patch_width)
+        strips = reshape(whole_patches, [batch * rows, patch_height, columns, patch_width * channels])
+        image = transposed(strips, [0, 2, 1, 3])
+    features = patch_height * patch_width * channels
+    result = matmul(reshape(image, [batch * rows * columns, features]), reshape(kernel, [features, outputs]))
+    return reshape(result, [batch, rows, columns, outputs])
+
+
+def _depthwise(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
+    height, width, _, multiplier = kernel.shape
+    if under_xla() and multiplier == 1 and height * width <= _MOST_TAPS:
+        return _sum_of_taps(image, kernel, stride, padding)
+    return tf.raw_ops.DepthwiseConv2dNative(input=image, filter=kernel, strides=[1, *stride, 1], padding=padding)
+
+
+def _sum_of_taps(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
+    """XLA makes one loop of this, which is many times as fast as its own depthwise convolution on a CPU."""
+    height, width = kernel.shape[:2]
+    if padding == "SAME":
+        image = tf.pad(image, [[0, 0], [height // 2] * 2, [width // 2] * 2, [0, 0]])
+    pixels, taps = in_full_precision(image), in_full_precision(kernel)
+    terms = []
+    for row, column in itertools.product(range(height), range(width)):
+        rows = slice(row, row + 1 - height or None, stride[0])
+        columns = slice(column, column + 1 - width or None, stride[1])
+        terms.append(pixels[:, rows, columns] * taps[row, column, :, 0])
+    return tf.cast(tf.add_n(terms), image.dtype)
 
 
 def _transposed(
