@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfops._internals import is_taped
 from tfops.core.checks import MAX_SIZE
 from tfops.core.primitives import around, cut, elements_at, flattened, joined, reshape, slices_at, transposed
 from tfops.core.sizes import (
@@ -33,8 +34,12 @@ def take_slice(x: tf.Tensor, dim: int, start: Size | None, end: Size | None, ste
         part = take_slice(reshape(x, around(sizes_of(x), axis)), 1, start, end, step)
         return reshape(part, replaced(sizes_of(x), axis, size_of(part, 1)))
     start, end, step = _in_int32(start), _in_int32(end), _in_int32(step)
-    if not any(map(tf.is_tensor, (start, end, step))) and not start and end in (None, MAX_SIZE) and step == 1:
-        return x
+    if not any(map(tf.is_tensor, (start, end, step))) and step == 1:
+        if not start and end in (None, MAX_SIZE):
+            return x
+        if x.shape[axis] is not None and is_taped(x):  # The gradient of `Slice` is several times as fast.
+            kept = range(x.shape[axis])[start:end]
+            return cut(x, axis, kept.start, len(kept))
     return x[(*[slice(None)] * axis, slice(start, end, step))]
 
 
