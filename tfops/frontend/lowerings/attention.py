@@ -41,7 +41,7 @@ def attention(
     # A query that may attend to nothing gets zeros, where a softmax would give NaN.
     is_shut_out = tf.reduce_all(tf.equal(bias, -math.inf), -1, keepdims=True)
     result = _weighted(scores + tf.where(is_shut_out, tf.zeros([], scores.dtype), bias), value, dropout_rate)
-    return tf.where(is_shut_out, tf.zeros([], result.dtype), result)
+    return result * tf.cast(~is_shut_out, result.dtype)
 
 
 def _bias(mask: tf.Tensor | None, dtype: tf.DType) -> tf.Tensor | None:
