@@ -11,10 +11,14 @@ from tfops.frontend.promotion import Operand
 from tfops.frontend.registry import lowering
 
 
-def _moments(x: tf.Tensor, axes: Sequence[int], keepdims: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
+def _standardized(x: tf.Tensor, axes: Sequence[int], eps: float, keepdims: bool = True) -> list[tf.Tensor]:
+    """`x` with mean 0 and variance 1 over the axes; and its mean, inverse standard deviation and variance."""
     # tf.nn.moments stops the gradient of the mean, which spoils second derivatives.
     mean = tf.reduce_mean(x, axes, keepdims)
-    return mean, tf.reduce_mean(tf.math.squared_difference(x, mean), axes, keepdims)
+    centered = x - mean
+    variance = tf.reduce_mean(tf.square(centered), axes, keepdims)
+    inverse_deviation = tf.math.rsqrt(variance + eps)
+    return [centered * inverse_deviation, mean, inverse_deviation, variance]
 
 
 def _affine(x: tf.Tensor, weight: tf.Tensor | None, bias: tf.Tensor | None) -> tf.Tensor:
@@ -41,9 +45,8 @@ def batch_norm(
 def batch_norm_by_batch(
     image: Operand, weight: Operand | None, bias: Operand | None, training: bool, momentum: float, eps: float
 ) -> list[tf.Tensor]:
-    mean, variance = _moments(image, list(range(image.shape.rank - 1)), keepdims=False)
-    inverse_deviation = tf.math.rsqrt(variance + eps)
-    return [_affine((image - mean) * inverse_deviation, weight, bias), mean, inverse_deviation, variance]
+    result, *statistics = _standardized(image, list(range(image.shape.rank - 1)), eps, keepdims=False)
+    return [_affine(result, weight, bias), *statistics]
 
 
 @lowering("aten._native_batch_norm_legit_functional.default", layout=channels_last())
@@ -70,9 +73,8 @@ def batch_norm_with_update(
 def layer_norm(
     x: Operand, normalized_sizes: Sequence[Size], weight: Operand | None, bias: Operand | None, eps: float
 ) -> list[tf.Tensor]:
-    mean, variance = _moments(x, list(range(-len(normalized_sizes), 0)))
-    inverse_deviation = tf.math.rsqrt(variance + eps)
-    return [_affine((x - mean) * inverse_deviation, weight, bias), mean, inverse_deviation]
+    result, mean, inverse_deviation, _ = _standardized(x, list(range(-len(normalized_sizes), 0)), eps)
+    return [_affine(result, weight, bias), mean, inverse_deviation]
 
 
 @lowering("aten.group_norm.default", layout=channels_last())
@@ -102,6 +104,5 @@ def _group_norm(
 ) -> list[tf.Tensor]:
     batch, *spatial, channels = sizes = sizes_of(image)
     grouped = reshape(image, [batch, product(spatial), groups, channels // groups])
-    mean, variance = _moments(grouped, [1, 3])
-    inverse_deviation = tf.math.rsqrt(variance + eps)
-    return [_affine(reshape((grouped - mean) * inverse_deviation, sizes), weight, bias), mean, inverse_deviation]
+    result, mean, inverse_deviation, _ = _standardized(grouped, [1, 3], eps)
+    return [_affine(reshape(result, sizes), weight, bias), mean, inverse_deviation]
