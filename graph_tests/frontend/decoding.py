@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "from_torch.md"
+PAGE = Path(__file__).parents[2] / "docs" / "converting.md"
 
 
 def from_the_manual():

@@ -1,4 +1,4 @@
-"""A program as JSON, and back. Reading builds plain data and runs none of it. docs/from_torch.md gives the format."""
+"""A program as JSON, and back. Reading builds plain data and runs none of it. docs/converting.md gives the format."""
 
 import dataclasses
 import functools
