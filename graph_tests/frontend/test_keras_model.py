@@ -170,7 +170,7 @@ def test_mixed_precision_computes_products_in_half_precision(policy, half):
 
 def test_a_stateless_call_uses_the_values_given():
     model = tfops.from_torch(nn.Linear(3, 2), TARGETS)
-    outputs, _ = model.stateless_call([np.ones((2, 3), np.float32), np.zeros(2, np.float32)], [], TARGETS.numpy())
+    outputs, _ = model.stateless_call([np.ones((3, 2), np.float32), np.zeros(2, np.float32)], [], TARGETS.numpy())
     assert_same(outputs, TARGETS.sum(1, keepdim=True).expand(4, 2))
 
 
