@@ -135,6 +135,13 @@ def test_comparing_needs_only_arrays_and_takes_no_more_noise_than_it_needs():
     assert len(list(noises)) == 1
 
 
+def test_a_string_that_an_npz_file_would_shorten_is_saved_with_a_warning(tmp_path):
+    text = np.array([b"a\0"], object)
+    report = tfops.validate(tf.strings.length, text, expected=np.int32([1]), runtimes="session")
+    with pytest.warns(UserWarning, match="zero bytes that end a string"):
+        report.save_failure(tmp_path)
+
+
 def test_a_failure_that_the_command_cannot_replay_is_saved_with_a_warning(tmp_path):
     options = dict(reference=Torch(lambda x: x * x), gradients=True, runtimes="session")
     with pytest.warns(UserWarning, match="cannot replay gradients"):

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
+from tfops.graph.state import Array
 from tfops.runtimes.catalogue import for_stored_graphs, is_converted_file
 from tfops.runtimes.protocol import Arrays
 
@@ -31,6 +33,8 @@ class Replay:
         require_empty(folder)
         if self.not_replayable:
             warnings.warn(f"the command may pass: it cannot replay {self.not_replayable}", stacklevel=3)
+        if any(map(_has_final_zero_byte, [*self.inputs.values(), *(self.expected or {}).values()])):
+            warnings.warn("the command may differ: an .npz file drops the zero bytes that end a string", stacklevel=3)
         self.graph.save(folder / "graph.pb")
         inputs = {short_name(spec.name): self.inputs[key] for key, spec in self.graph.inputs.items()}
         _write_arrays(folder / "inputs.npz", inputs)
@@ -50,6 +54,10 @@ class Replay:
 def require_empty(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} is in use; give a new or empty folder to save the failure in")
+
+
+def _has_final_zero_byte(array: Array) -> bool:
+    return array.dtype == object and any(tf.compat.as_bytes(text).endswith(b"\0") for text in array.flat)
 
 
 def _write_arrays(path: Path, arrays: Arrays) -> None:
