@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import tfops
 from benchmarks import spatial, workloads
-from benchmarks.race import timed
+from benchmarks.timing import timed
 
 # Each takes a small tensor and an amount from 1 to 7. The first is the yardstick.
 EAGER = {

@@ -1,104 +1,196 @@
-"""Race converted models against eager PyTorch: `make bench-models`.
+"""Race converted models against eager PyTorch and other rivals: `make bench-models`.
 
-The architectures are full-size, with random weights. Every figure is a ratio of times from this one run.
+Every figure is a ratio of times from this one run. Contestants take turns, so a busy moment hits them all alike.
 """
 
 import argparse
-import os
+import math
+import shutil
 import statistics
-import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 import torch
-import transformers as hf
 
 import tfops
-from benchmarks.race import timed
+from benchmarks import machine, shipped
+from benchmarks.architectures import ARCHITECTURES, example
+from benchmarks.timing import print_against_target, require_warm_allocator, timed
 
-VIT_SMALL = dict(hidden_size=384, num_attention_heads=6, intermediate_size=1536)
-BERT = dict(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
-LLAMA = dict(hidden_size=576, num_hidden_layers=8, num_attention_heads=9, num_key_value_heads=3, intermediate_size=1536)
-IMAGE = (1, 3, 224, 224)
-MODELS = {
-    "ResNet-50": (lambda: hf.ResNetModel(hf.ResNetConfig()), IMAGE),
-    "MobileNetV2": (lambda: hf.MobileNetV2Model(hf.MobileNetV2Config()), IMAGE),
-    "ConvNeXt-tiny": (lambda: hf.ConvNextModel(hf.ConvNextConfig()), IMAGE),
-    "ViT-small": (lambda: hf.ViTModel(hf.ViTConfig(**VIT_SMALL)), IMAGE),
-    "BERT, 6 layers": (lambda: hf.BertModel(hf.BertConfig(**BERT)), (4, 64)),
-    "Llama, 8 layers": (lambda: hf.LlamaModel(hf.LlamaConfig(use_cache=False, **LLAMA)), (1, 128)),
-}
+OUTPUT = "last_hidden_state"
 
 
-def example(shape):
-    return torch.randn(shape) if len(shape) == 4 else torch.randint(1, 1000, shape)
+def traced(function, x, *, spec=None, jit_compile=False):
+    function = tf.function(function, autograph=False, jit_compile=jit_compile)
+    concrete = function.get_concrete_function(x if spec is None else spec)
+    return lambda: concrete(x)
 
 
-def with_real_statistics(module, shape):
-    """With the initial batch statistics, a deep network's output hardly depends on its input."""
-    module.eval()
-    norms = [each for each in module.modules() if isinstance(each, torch.nn.BatchNorm2d)]
-    for norm in norms:
-        norm.train().momentum = 1.0
-    with torch.no_grad():
-        module(example((2, *shape[1:])))
-    return module.eval()
-
-
-def race(build, shape, rounds):
-    torch.manual_seed(0)
-    module, x = with_real_statistics(build(), shape), example(shape)
-    model, tensor = tfops.from_torch(module, x), tf.constant(x.numpy())
-    weights = torch.randn_like(module(x).last_hidden_state)
-
-    def forward(tensor):
-        return model(tensor)["last_hidden_state"]
-
-    def backward(tensor):
-        with tf.GradientTape() as tape:
-            result = forward(tensor)
-        return [each for each in tape.gradient(result, model.trainable_weights, weights.numpy()) if each is not None]
-
-    def ready(function, **options):
-        traced = tf.function(function, autograph=False, **options).get_concrete_function(tensor)
-        return lambda: traced(tensor)
-
-    parameters = list(module.parameters())
-    contestants = {
-        "torch": torch.no_grad()(lambda: module(x).last_hidden_state),
-        "graph": ready(forward),
-        "xla": ready(forward, jit_compile=True),
-        "torch backward": lambda: torch.autograd.grad(
-            module(x).last_hidden_state, parameters, weights, allow_unused=True
-        ),
-        "graph backward": ready(backward),
+def forward_passes(module, model, x):
+    tensor = tf.constant(x.numpy())
+    return {
+        "PyTorch": torch.no_grad()(lambda: module(x)[OUTPUT]),
+        "graph": traced(lambda x: model(x)[OUTPUT], tensor),
+        "XLA": traced(lambda x: model(x)[OUTPUT], tensor, jit_compile=True),
+        "eager": lambda: model(tensor)[OUTPUT],
     }
-    results = {name: run() for name, run in contestants.items()}
-    right = results["torch"].numpy()
-    for name in ("graph", "xla"):
-        assert np.abs(results[name] - right).max() <= 1e-3 * np.abs(right).max(), f"{name} is wrong"
-    return timed(contestants, rounds)
+
+
+def with_unknown_sizes(module, x, other):
+    model = tfops.from_torch(module, x, dynamic=[(other,)])
+    tensor = tf.constant(x.numpy())
+    shape = [size if size == other_size else None for size, other_size in zip(x.shape, other.shape, strict=True)]
+    return traced(lambda x: model(x)[OUTPUT], tensor, spec=tf.TensorSpec(shape, tensor.dtype))
+
+
+def slow_to_prepare(module, model, x):
+    """`torch.compile` and the shipped files."""
+    rivals = {}
+    if shutil.which("c++"):
+        torch.compiler.reset()
+        compiled = torch.compile(module)
+        rivals["torch.compile"] = torch.no_grad()(lambda: compiled(x)[OUTPUT])
+    with tempfile.TemporaryDirectory() as folder:
+        for runtime, (suffix, load) in shipped.RUNTIMES.items():
+            path = Path(folder, "model").with_suffix(suffix)
+            tfops.convert(model, path, check=False)  # `race` compares its result, like every other.
+            rivals[runtime] = load(path, x.numpy(), OUTPUT)
+    return rivals
+
+
+def training_steps(module, model, x):
+    """Both give the gradient of every parameter, and are seen to agree."""
+    weights = torch.randn_like(module(x)[OUTPUT])
+
+    def in_pytorch():
+        return torch.autograd.grad(module(x)[OUTPUT], list(module.parameters()), weights, allow_unused=True)
+
+    def in_tensorflow(x):
+        with tf.GradientTape() as tape:
+            result = model(x)[OUTPUT]
+        return tape.gradient(result, model.trainable_weights, tf.constant(weights.numpy()))
+
+    steps = {"PyTorch training": in_pytorch, "graph training": traced(in_tensorflow, tf.constant(x.numpy()))}
+    # The two libraries order the parameters and their axes differently, which a norm does not see.
+    right = torch.nn.utils.get_total_norm([gradient for gradient in in_pytorch() if gradient is not None])
+    ours = tf.linalg.global_norm(
+        [tf.convert_to_tensor(gradient) for gradient in steps["graph training"]() if gradient is not None]
+    )
+    assert math.isclose(ours, right, rel_tol=1e-2), f"the gradients have a norm of {ours}, not {right}"
+    return steps
+
+
+def in_keras(architecture, x):
+    """The same network written by hand. It has its own random weights, so only its time is compared."""
+    image = tf.constant(x.movedim(1, -1).numpy())
+    model = architecture.in_keras(include_top=False, weights=None, input_shape=image.shape[1:])
+    return {"Keras": traced(model, image), "Keras XLA": traced(model, image, jit_compile=True)}
+
+
+def race(architecture, rounds, quick):
+    """Milliseconds by contestant. "bound" is the time of the model's products at TensorFlow's bare matmul speed."""
+    module, x = architecture.build(), example(architecture.shape)
+    model = tfops.from_torch(module, x)
+    contestants = forward_passes(module, model, x)
+    contestants["unknown"] = with_unknown_sizes(module, x, example(architecture.other_shape))
+    if not quick:
+        contestants |= slow_to_prepare(module, model, x)
+    right = contestants["PyTorch"]().numpy()
+    for name, run in contestants.items():
+        assert np.abs(np.asarray(run()) - right).max() <= 1e-3 * np.abs(right).max(), f"{name} is wrong"
+
+    contestants |= training_steps(module, model, x) | machine.bare_matmuls()
+    if architecture.in_keras:
+        contestants |= in_keras(architecture, x)
+    times = timed(contestants, rounds)
+    times["best"] = min(times["graph"], times["XLA"])
+    times["best matmul"] = min(times["graph matmul"], times["XLA matmul"])
+    times["bound"] = times["best matmul"] * machine.flops_of(module, x) / machine.MATMUL_FLOPS
+    if architecture.in_keras:
+        times["best Keras"] = min(times["Keras"], times["Keras XLA"])
+    return times
+
+
+def ratios(results, numerator, denominator):
+    """By model, for those that have both times."""
+    raced = {name: times for name, times in results.items() if numerator in times and denominator in times}
+    return {name: times[numerator] / times[denominator] for name, times in raced.items()}
+
+
+def print_table(title, results, columns):
+    """`columns` gives each heading the two contestants whose times it divides."""
+    values = [ratios(results, *pair) for pair in columns.values()]
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name in results:
+        cells = [f"{column[name]:.2f}" if name in column else "" for column in values]
+        print(f"| {name} | {' | '.join(cells)} |")
+    means = [f"{statistics.geometric_mean(column.values()):.2f}" if column else "" for column in values]
+    print(f"| Geometric mean | {' | '.join(means)} |")
+
+
+def print_tables(results):
+    against_pytorch = {
+        "Forward, no XLA": ("PyTorch", "graph"),
+        "Forward, XLA": ("PyTorch", "XLA"),
+        "Forward, the better": ("PyTorch", "best"),
+        "Forward and backward, no XLA": ("PyTorch training", "graph training"),
+    }
+    print_table("Times as fast as eager PyTorch", results, against_pytorch)
+    rivals = {"tfops": "best", "keras.applications": "best Keras", "torch.compile": "torch.compile"}
+    rivals |= {runtime: runtime for runtime in shipped.RUNTIMES}
+    print_table("Times as fast as eager PyTorch", results, {title: ("PyTorch", name) for title, name in rivals.items()})
+    limits = {
+        "Bare matmul, times as fast as PyTorch's": ("PyTorch matmul", "best matmul"),
+        "The bound, times as fast as PyTorch": ("PyTorch", "bound"),
+        "Share of the bound reached": ("bound", "best"),
+    }
+    print_table("The matmul bound", results, limits)
+    costs = {
+        "Unknown sizes / known": ("unknown", "graph"),
+        "Eager / tf.function": ("eager", "graph"),
+        "tfops / keras.applications": ("best", "best Keras"),
+    }
+    print_table("Time", results, costs)
+
+
+def print_targets(results):
+    print("\nTargets:")
+    for title, pair, mean, worst in [
+        ("forward", ("PyTorch", "best"), 1.6, 1.0),
+        ("forward and backward", ("PyTorch training", "graph training"), 1.3, 0.9),
+    ]:
+        speedups = ratios(results, *pair).values()
+        print_against_target(f"{title}, geometric mean", statistics.geometric_mean(speedups), mean)
+        print_against_target(f"{title}, worst model", min(speedups), worst)
+    for title, pair, most in [
+        ("time against keras.applications", ("best", "best Keras"), 1.1),
+        ("time with unknown sizes", ("unknown", "graph"), 1.15),
+        ("time of an eager call", ("eager", "graph"), 1.5),
+    ]:
+        if costs := ratios(results, *pair):
+            print_against_target(f"{title}, worst model", max(costs.values()), most, at_most=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run the models whose names contain one of these words")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile and the shipped files")
     options = parser.parse_args()
-    if "MALLOC_MMAP_MAX_" not in os.environ:
-        sys.exit("Run this through `make bench-models`: with a cold allocator, PyTorch pays for page faults.")
+    require_warm_allocator("make bench-models")
+    chosen = [each for each in ARCHITECTURES if not options.only or any(word in each.name for word in options.only)]
+    if not chosen:
+        parser.error(f"the models are {', '.join(each.name for each in ARCHITECTURES)}")
 
-    print("| Model | PyTorch ms | Graph ms | XLA ms | Forward | Forward and backward |\n|---|--:|--:|--:|--:|--:|")
-    speedups = []
-    for name, (build, shape) in MODELS.items():
-        if not options.only or any(word in name for word in options.only):
-            times = race(build, shape, options.rounds)
-            forward = times["torch"] / min(times["graph"], times["xla"])
-            speedups.append((forward, times["torch backward"] / times["graph backward"]))
-            cells = [f"{times[each]:.1f}" for each in ("torch", "graph", "xla")] + [f"{x:.2f}x" for x in speedups[-1]]
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    means = (f"{statistics.geometric_mean(column):.2f}x" for column in zip(*speedups, strict=True))
-    print(f"| Geometric mean | | | | {' | '.join(means)} |")
+    print(f"{machine.describe()}\n\nMilliseconds:")
+    results = {}
+    for architecture in chosen:
+        times = results[architecture.name] = race(architecture, options.rounds, options.quick)
+        print(f"  {architecture.name}: {', '.join(f'{name} {time:.1f}' for name, time in times.items())}", flush=True)
+    print_tables(results)
+    print_targets(results)
 
 
 if __name__ == "__main__":

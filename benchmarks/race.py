@@ -4,10 +4,7 @@ Every figure is a ratio of times from this one run. Contestants take turns, so a
 """
 
 import argparse
-import os
 import statistics
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,26 +12,11 @@ import tensorflow as tf
 import torch
 
 from benchmarks import spatial, workloads
+from benchmarks.timing import print_against_target, require_warm_allocator, timed
 
 PASSES = ("forward", "training")
 TARGETS = {("forward", "stock"): 4.5, ("forward", "torch"): 0.9, ("training", "stock"): 2.5, ("training", "torch"): 1.2}
 SPATIAL_TARGETS = {("forward", "torch"): 1.8, ("training", "torch"): 1.0}
-
-
-def timed(contestants, rounds):
-    """Each contestant's lower-quartile time in milliseconds: disturbances only ever add time."""
-    times = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, run in contestants.items():
-            # Lets the previous library's threads stop spinning, and warms the caches for this one.
-            warm_until = time.perf_counter() + 0.02
-            while time.perf_counter() < warm_until:
-                run()
-            for _ in range(3):
-                start = time.perf_counter()
-                run()
-                times[name].append(time.perf_counter() - start)
-    return {name: 1e3 * np.quantile(samples, 0.25) for name, samples in times.items()}
 
 
 def in_tensorflow(op, floats, integers, weights, *, unknown=False, jit_compile=False):
@@ -108,7 +90,8 @@ def speedups(times, kind):
 
 def print_table(results, kind):
     columns = ["tfops ms", "XLA ms", "stock ms", "PyTorch ms", "vs stock", "vs PyTorch", "unknown / known"]
-    columns += ["time / copy"] * (kind == "forward")
+    if kind == "forward":
+        columns.append("time / copy")
     print(f"\n| {kind.capitalize():38} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, times in results.items():
         ours, xla = times[kind, "tfops"], times[kind, "xla"]
@@ -123,7 +106,7 @@ def print_means(results, title, targets):
         print(f"\nGeometric means of {len(results)} {title} workloads:")
         for (kind, rival), target in targets.items():
             mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in results.values())
-            print(f"  {kind} against {rival}: {mean:.2f}x (target {target}x{', MISSED' * (mean < target)})")
+            print_against_target(f"{kind} against {rival}", mean, target)
 
 
 def draw(results, path):
@@ -151,8 +134,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="draw the headline ratios to this file")
     options = parser.parse_args()
-    if "MALLOC_MMAP_MAX_" not in os.environ:
-        sys.exit("Run this through `make bench`: with a cold allocator, PyTorch pays for page faults on every call.")
+    require_warm_allocator("make bench")
 
     def run(group):
         chosen = [one for one in group if not options.only or any(word in one.name for word in options.only)]
