@@ -274,3 +274,19 @@ def test_a_traced_training_step_has_pytorchs_gradient_of_the_kernel(name, jit_co
         return tape.gradient(loss, model.weights[0])
 
     assert_same(step(x.numpy()), expected.permute(*range(2, x.ndim), 1, 0), 1e-4)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_traced_training_step_on_few_rows_has_pytorchs_gradients(jit_compile):
+    module, x = nn.Linear(8, 3), randn(2, 8).requires_grad_()
+    model = tfops.from_torch(module, x.detach())
+    of_input, of_weight = torch.autograd.grad(module(x).square().sum(), [x, module.weight])
+
+    @tf.function(jit_compile=jit_compile)
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_sum(tf.square(model(x)))
+        return tape.gradient(loss, [x, model.weights[0]])
+
+    assert_same(step(tf.constant(x.detach().numpy())), [of_input, of_weight.T], 1e-4)

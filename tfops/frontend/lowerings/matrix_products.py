@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops._internals import is_taped
 from tfops.core.primitives import reshape
 from tfops.core.sizes import product, size_of, sizes_of
 from tfops.frontend import layout
@@ -47,9 +48,18 @@ def matmul(x: Factor, y: Factor) -> tf.Tensor:
 
 
 def _product(x: tf.Tensor, y: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
-    result = tf.matmul(x, y, transpose_b=transpose_b)
+    if not transpose_b and _has_few_rows(x) and y.shape.rank == 2 and is_taped(x):
+        # The gradient of `x` then reads `y` as it lies, and transposes the smaller matrix instead. Grappler takes
+        # the two transposes out of the forward pass.
+        result = tf.matmul(tf.transpose(x), y, transpose_a=True)
+    else:
+        result = tf.matmul(x, y, transpose_b=transpose_b)
     # A sum of no terms, once oneDNN has fused it with a bias, aborts the process.
     return tf.zeros(tf.shape(result), result.dtype) if x.shape[-1] == 0 else result
+
+
+def _has_few_rows(x: tf.Tensor) -> bool:
+    return x.shape.rank == 2 and x.shape.is_fully_defined() and 2 * x.shape[0] <= x.shape[1]
 
 
 @lowering("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default")
