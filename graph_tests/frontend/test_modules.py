@@ -147,6 +147,7 @@ CASES = {
     "Conv2d, depthwise and dilated": Case(nn.Conv2d(2, 4, 3, padding="same", dilation=2, groups=2), IMAGES),
     "Conv2d, even and circular": Case(nn.Conv2d(2, 2, 2, padding="same", padding_mode="circular"), IMAGES),
     "Conv2d, pointwise": Case(nn.Conv2d(2, 3, 1), IMAGES),
+    "Conv2d, pointwise with a stride": Case(nn.Conv2d(2, 3, 1, (2, 3), (0, 1)), IMAGES),
     "Conv2d, patches with a remainder": Case(nn.Conv2d(2, 3, (2, 3), (2, 3), (1, 0)), IMAGES),
     "Conv2d, depthwise": Case(nn.Conv2d(2, 2, (3, 5), padding=(1, 2), groups=2), IMAGES),
     "Conv2d, depthwise with a stride": Case(nn.Conv2d(2, 2, (2, 3), 2, (0, 1), groups=2), IMAGES),

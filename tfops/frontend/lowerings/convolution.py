@@ -83,8 +83,11 @@ def _dense(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str)
     if len(stride) == 3:
         return tf.nn.conv3d(image, kernel, [1, *stride, 1], padding)
     # A product is faster under XLA, and so is its gradient. Converters and their accelerators want a convolution.
-    if kernel.shape[:2] == stride and (under_xla() or is_taped(kernel)):
-        return _product_of_patches(image, kernel)
+    if under_xla() or is_taped(kernel):
+        if kernel.shape[:2] == stride:
+            return _product_of_patches(image, kernel)
+        if kernel.shape[:2] == [1, 1]:
+            return _product_of_patches(image[:, :: stride[0], :: stride[1]], kernel)
     return tf.nn.conv2d(image, kernel, [1, *stride, 1], padding)
 
 
