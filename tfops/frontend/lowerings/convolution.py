@@ -16,6 +16,8 @@ from tfops.frontend.registry import lowering
 
 _MOST_TAPS = 49
 """A larger depthwise window is not written out tap by tap, since each tap takes time to compile."""
+_MOST_TAPS_TO_REPEAT = 9
+"""Up to this size, a depthwise window gains more from being fused with the next ops than it loses if they repeat it."""
 
 
 @lowering("aten.convolution.default", layout=channels_last())
@@ -123,7 +125,17 @@ def _sum_of_taps(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding
         rows = slice(row, row + 1 - height or None, stride[0])
         columns = slice(column, column + 1 - width or None, stride[1])
         terms.append(pixels[:, rows, columns] * taps[row, column, :, 0])
-    return tf.cast(tf.add_n(terms), image.dtype)
+    result = tf.cast(tf.add_n(terms), image.dtype)
+    return result if len(terms) <= _MOST_TAPS_TO_REPEAT else _computed_once(result)
+
+
+def _computed_once(image: tf.Tensor) -> tf.Tensor:
+    """XLA repeats sums and products in each op that reads their result, but cannot do so across a branch.
+
+    Any condition serves that is unknown while compiling. XLA's own barrier op is no stock node, and has no gradient.
+    """
+    unknown = tf.reduce_any(image[:1, :1, :1, :1] > 0)
+    return tf.cond(unknown, lambda: image, lambda: image)
 
 
 def _transposed(
