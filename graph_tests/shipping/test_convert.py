@@ -28,6 +28,13 @@ def files_in(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+def test_the_weights_of_a_litert_file_are_aligned_as_its_schema_asks(tmp_path):
+    constants = [np.random.default_rng(size).random(size, np.float32) for size in range(5, 12)]
+    tfops.convert(lambda x: [x * each for each in constants], tmp_path / "m.tflite", tf.TensorSpec([]))
+    content = (tmp_path / "m.tflite").read_bytes()
+    assert [content.index(each.tobytes()) % 16 for each in constants] == [0] * 7
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_file_has_the_keys_and_the_unknown_sizes(name, tmp_path):
     def function(x, shift):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import numpy as np
 import tensorflow as tf
 
@@ -133,8 +134,6 @@ class LiteRTFile:
         return found
 
     def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        from ai_edge_litert.tools import flatbuffer_utils
-
         assert self._signature, "a file made from a SavedModel has one"
         sides = (self._signature.inputs or [], self._signature.outputs)
         uses = collections.Counter(entry.tensorIndex for entries in sides for entry in entries)
@@ -145,7 +144,7 @@ class LiteRTFile:
                 entry.name = key.encode()
                 if uses[entry.tensorIndex] == 1:  # For those who run the file without its signature.
                     self._graph.tensors[entry.tensorIndex].name = entry.name
-        target.write_bytes(flatbuffer_utils.convert_object_to_bytearray(self._model))
+        target.write_bytes(_serialized(self._model))
 
     def _details(self, interpreter: Any) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
         """The name and the details of each input and output. Without a signature, only the tensors have names."""
@@ -223,6 +222,21 @@ class LiteRTFile:
 
         names = [flatbuffer_utils.opcode_to_name(self._model, n) for n in range(len(self._model.operatorCodes or ()))]
         return ((names[operator.opcodeIndex], operator) for operator in graph.operators or ())
+
+
+class _AligningBuilder(flatbuffers.Builder):
+    """The schema wants a tensor's bytes aligned to 16, which the Python builder ignores. LiteRT would copy them."""
+
+    def CreateNumpyVector(self, x: Array) -> int:
+        if x.dtype == np.uint8:
+            self.Prep(16, x.nbytes)
+        return super().CreateNumpyVector(x)
+
+
+def _serialized(model: Any) -> bytes:
+    builder = _AligningBuilder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return builder.Output()
 
 
 def _has_scale(tensor: Any) -> bool:
