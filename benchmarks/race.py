@@ -80,6 +80,10 @@ def race(workload, rounds):
     target = torch.empty_like(source)
     contestants = {(kind, name): runs[number] for number, kind in enumerate(PASSES) for name, runs in field.items()}
     contestants["forward", "copy"] = lambda: target.copy_(source)
+    # TensorFlow's simplest pass over that much memory shows how much of the time is TensorFlow's own.
+    flat = tf.constant(source.numpy())
+    negate = tf.function(tf.negative, jit_compile=True).get_concrete_function(flat)
+    contestants["forward", "negate"] = lambda: negate(flat)
     return {(kind, "stock"): np.nan for kind in PASSES} | timed(contestants, rounds)
 
 
@@ -107,6 +111,12 @@ def print_means(results, title, targets):
         for (kind, rival), target in targets.items():
             mean = statistics.geometric_mean(speedups(times, kind)[rival] for times in results.values())
             print_against_target(f"{kind} against {rival}", mean, target)
+
+
+def print_simplest_pass(results):
+    if results:
+        ratios = (times["forward", "torch"] / times["forward", "negate"] for times in results.values())
+        print(f"  only negating a tensor of the result's size, against torch: {statistics.geometric_mean(ratios):.2f}x")
 
 
 def draw(results, path):
@@ -145,6 +155,7 @@ def main():
     for kind in PASSES:
         print_table(results, kind)
     print_means(headline, "headline", TARGETS)
+    print_simplest_pass(headline)
     print_means(images, "spatial", SPATIAL_TARGETS)
     if options.chart:
         draw(headline, options.chart)
