@@ -11,8 +11,8 @@ export TF_CPP_MIN_LOG_LEVEL ?= 3
 	bench-scaling bench-models bench-conversion support-table op-sweep test-dinov2 test-oldest test-oldest-matrix \
 	test-wheel test-git test-shipping test-shipping-pretrained shipping-table
 
-demo: .venv/.base
-	$(BIN)/python -m savedmodels.demo.recipe
+demo: .venv/.demo
+	$(BIN)/python demo.py
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not converters and not matrix and not models and not processes and not shipping"
@@ -53,8 +53,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # With a cold allocator PyTorch pays for page faults on every large result, which would flatter tfops.
-bench bench-costs bench-models: export MALLOC_MMAP_MAX_ = 0
-bench bench-costs bench-models: export MALLOC_TRIM_THRESHOLD_ = 4000000000
+demo bench bench-costs bench-models: export MALLOC_MMAP_MAX_ = 0
+demo bench bench-costs bench-models: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.race $(ARGS)
@@ -96,6 +96,10 @@ test-git:
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.demo: .venv/.base
+	$(BIN)/pip install -q -e ".[litert]" torch==2.13.0
 	touch $@
 
 .venv/.dev: .venv/.base

@@ -1,4 +1,4 @@
-"""A Keras model with an op of each family, exported with a nested result and validated. `make demo` runs this."""
+"""A Keras model with an op of each family, exported with a nested result and validated."""
 
 import sys
 from pathlib import Path

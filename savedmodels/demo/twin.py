@@ -1,4 +1,4 @@
-"""The demo in PyTorch, which gives its recorded outputs. `make demo` does not need it."""
+"""The recipe's model in PyTorch, which gives its recorded outputs."""
 
 import numpy as np
 import torch
