@@ -1,4 +1,4 @@
-"""PyTorch-exact ops for TensorFlow, and a validator that runs one graph in every runtime."""
+"""Move a model from PyTorch to TensorFlow: `from_torch`, `convert`, PyTorch-exact ops, and `validate`."""
 
 from tfops import _quiet_command, graph, layers, ops, runtimes, testing  # noqa: F401
 from tfops.frontend import ConversionError, from_torch
