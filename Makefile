@@ -88,7 +88,7 @@ test-oldest-matrix: .venv-oldest/.dev
 test-wheel: .venv/.dev
 	rm -rf dist
 	$(BIN)/python -m build --outdir dist . > /dev/null
-	PYTHON=$(PYTHON) bash .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)"
+	PYTHON=$(PYTHON) bash .ci/try-install "file://$$(echo "$(CURDIR)"/dist/*.whl)"
 
 test-git:
 	PYTHON=$(PYTHON) bash .ci/try-install "git+file://$(CURDIR)"
