@@ -291,3 +291,10 @@ def test_a_traced_training_step_on_few_rows_has_pytorchs_gradients(jit_compile):
         return tape.gradient(loss, [x, model.weights[0]])
 
     assert_same(step(tf.constant(x.detach().numpy())), [of_input, of_weight.T], 1e-4)
+
+
+def test_a_large_depthwise_window_compiles_inside_a_vectorized_map():
+    module, images = nn.Conv2d(2, 2, 5, padding=2, groups=2), randn(3, 1, 2, 6, 6)
+    model = tfops.from_torch(module, images[0])
+    mapped = tf.function(lambda images: tf.vectorized_map(model, images), jit_compile=True)
+    assert_same(mapped(images.numpy()), torch.vmap(module)(images).detach())
