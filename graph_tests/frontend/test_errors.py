@@ -164,3 +164,24 @@ def test_what_is_lost_gets_a_warning():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(TypeError, match=message):
         tfops.from_torch(torch.sin, X, **options)
+
+
+def test_the_rounding_of_an_op_that_export_breaks_down_is_no_fault_of_the_capture():
+    torch.manual_seed(0)
+    layer, x = nn.utils.parametrizations.weight_norm(nn.Linear(64, 64)), randn(8, 64)
+
+    def magnified(x):
+        return torch.sin(100 * layer(x))
+
+    assert_same(tfops.from_torch(magnified, x)(x.numpy()), magnified(x).detach(), 1e-3)
+
+
+def test_state_in_python_is_found_even_where_rounding_adds_up():
+    layer, calls = nn.utils.parametrizations.weight_norm(nn.Linear(64, 64)), []
+
+    def drifting(x):
+        calls.append(None)
+        return torch.sin(100 * layer(x)) + 0.01 * len(calls)
+
+    with pytest.raises(tfops.ConversionError, match="is not what the module computes"):
+        tfops.from_torch(drifting, randn(8, 64))

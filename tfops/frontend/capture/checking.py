@@ -26,6 +26,8 @@ from tfops.validation.torch_reference import to_numpy
 
 # Rounding that adds up to this many times the usual tolerance is worth a warning.
 _NOTABLE_EXCESS = 1000
+# One run shows only roughly how far rounding can take a result.
+_ROUNDING_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -62,17 +64,20 @@ class Checker:
         is_random = not torch.equal(random_state, torch.get_rng_state())
         inputs = [tf.constant(to_numpy(x)) for x in example.values()]
         try:
-            differences = _differences(expected, self._in_tensorflow(inputs))
+            converted = self._in_tensorflow(inputs)
         except tf.errors.OpError as error:
             self._check_each_op(inputs)
             raise ConversionError(f"the converted model fails for {_spell(example)}: {explain(error)}") from error
+        differences = _differences(expected, converted)
         if not differences:
             return
 
         self._check_each_op(inputs)
         if is_random:
             return
-        if unfaithful := _differences(expected, self._in_export(example, before)):
+        exported = self._in_export(example, before)
+        suspects = {path: x for path, x in exported.items() if not _is_rounding(x, expected[path], converted[path])}
+        if unfaithful := _differences(expected, suspects):
             raise ConversionError(
                 f"what torch.export captured is not what the module computes for {_spell(example)}:\n"
                 f"  {unfaithful[0].mismatch}\n"
@@ -129,6 +134,19 @@ class Checker:
 def _differences(expected: dict[str, Array], actual: dict[str, Array]) -> list[Comparison]:
     found = (compare(path, expected[path], x, tolerance_for(x)) for path, x in actual.items())
     return [comparison for comparison in found if comparison.mismatch]
+
+
+def _is_rounding(exported: Array, expected: Array, converted: Array) -> bool:
+    """Whether rounding explains why the export differs from the module: it breaks some ops down into others.
+
+    The export and the converted model agree op by op, so their distance shows how much rounding adds up here.
+    """
+    if exported.dtype.kind in "biu" or not exported.shape == expected.shape == converted.shape:
+        return False
+    exported, expected, converted = (x.astype(np.complex128) for x in (exported, expected, converted))
+    are_finite = np.isfinite(exported) & np.isfinite(converted)
+    distance = np.abs(exported[are_finite] - converted[are_finite]).max(initial=0)
+    return np.allclose(exported, expected, rtol=0, atol=_ROUNDING_MARGIN * distance, equal_nan=True)
 
 
 def _spell(example: Example) -> str:
