@@ -217,3 +217,8 @@ def test_a_cache_of_unknown_length_may_be_empty():
     model = tfops.from_torch(step, randn(1, 3, 4), randn(1, 0, 4), dynamic=[(randn(1, 1, 4), randn(1, 3, 4))])
     for new, old in ((1, 0), (5, 0), (1, 1), (2, 7)):
         assert_same(model(randn(1, new, 4), randn(1, old, 4)), step(randn(1, new, 4), randn(1, old, 4)))
+
+
+def test_a_failure_on_a_tokenizers_result_says_how_to_pass_it():
+    with pytest.raises(tfops.ConversionError, match=r"(?s)not dict.*keyword arguments go in `kwargs`"):
+        tfops.from_torch(nn.Embedding(4, 2), {"input": torch.ones(2, dtype=torch.int64)})

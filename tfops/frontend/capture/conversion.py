@@ -91,7 +91,10 @@ def _blame_examples(capturer: Capturer, examples: Sequence[Example]) -> None:
             raise
         except Exception as error:
             which = f"dynamic[{number - 1}]" if number else "the example"
-            advice = "Give examples on which it runs: the module fixes a size if it runs at one value only."
+            advice = (
+                "Call the module on that example yourself first. Inputs are passed as they are, so keyword arguments "
+                "go in `kwargs`, and lists of numbers do not become tensors."
+            )
             message = failure_message(f"the module fails in PyTorch on {which}", error, subject, advice)
             raise ConversionError(message) from error
 
