@@ -28,6 +28,11 @@ def files_in(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+@pytest.mark.parametrize(("example", "is_noted"), [(X, True), (ROWS, False), (np.float32(1), False)])
+def test_the_report_says_if_every_size_is_fixed(example, is_noted, tmp_path):
+    assert ("every size is fixed" in str(tfops.convert(tf.square, tmp_path / "m.pb", example))) == is_noted
+
+
 def test_the_weights_of_a_litert_file_are_aligned_as_its_schema_asks(tmp_path):
     constants = [np.random.default_rng(size).random(size, np.float32) for size in range(5, 12)]
     tfops.convert(lambda x: [x * each for each in constants], tmp_path / "m.tflite", tf.TensorSpec([]))

@@ -20,6 +20,8 @@ def with_other_sizes(given: Given, timeout: float) -> Given:
     graph, first = given.graph, given.cases[0].inputs
     varies = any(case.inputs[key].shape != first[key].shape for case in given.cases for key in first)
     is_fixed = all(spec.shape.is_fully_defined() for spec in graph.inputs.values())
+    if is_fixed and any(spec.shape.rank for spec in graph.inputs.values()):
+        return _noted(given, "every size is fixed, so call the file only with these shapes; `dynamic` frees sizes")
     if varies or is_fixed or given.generated or graph.program.is_stateful or not all(x.size for x in first.values()):
         return given
     for plan in _PLANS:
@@ -28,7 +30,11 @@ def with_other_sizes(given: Given, timeout: float) -> Given:
         if is_other and not run_forward(Session(timeout), Graph(graph.program), [inputs]).failure:
             return replace(given, cases=[*given.cases, Case("other sizes", inputs, is_further=True)])
     note = "the graph took no other sizes that tfops tried, so the file was proved at one; give more in `dynamic`"
-    return replace(given, graph=replace(graph, notes=(*graph.notes, note)))
+    return _noted(given, note)
+
+
+def _noted(given: Given, note: str) -> Given:
+    return replace(given, graph=replace(given.graph, notes=(*given.graph.notes, note)))
 
 
 def _grown(array: Array, shape: list[int | None], first_step: int, other_step: int) -> Array:
