@@ -90,8 +90,9 @@ test-wheel: .venv/.dev
 	$(BIN)/python -m build --outdir dist . > /dev/null
 	PYTHON=$(PYTHON) bash .ci/try-install "file://$$(echo "$(CURDIR)"/dist/*.whl)"
 
+# An older pip takes a git URL for a path unless it names a host.
 test-git:
-	PYTHON=$(PYTHON) bash .ci/try-install "git+file://$(CURDIR)"
+	PYTHON=$(PYTHON) bash .ci/try-install "git+file://localhost$(CURDIR)"
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
