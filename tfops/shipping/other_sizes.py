@@ -18,11 +18,12 @@ _PLANS = ((1, 32), (1, 1), (1, -1), (1, 0), (0, 1))
 def with_other_sizes(given: Given, timeout: float) -> Given:
     """Add a call that repeats the first one's values at other sizes, unless the calls vary in size already."""
     graph, first = given.graph, given.cases[0].inputs
+    shapes = [spec.shape for spec in graph.inputs.values()]
+    if all(shape.is_fully_defined() for shape in shapes):
+        note = "every size is fixed, so call the file only with these shapes; `dynamic` frees sizes"
+        return _noted(given, note) if any(shape.rank for shape in shapes) else given
     varies = any(case.inputs[key].shape != first[key].shape for case in given.cases for key in first)
-    is_fixed = all(spec.shape.is_fully_defined() for spec in graph.inputs.values())
-    if is_fixed and any(spec.shape.rank for spec in graph.inputs.values()):
-        return _noted(given, "every size is fixed, so call the file only with these shapes; `dynamic` frees sizes")
-    if varies or is_fixed or given.generated or graph.program.is_stateful or not all(x.size for x in first.values()):
+    if varies or given.generated or graph.program.is_stateful or not all(x.size for x in first.values()):
         return given
     for plan in _PLANS:
         inputs = {key: _grown(first[key], spec.shape.as_list(), *plan) for key, spec in graph.inputs.items()}
