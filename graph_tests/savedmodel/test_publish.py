@@ -1,6 +1,9 @@
 import errno
+import functools
 import json
+import os
 import shutil
+import stat
 from pathlib import Path
 
 import pytest
@@ -207,3 +210,117 @@ def test_killed_and_simultaneous_exports_leave_a_whole_model(tmp_path, run_scrip
     assert amount_in(tmp_path / "race") in (10, 100)
     assert sorted(creating) == [0, 1]
     assert amount_in(tmp_path / "first") == (10, 100)[creating.index(0)]
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def write_pair(path, text):
+    with publish.publishing_file(path, True, [".bin"]) as draft:
+        draft.write_text(f"graph {text}")
+        draft.with_suffix(".bin").write_text(f"weights {text}")
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_replaced_model_keeps_its_modes(can_exchange, tmp_path, monkeypatch):
+    if not can_exchange:
+        monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+    modes = {"model": 0o700, "model/variables": 0o750, "model/saved_model.pb": 0o600, "m.xml": 0o640, "m.bin": 0o600}
+    (tmp_path / "model").mkdir(0o700)
+    export_adder(tmp_path / "model", 1)
+    assert mode_of(tmp_path / "model") == 0o700
+    write_pair(tmp_path / "m.xml", "old")
+    for name, mode in modes.items():
+        (tmp_path / name).chmod(mode)
+        os.utime(tmp_path / name, (0, 0))
+    export_adder(tmp_path / "model", 2, overwrite=True)
+    write_pair(tmp_path / "m.xml", "new")
+    assert {name: mode_of(tmp_path / name) for name in modes} == modes
+    assert all((tmp_path / name).stat().st_mtime > 0 for name in modes)
+
+
+@pytest.mark.parametrize("weights", ["a link", "a file", "absent", "a link to another name"])
+def test_a_linked_file_gets_its_weights_wherever_a_runtime_looks(weights, tmp_path):
+    write_pair(tmp_path / "store/v1.xml", "old")
+    (tmp_path / "m.xml").symlink_to("store/v1.xml")
+    if weights == "a file":
+        (tmp_path / "m.bin").write_text("weights old")
+    elif weights == "a link":
+        (tmp_path / "m.bin").symlink_to("store/v1.bin")
+    elif weights != "absent":
+        (tmp_path / "store/v1.bin").rename(tmp_path / "store/blob")
+        (tmp_path / "m.bin").symlink_to("store/blob")
+    write_pair(tmp_path / "m.xml", "new")
+    assert [(tmp_path / name).read_text() for name in ("m.xml", "m.bin")] == ["graph new", "weights new"]
+    assert {file.read_text() for file in (tmp_path / "store").iterdir()} == {"graph new", "weights new"}
+    assert (tmp_path / "m.xml").is_symlink()
+    assert (tmp_path / "m.bin").is_symlink() == weights.startswith("a link")
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_the_new_model_is_on_the_disk_before_the_old_one_is_deleted(can_exchange, tmp_path, monkeypatch):
+    path, synced, fsync, rmtree = tmp_path / "model", set(), os.fsync, shutil.rmtree
+    export_adder(path, 1)
+    synced_at_deletion = []
+    if not can_exchange:
+        monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+    monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), fsync(file)))
+    monkeypatch.setattr(shutil, "rmtree", lambda *a, **k: (synced_at_deletion.append(set(synced)), rmtree(*a, **k)))
+    export_adder(path, 2, overwrite=True)
+    assert {entry.stat().st_ino for entry in (tmp_path, path, *path.rglob("*"))} <= synced_at_deletion[0]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    export_adder("~/model", 1)
+    tfops.graph.Graph.load("~/model").save("~/m.pb")
+    assert amount_in("~/model") == 1
+    assert tfops.run("~/m.pb", 1.0)["output"] == 3
+    assert [entry.name for entry in tmp_path.iterdir()] == ["home"]
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run[1]/model", "a\\b"])
+def test_a_path_that_tensorflow_could_not_load_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match="TensorFlow cannot load a SavedModel from"):
+        export_adder(tmp_path / name, 1)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["run[1", "what?", "a*"])
+def test_other_odd_names_load(name, tmp_path):
+    export_adder(tmp_path / name, 1)
+    assert amount_in(tmp_path / name) == 1
+
+
+def test_export_needs_nothing_that_windows_lacks(tmp_path, monkeypatch):
+    monkeypatch.delattr(Path, "is_mount")
+    monkeypatch.delattr(os, "chown")
+    monkeypatch.setattr(publish, "_IS_WINDOWS", True)
+    monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+    for amount in (1, 2):
+        export_adder(tmp_path / "model", amount, overwrite=True)
+    assert amount_in(tmp_path / "model") == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("sm/saved_model.pb", "sm"),
+        ("sm", "sm/saved_model.pb"),
+        ("sm", "sm/variables/m.pb"),
+        ("link", "sm"),
+        ("m.pb", "sm/../m.pb"),
+    ],
+)
+def test_the_source_is_never_written_to(source, target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export_adder("sm", 1)
+    Path("link").symlink_to("sm")
+    tfops.graph.Graph.load("sm").save("m.pb")
+    graph = tfops.graph.Graph.load(source)
+    for write in (functools.partial(tfops.convert, source), functools.partial(tfops.convert, graph), graph.save):
+        with pytest.raises(ValueError, match="is the source itself"):
+            write(target, overwrite=True)
+    assert tfops.convert(source, "sm/beside.pb")

@@ -12,21 +12,21 @@ sys.modules["openvino_telemetry"] = None
 
 def run_alone(path, **inputs):
     inputs = {key: np.asarray(value) for key, value in inputs.items()}
-    if path.suffix == ".tflite":
+    if path.suffix.lower() == ".tflite":
         from ai_edge_litert.interpreter import Interpreter
 
         return Interpreter(model_content=path.read_bytes()).get_signature_runner()(**inputs)
-    if path.suffix == ".onnx":
+    if path.suffix.lower() == ".onnx":
         import onnxruntime
 
         session = onnxruntime.InferenceSession(path)
         return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
-    if path.suffix == ".xml":
+    if path.suffix.lower() == ".xml":
         import openvino
 
         results = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)
         return {name: value for port, value in results.items() for name in port.get_names()}
-    if path.suffix == ".pb":
+    if path.suffix.lower() == ".pb":
         graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
         used = {name.lstrip("^").partition(":")[0] for node in graph_def.node for name in node.input}
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:

@@ -178,6 +178,21 @@ def test_a_kill_during_the_proof_leaves_the_old_file_and_nothing_else(tmp_path, 
     assert files_in(folder) == {Path("m.xml"): b"old", Path("m.bin"): b"old"}
 
 
+def test_a_linked_openvino_file_loads_the_new_weights_by_either_name(tmp_path):
+    tfops.convert(lambda x: x * X, tmp_path / "store/v1.xml", X)
+    (tmp_path / "m.xml").symlink_to("store/v1.xml")
+    (tmp_path / "m.bin").write_bytes((tmp_path / "store/v1.bin").read_bytes())
+    tfops.convert(lambda x: x * (X + 1), tmp_path / "m.xml", X, overwrite=True)
+    for name in ("m.xml", "store/v1.xml"):
+        np.testing.assert_equal(run_alone(tmp_path / name, x=X), {"output": X * (X + 1)})
+
+
+@pytest.mark.parametrize("name", ["M.TFLITE", "M.ONNX", "M.XML", "M.PB"])
+def test_a_suffix_in_capitals_loads(name, tmp_path):
+    tfops.convert(lambda x: x * X, tmp_path / name, X)
+    np.testing.assert_equal(run_alone(tmp_path / name, x=X + 1), {"output": (X + 1) * X})
+
+
 def test_another_file_with_the_name_of_the_weights_is_never_replaced(tmp_path):
     (tmp_path / "m.bin").write_text("mine")
     with pytest.raises(FileExistsError, match=r"m\.bin exists without m\.xml"):
@@ -278,6 +293,7 @@ def test_of_several_nodes_with_one_op_the_refused_one_is_named(tmp_path):
     ("name", "options", "message"),
     [
         ("m.h5", {}, r"writes no \.h5 files"),
+        ("M.KERAS", {}, "in lower case"),
         ("m.keras", {}, "needs a PyTorch module or a Keras model"),
         ("m.onnx", {"quantize": "int8"}, r"\.tflite files only.*onnxruntime\.quantization"),
         ("m.xml", {"quantize": "float16"}, "NNCF"),

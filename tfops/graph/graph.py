@@ -21,7 +21,8 @@ from tfops.graph.nodes import GraphDef, Index, every_node, make_node, short_name
 from tfops.graph.program import Program
 from tfops.graph.source import Source, bare_source, select
 from tfops.savedmodel.model import write
-from tfops.savedmodel.publish import local_path, publishing, publishing_file
+from tfops.savedmodel.paths import local_path, require_apart, with_home
+from tfops.savedmodel.publish import publishing, publishing_file
 from tfops.savedmodel.tracing import Traced, trace
 from tfops.structure import Nest
 
@@ -70,6 +71,8 @@ class Graph:
     is_from_saved_model: bool = False
     v1_loader_failure: str | None = None
     """Why only TF2 can load this SavedModel, and the remedy."""
+    path: Path | None = None
+    """What it was loaded from."""
 
     @classmethod
     @eager_mode()
@@ -126,7 +129,8 @@ class Graph:
         """
         from tfops.graph.loading import load  # Here, because that module makes graphs.
 
-        return load(Path(path), signature, outputs, tags, allow_unsafe)
+        path = with_home(path)
+        return replace(load(path, signature, outputs, tags, allow_unsafe), path=path.absolute())
 
     @property
     def inputs(self) -> dict[str, tf.TensorSpec]:
@@ -158,6 +162,8 @@ class Graph:
         [4.0, 9.0]
         """
         path = local_path(path)
+        if self.path:
+            require_apart(self.path, [path])
         if path.suffix.lower() not in (".pb", ".pbtxt"):
             with publishing(path, overwrite) as draft:
                 write(trace_for_export(self, *layouts(self)), draft)

@@ -11,6 +11,7 @@ from tfops.runtimes.converted_file import ConvertedFile
 from tfops.runtimes.converter import Converter
 from tfops.runtimes.protocol import Runtime, needs_python
 from tfops.runtimes.session import Session
+from tfops.savedmodel.paths import with_home
 
 Choice: TypeAlias = str | os.PathLike[str] | Runtime
 """A runtime's name, the path of a converted file, or a runtime of the user's own."""
@@ -51,7 +52,7 @@ def resolve(runtime: Choice, timeout: float) -> Runtime:
         if not isinstance(runtime, Runtime) or isinstance(runtime, type):
             raise TypeError(f"a runtime is a name, a file, or an object with `name` and `load(graph)`; got {runtime!r}")
         return runtime
-    name, path = os.fspath(runtime), Path(runtime)
+    name, path = os.fspath(runtime), with_home(runtime)
     if name in _TENSORFLOW:
         return _TENSORFLOW[name](timeout)
     if name in _FORMATS:

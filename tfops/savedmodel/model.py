@@ -13,7 +13,8 @@ from tfops import structure
 from tfops._internals import eager_mode
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.contents import MODEL_FILES
-from tfops.savedmodel.publish import local_path, publishing
+from tfops.savedmodel.paths import local_path, with_home
+from tfops.savedmodel.publish import publishing
 from tfops.savedmodel.tracing import Traced, as_arguments, captured_assets, captured_resources, trace
 from tfops.structure import Nest
 
@@ -81,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> "LoadedModel":
     >>> result.numpy().tolist(), nothing
     ([2.0, 3.0], None)
     """
-    folder = Path(path)
+    folder = with_home(path)
     if not any((folder / name).is_file() for name in MODEL_FILES):
         raise FileNotFoundError(f"there is no SavedModel in {folder}")
     if not (folder / nest_file.LOCATION).is_file():

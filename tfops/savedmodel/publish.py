@@ -4,47 +4,52 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfops.savedmodel.contents import MODEL_FILES, OWN_ENTRIES, added_files
-from tfops.savedmodel.scratch import Scratch
+from tfops.savedmodel.paths import require_loadable_folder
+from tfops.savedmodel.scratch import Scratch, new_folder
 
 _STAGING = ".tfops-export-"
+_IS_WINDOWS = os.name == "nt"
 # For each system, the C function that can swap two paths, and its value of AT_FDCWD.
 _SWAP_CALLS = {"linux": ("renameat2", -100), "darwin": ("renameatx_np", -2)}
-
-
-def local_path(path: str | os.PathLike[str]) -> Path:
-    """`Path` would take `gs://bucket/model` for a folder called `gs:`."""
-    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
-        raise ValueError(f"{path} has a scheme, and tfops writes local paths only: write it here, and then copy it")
-    return Path(path)
 
 
 @contextlib.contextmanager
 def publishing(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a path to write a SavedModel to. It moves to `path` if the block succeeds."""
+    require_loadable_folder(path)
     path = path.resolve()
     _check_replaceable(path, overwrite)
     # Another folder in its place would strand the shell that is in it, and a mount point cannot be replaced at all.
-    must_stay = Path.cwd().is_relative_to(path) or path.is_mount()
+    must_stay = Path.cwd().is_relative_to(path) or os.path.ismount(path)
     with _staging(path if must_stay else path.parent) as staging:
         draft = staging / "model"
         yield draft
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not must_stay and _renamed_unless_taken(draft, path):
-            return
+        if not must_stay:
+            _sync(draft, *draft.rglob("*"))
+            if path.is_dir() and not any(path.iterdir()):
+                _keep_permissions(path, draft)
+            if _renamed_unless_taken(draft, path):
+                _sync(path.parent)
+                return
         _check_replaceable(path, overwrite)  # Again: another export may have finished meanwhile.
         _keep_added_files(path, draft)
+        entries = [*draft.rglob("*"), draft]
+        _sync(*entries)
+        for entry in entries:
+            _keep_permissions(path / entry.relative_to(draft), entry)
         if must_stay:
             names = [*MODEL_FILES, *sorted(OWN_ENTRIES - set(MODEL_FILES))]
             _replace_together([(draft / name, path / name) for name in names])
-        elif not _exchange(draft, path):
+        elif _exchange(draft, path):
+            _sync(path.parent)  # The old model is deleted with the staging folder.
+        else:
             _replace_together([(draft, path)])
 
 
@@ -54,22 +59,66 @@ def publishing_file(path: Path, overwrite: bool, companions: Sequence[str] = ())
 
     `companions` are the suffixes of the files beside it that belong to it, and move with it.
     """
-    suffix, path = path.suffix.lower(), path.resolve()
-    beside = [path.with_suffix(companion) for companion in companions]
-    _check_file_replaceable(path, beside, overwrite)
-    with _staging(path.parent) as staging:
-        draft = staging / f"model{suffix}"
+    main, beside = path.resolve(), places_beside(path, companions)
+    _check_file_replaceable(main, list(beside), overwrite)
+    with contextlib.ExitStack() as folders:
+        draft = folders.enter_context(_staging(main.parent)) / f"model{path.suffix.lower()}"
         yield draft
-        moves = [(draft, path), *((draft.with_suffix(file.suffix), file) for file in beside)]
-        for file, _ in moves:
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())  # Some file systems report a full disk only now.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _check_file_replaceable(path, beside, overwrite)
+        moves = [(draft, main)]
+        for place, suffix in beside.items():
+            written = draft.with_suffix(suffix)
+            if place.parent != main.parent or written in dict(moves):  # A link may lead to another file system.
+                written = Path(shutil.copy(written, folders.enter_context(_staging(place.parent))))
+            moves.append((written, place))
+        for written, place in moves:
+            _sync(written)  # Some file systems report a full disk only now.
+            _keep_permissions(place if place.exists() else main, written)
+            place.parent.mkdir(parents=True, exist_ok=True)
+        _check_file_replaceable(main, list(beside), overwrite)
         if beside:
             _replace_together(moves)
         else:
-            draft.replace(path)
+            draft.replace(main)
+            _sync(main.parent)
+
+
+def places_beside(path: Path, suffixes: Sequence[str]) -> dict[Path, str]:
+    """Where a runtime looks for the files that belong to `path`, each with its suffix.
+
+    It looks beside the name that it is given. If that is a link, the file behind it may have its own as well.
+    """
+    places = {path.with_suffix(suffix).resolve(): suffix for suffix in suffixes}
+    for suffix in suffixes:
+        if (behind_link := path.resolve().with_suffix(suffix)).exists():
+            places[behind_link.resolve()] = suffix
+    return places
+
+
+def _sync(*paths: Path) -> None:
+    """Wait until these files, and the names in these folders, are on the disk."""
+    for path in paths:
+        if path.is_symlink() or (_IS_WINDOWS and path.is_dir()):  # Windows cannot open a folder.
+            continue
+        descriptor = os.open(path, os.O_RDWR if _IS_WINDOWS else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if not (path.is_dir() and error.errno in (errno.EINVAL, errno.ENOTSUP)):  # Network drives may not.
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _keep_permissions(old: Path, new: Path) -> None:
+    if new.is_symlink() or not old.exists():
+        return
+    if not _IS_WINDOWS:
+        for owner in (-1, old.stat().st_uid):  # Only root may give a file away, but a member may set its group.
+            with contextlib.suppress(OSError):
+                os.chown(new, owner, old.stat().st_gid)
+    written = new.stat()
+    shutil.copystat(old, new)  # The mode and any access control list, but also the times.
+    os.utime(new, ns=(written.st_atime_ns, written.st_mtime_ns))
 
 
 @contextlib.contextmanager
@@ -134,22 +183,26 @@ def _replace_together(moves: Sequence[tuple[Path, Path]]) -> None:
 
     The first is the one that a loader opens. It leaves first and arrives last, so old and new parts are never mixed.
     """
+    folders = list(dict.fromkeys(place.parent for _, place in moves))
     # Not a `Scratch`: after a kill, the old model must still be somewhere.
-    previous = Path(tempfile.mkdtemp(prefix=f"{_STAGING}previous-", dir=moves[0][1].parent))
-    steps = [(place, previous / place.name) for _, place in moves if os.path.lexists(place)]
+    previous = {folder: new_folder(folder, f"{_STAGING}previous-") for folder in folders}
+    steps = [(place, previous[place.parent] / place.name) for _, place in moves if os.path.lexists(place)]
     steps += [(draft, place) for draft, place in reversed(moves) if draft.exists()]
     started = []
     try:
         for source, target in steps:
             started.append((source, target))
             source.rename(target)
+        _sync(*folders)
     except BaseException:
         for source, target in reversed(started):
             if not os.path.lexists(source):
                 target.rename(source)
-        previous.rmdir()
+        for folder in previous.values():
+            folder.rmdir()
         raise
-    shutil.rmtree(previous)
+    for folder in previous.values():
+        shutil.rmtree(folder)
 
 
 def _exchange(first: Path, second: Path) -> bool:

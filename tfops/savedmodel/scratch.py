@@ -1,6 +1,7 @@
 """Temporary folders that are removed even if this process is killed."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -27,11 +28,21 @@ for attempt in range(20):  # A worker may still be writing.
 """
 
 
+def new_folder(parent: Path, prefix: str) -> Path:
+    """A folder for what is to be moved into `parent`.
+
+    On Windows it is not private, as one from `mkdtemp` is: what is made in it would stay so after the move.
+    """
+    folder = parent / f"{prefix}{secrets.token_hex(6)}"
+    folder.mkdir(0o777 if os.name == "nt" else 0o700)
+    return folder
+
+
 class Scratch:
     """A folder that lasts until `remove`, the end of a `with` block, or the end of this object or of this process."""
 
     def __init__(self, parent: Path | None = None, prefix: str = "tfops-") -> None:
-        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        self.path = new_folder(parent, prefix) if parent else Path(tempfile.mkdtemp(prefix=prefix))
         try:
             self._cleaner = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _CLEANUP_SCRIPT, str(self.path)],

@@ -13,7 +13,7 @@ from tfops.frontend import ConversionError
 from tfops.runtimes import catalogue
 from tfops.runtimes.formats import Quantization
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
-from tfops.savedmodel.publish import local_path
+from tfops.savedmodel.paths import local_path
 from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources, targets
 from tfops.shipping.calibration import Calibration
@@ -66,7 +66,7 @@ def convert(
     if name in catalogue.NAMES:  # The report has a row for each name.
         name = f"./{name}"
     target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
-    sources.require_other_path(subject, destination)
+    sources.require_other_path(subject, target.places(destination))
     examples = calibrating.read(calibration)
     if examples and not (inputs or settings.kwargs) and sources.needs_example(subject):
         inputs, kwargs = calibrating.first_call(examples)

@@ -15,7 +15,7 @@ from tfops.frontend.interpreter import scope_of
 from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.frontend.program import all_nodes
 from tfops.graph import Graph
-from tfops.graph.graph import SavedSignature
+from tfops.savedmodel.paths import require_apart, with_home
 from tfops.savedmodel.tracing import declared_inputs
 from tfops.structure import Nest
 from tfops.validation import Report
@@ -39,13 +39,10 @@ def needs_example(subject: object) -> bool:
     return callable(subject) and not declared_inputs(subject)
 
 
-def require_other_path(subject: object, destination: Path) -> None:
-    origin = subject.origin if isinstance(subject, Graph) else None
-    path = origin.folder if isinstance(origin, SavedSignature) else subject
-    if isinstance(path, str | os.PathLike) and Path(path).resolve() == destination.resolve():
-        raise ValueError(
-            f"{destination} is the source itself, and may hold more than is converted: choose another path"
-        )
+def require_other_path(subject: object, places: Sequence[Path]) -> None:
+    path = subject.path if isinstance(subject, Graph) else subject
+    if isinstance(path, str | os.PathLike):
+        require_apart(with_home(path), places)
 
 
 @contextlib.contextmanager
@@ -70,7 +67,7 @@ def in_tensorflow(
     with needing_torch("converting a PyTorch program"):
         from tfops.frontend.capture import original
 
-    module = original.load_program(Path(subject)) if is_program_file(subject) else subject
+    module = original.load_program(with_home(subject)) if is_program_file(subject) else subject
     inputs, kwargs = original.example_call(module, inputs, options.kwargs or {})
     model = from_torch(module, *inputs, kwargs=kwargs, dynamic=options.dynamic, lowerings=lowerings, check=check)
     with original.as_converted(module) as reference:

@@ -22,7 +22,7 @@ from tfops.runtimes.formats import Quantization
 from tfops.runtimes.ports import Spelling
 from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
 from tfops.savedmodel.model import write
-from tfops.savedmodel.publish import publishing, publishing_file
+from tfops.savedmodel.publish import places_beside, publishing, publishing_file
 from tfops.validation.options import Options
 from tfops.validation.progress import showing
 from tfops.validation.reference import Reference
@@ -78,6 +78,9 @@ class TensorFlowTarget:
     is_folder: bool = False
     needs_keras_model: bool = False
 
+    def places(self, path: Path) -> list[Path]:
+        return [path]
+
     def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
         return publishing(path, overwrite) if self.is_folder else publishing_file(path, overwrite)
 
@@ -94,6 +97,9 @@ class TensorFlowTarget:
 @dataclass(frozen=True)
 class ConverterTarget:
     converter: Converter
+
+    def places(self, path: Path) -> list[Path]:
+        return [path, *places_beside(path, self.converter.format.companions)]
 
     def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
         return publishing_file(path, overwrite, self.converter.format.companions)
@@ -139,6 +145,8 @@ def choose(
     if suffix in catalogue.FORMAT_OF_SUFFIX:
         return ConverterTarget(Converter(catalogue.FORMAT_OF_SUFFIX[suffix], options.timeout, opset, quantize))
     if suffix == ".keras":
+        if path.suffix != suffix:
+            raise ValueError(f"Keras loads no file whose name ends in {path.suffix}: write {suffix} in lower case")
         return TensorFlowTarget(_save_keras, options, needs_keras_model=True)
     if suffix in (".pb", ".pbtxt"):
         return TensorFlowTarget(_save_graph_def, options)

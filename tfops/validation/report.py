@@ -6,12 +6,12 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rich import filesize
 
+from tfops.savedmodel.paths import with_home
 from tfops.validation import table
 from tfops.validation.compare import Mismatch, is_inexact, spell
 from tfops.validation.plot import draw
@@ -123,14 +123,14 @@ class Report:
             with_values = [mismatch for mismatch in result.mismatches if mismatch.actual is not None]
             if with_values:
                 by_title[printable(f"{name}: {with_values[0].path}")] = with_values[0]
-        return draw(by_title, Path(path))
+        return draw(by_title, with_home(path))
 
     def save_failure(self, folder: str | os.PathLike[str]) -> str:
         """Save the graph and the inputs to a new or empty folder, and return the command that checks them again."""
         if self._replay is None:
             raise ValueError("there is no graph to save, because the function could not be traced")
         failed = [name for name, r in self.results.items() if r.status in FAILURES or name in self.required]
-        return self._replay.save(Path(folder), failed)
+        return self._replay.save(with_home(folder), failed)
 
 
 def _result_as_json(result: Result) -> dict[str, Any]:
