@@ -219,3 +219,16 @@ def test_a_model_past_the_protobuf_limit_runs_where_it_can(monkeypatch):
     ]
     with pytest.raises(tfops.runtimes.UnsupportedError, match="limit of 2 GiB"):
         _ = graph.graph_def
+
+
+def test_a_model_past_the_protobuf_limit_keeps_the_status_of_any_other_failure(monkeypatch):
+    class Broken:
+        name = "broken"
+
+        def load(self, graph):
+            raise RuntimeError("out of luck")
+
+    monkeypatch.setattr("tfops.graph.program.PROTOBUF_LIMIT", 4000)
+    weights = tf.Variable(tf.ones([1000]))
+    result = tfops.validate(lambda x: x * tf.reduce_sum(weights), X, runtimes=[Broken()]).results["broken"]
+    assert (result.status, result.reason) == ("error", "out of luck")
