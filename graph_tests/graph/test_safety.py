@@ -473,3 +473,15 @@ def test_ops_that_change_state():
         "ReadVariableOp ResourceGather LookupTableFindV2 QueueSizeV2 ScatterNd TensorScatterAdd TensorArrayWriteV3"
     )
     assert list(filter(writes, f"{writers} {readers}".split())) == writers.split()
+
+
+@pytest.mark.parametrize("form", ["GraphDef", "SavedModel"])
+def test_what_a_fed_placeholder_waits_for_never_runs_and_hinders_no_runtime(form, tmp_path, target):
+    with v1.Session(graph=tf.Graph()) as session:
+        with tf.control_dependencies([tf.io.write_file(str(target), "written")]):
+            x = v1.placeholder(tf.float32, [], "x")
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": x + 1})
+    subject = session.graph_def if form == "GraphDef" else tmp_path / "model"
+    report = tfops.validate(subject, 1.0, expected=2.0, runtimes=["session", "function", "xla"])
+    assert report.ok, report
+    assert target.read_text() == "untouched"

@@ -117,6 +117,8 @@ def _with_placeholders(source: Source) -> tuple[Index, dict[str, str]]:
         node, dtype = index.producer(tensor), index.dtype(tensor)
         if node.op == "Placeholder":
             changed.pop(node.name, None)
+            if node.input:  # A fed node does not run, and so neither do its control inputs.
+                changed[node.name] = NodeDef(name=node.name, op=node.op, attr=node.attr)
             continue
         name = node.name if len(index.output_dtypes(node)) == 1 else f"{node.name}/fed_{port(tensor)}"
         changed[name] = make_node(name, "Placeholder", dtype=dtype, shape=_inferred_shape(index, tensor))
