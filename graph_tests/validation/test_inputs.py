@@ -130,3 +130,17 @@ def test_a_stored_graph_can_be_fed_at_other_sizes():
     baked = Graph.from_function(lambda x: tf.reshape(x, [x.shape[0] * 2]), tf.TensorSpec([3, 2]))
     assert_valid(echo("float32", [3, 2]), reference=lambda x: x, dynamic=[np.ones((5, 2))])
     assert tfops.validate(baked, dynamic=[np.ones((5, 2))]).results["session"].status == "error"
+
+
+def test_examples_of_one_size_free_no_size():
+    class Shapes:
+        name = "shapes"
+
+        def load(self, graph):
+            self.seen = [spec.shape.as_list() for spec in graph.inputs.values()]
+            return lambda inputs: dict(zip(graph.outputs, inputs.values(), strict=True))
+
+    x, runtime = np.ones((3, 2), np.float32), Shapes()
+    for subject in (echo("float32", [3, 2]), tf.identity):
+        assert_valid(subject, x, dynamic=[2 * x], runtimes=[runtime])
+        assert runtime.seen == [[3, 2]]

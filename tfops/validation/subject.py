@@ -93,7 +93,7 @@ def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[
 
 
 def _freed(shapes: Mapping[Any, tf.TensorShape], examples: Sequence[Mapping[Any, Any]]) -> dict[Any, tf.TensorShape]:
-    """`shapes` with the sizes unknown that differ in an example. All of them, if none does or the examples misfit."""
+    """`shapes` with the sizes unknown that differ in an example. All of them, if there is none or they misfit."""
     everything = {key: tf.TensorShape(None if s.rank is None else [None] * s.rank) for key, s in shapes.items()}
     freed = dict(shapes)
     for example in examples:
@@ -102,7 +102,7 @@ def _freed(shapes: Mapping[Any, tf.TensorShape], examples: Sequence[Mapping[Any,
             if key not in shapes or shape.rank != shapes[key].rank:
                 return everything
             freed[key] = freed[key].most_specific_compatible_shape(shape)
-    return everything if freed == shapes else freed
+    return freed if examples else everything
 
 
 def with_free_sizes(graph: Graph, examples: Sequence[Mapping[str, Any]]) -> Graph:
