@@ -15,8 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfops
+from graph_tests.planted import Truncating
 from tfops.cli.arguments import make_parser, parse_shape
 from tfops.graph import Graph, GraphBuilder
+from tfops.runtimes import catalogue
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -89,15 +91,15 @@ def test_shapes_and_seeds_drive_generation(command):
     assert "generated from seed 7: x [2, 5], other []" in out
 
 
-@pytest.mark.processes
-def test_a_saved_failure_replays(command):
-    Graph.from_function(lambda x: (x, 1 % tf.shape(x)[0] + 5), tf.TensorSpec([None])).save("model")
-    status, out, _ = command("""check model --runtime onnx --runtime xla --save-failure "it's $here" """)
+def test_a_saved_failure_replays(command, monkeypatch):
+    monkeypatch.setitem(catalogue._TENSORFLOW, "function", lambda _: Truncating("function"))
+    Graph.from_function(lambda x: (x, -1 % tf.shape(x)[0] + 4), tf.TensorSpec([None])).save("model")
+    status, out, _ = command("""check model --runtime function --runtime xla --save-failure "it's $here" """)
     assert status == 1
     replay = out.splitlines()[-1].removeprefix("replay: tfops ")
     status, out, _ = command(replay)
     assert status == 1
-    assert "expected 6, got 5" in out
+    assert "expected 6, got 3" in out
     assert "(FloorMod)" in out
 
 

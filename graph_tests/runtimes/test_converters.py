@@ -1,4 +1,4 @@
-"""LiteRT, ONNX Runtime and OpenVINO, and the faults that they really have."""
+"""LiteRT, ONNX Runtime and OpenVINO as runtimes."""
 
 import importlib.metadata
 from dataclasses import replace
@@ -135,46 +135,9 @@ def test_litert_names_the_dtype_that_its_builtins_lack():
     )
 
 
-def test_openvino_narrows_int64():
-    result = tfops.validate(lambda x: x + 0, np.array([2**40 + 1]), runtimes=["openvino"]).results["openvino"]
-    assert result.status == "mismatch"
-    assert "expected 1099511627777, got 1" in result.mismatches[0].message
-    assert result.mismatches[0].hint == "narrowed to 32 bits"
-
-
 def test_openvino_drops_a_constant_output():
     report = tfops.validate(lambda x: (x + 1, tf.constant(3)), X, runtimes=["openvino"])
     assert [str(mismatch) for mismatch in report.results["openvino"].mismatches] == ["output[1]: is missing"]
-
-
-def test_onnx_modulo_is_found_among_200_nodes():
-    def chain(x):
-        for _ in range(50):
-            x = tf.tanh(x) + x
-        return x
-
-    with GraphBuilder() as b:
-        x = chain(b.placeholder(tf.float32, [None]))
-        remainder = tf.math.floormod(1, tf.shape(x)[0], name="remainder")
-        graph = b.build(chain(x + tf.cast(remainder, tf.float32)))
-    assert len(graph.graph_def.node) > 200
-    report = tfops.validate(graph, X[0], runtimes=["onnx"])
-    assert "first wrong node: 'remainder' (FloorMod)" in str(report)
-
-
-@pytest.mark.parametrize(
-    ("function", "value", "message", "op"),
-    [
-        (lambda x: 1 % tf.shape(x)[0], X[0], "expected 1, got 0", "FloorMod"),
-        (lambda x: x // 6, np.int32([-9]), "expected -2, got -1", "FloorDiv"),
-    ],
-    ids=["1 % 3", "-9 // 6"],
-)
-def test_onnx_integer_division_inside_a_savedmodel(function, value, message, op, tmp_path):
-    tfops.export(function, tmp_path, tf.TensorSpec([None], value.dtype))
-    result = tfops.validate(Graph.load(tmp_path), value, runtimes=["onnx"]).results["onnx"]
-    assert message in result.mismatches[0].message
-    assert result.op == op
 
 
 def test_a_missing_converter_gives_its_install_command(monkeypatch):

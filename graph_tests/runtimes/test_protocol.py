@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfops
+from graph_tests.planted import Narrowing, Truncating
 from tfops.graph import Graph, GraphBuilder
 from tfops.runtimes import UnsupportedError
 from tfops.testing import assert_valid
@@ -106,3 +107,31 @@ def test_a_runtime_that_misbehaves(run, status, text):
 def test_a_runtime_cannot_take_a_built_in_name():
     with pytest.raises(ValueError, match="'session' is taken"):
         tfops.validate(tf.identity, X, runtimes=[Homemade(name="session")])
+
+
+def test_a_wrong_remainder_is_found_among_200_nodes():
+    def chain(x):
+        for _ in range(50):
+            x = tf.tanh(x) + x
+        return x
+
+    with GraphBuilder() as b:
+        x = chain(b.placeholder(tf.float32, [None]))
+        remainder = tf.math.floormod(-1, tf.shape(x)[0], name="remainder")
+        graph = b.build(chain(x + tf.cast(remainder, tf.float32)))
+    assert len(graph.graph_def.node) > 200
+    report = tfops.validate(graph, X[0], runtimes=[Truncating()])
+    assert "first wrong node: 'remainder' (FloorMod)" in str(report)
+
+
+def test_a_wrong_node_is_found_inside_a_savedmodel(tmp_path):
+    tfops.export(lambda x: x // 6, tmp_path, tf.TensorSpec([None], tf.int32))
+    result = tfops.validate(tmp_path, np.int32([-9]), runtimes=[Truncating()]).results["truncating"]
+    assert "expected -2, got -1" in result.mismatches[0].message
+    assert result.op == "FloorDiv"
+
+
+def test_narrowed_integers_get_a_hint():
+    result = tfops.validate(lambda x: x + 0, np.array([2**40 + 1]), runtimes=[Narrowing(np.int32)]).results["narrowing"]
+    assert "expected 1099511627777, got 1" in result.mismatches[0].message
+    assert result.mismatches[0].hint == "narrowed to 32 bits"

@@ -98,10 +98,9 @@ def test_an_example_does_not_fix_the_sizes_that_a_keras_model_leaves_unknown(tmp
 
 
 def test_a_file_that_is_wrong_only_at_another_size_is_not_written(tmp_path):
-    function = tf.function(lambda x: x + tf.cast((2 - tf.shape(x)[0]) // 4, tf.float32), input_signature=[ROWS])
-    with pytest.raises(tfops.ConversionError, match="with other sizes") as raised:
-        tfops.convert(function, tmp_path / "m.onnx", X)
-    assert raised.value.report.results[str(tmp_path / "m.onnx")].op == "FloorDiv"
+    function = tf.function(lambda x: x / 2, input_signature=[ROWS])
+    with pytest.raises(tfops.ConversionError, match=r"output with .* size"):
+        tfops.convert(function, tmp_path / "m.onnx", X, reference=lambda x: x / len(x))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,6 +7,7 @@ import tensorflow as tf
 import torch
 
 import tfops
+from graph_tests.planted import Narrowing, Truncating
 from graph_tests.validation.twins import Torch, array
 from tfops.graph import Graph
 from tfops.testing import assert_valid
@@ -157,8 +158,8 @@ def test_attention_must_heed_its_mask(dtype):
     assert not tfops.validate(ignoring, *specs, reference=Torch(in_torch), runtimes="function").ok
 
 
-def test_onnx_runtime_floors_negative_integers_wrongly():
-    result = tfops.validate(lambda n: n // 4, INTEGERS, runtimes="onnx").results["onnx"]
+def test_a_runtime_that_truncates_negative_quotients_is_found():
+    result = tfops.validate(lambda n: n // 4, INTEGERS, runtimes=[Truncating()]).results["truncating"]
     assert (result.status, result.op) == ("mismatch", "FloorDiv")
 
 
@@ -251,13 +252,13 @@ def test_blank_outputs_of_generated_inputs_prove_nothing(function, how):
     [
         (lambda x: tf.argmax(x, 1), FLOATS, "xla"),
         (lambda x: tf.cast(tf.abs(x) * 2, tf.uint8), FLOATS, "xla"),
-        (lambda n: tf.abs(n) // 90, INTEGERS, "openvino"),
+        (lambda n: tf.abs(n) // 90, INTEGERS, Narrowing(np.float32)),
     ],
     ids=["argmax of NaN", "cast of 300", "large integers"],
 )
 def test_extremes_show_where_runtimes_part(function, spec, runtime):
     assert_valid(function, spec, runtimes=runtime)
-    result = tfops.validate(function, spec, runtimes=runtime, extremes=True, locate=False).results[runtime]
+    (result,) = tfops.validate(function, spec, runtimes=runtime, extremes=True, locate=False).results.values()
     assert "with extremes" in result.mismatches[0].path
 
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 import torch
 
 import tfops
+from graph_tests.planted import Narrowing
 from tfops.graph import Graph
 from tfops.testing import assert_valid
 
@@ -70,14 +71,14 @@ def test_a_converter_that_loses_state_is_a_mismatch(runtime):
     ("runtime", "x", "function"),
     [
         ("xla", np.float32([0.3, -0.9]), lambda x, count: tf.cast(x * 1000, tf.int8)),
-        ("openvino", np.array([2**40 + 1]), lambda x, count: x + count),
+        (Narrowing(np.int32), np.array([2**40 + 1]), lambda x, count: x + count),
     ],
-    ids=["xla", "openvino"],
+    ids=["xla", "narrowing"],
 )
 def test_state_excuses_no_other_fault(runtime, x, function):
     calls = tf.Variable(np.int64(0))
     report = tfops.validate(lambda x: function(x, calls.assign_add(1)), x, runtimes=[runtime], locate=False)
-    assert report.results[runtime].status == "mismatch"
+    assert [result.status for result in report.results.values()] == ["mismatch"]
 
 
 def test_a_graph_that_allows_only_one_call_is_called_only_once():
