@@ -67,11 +67,6 @@ def test_the_support_table_is_current():
     assert page == with_current_table(page), "run `make support-table`"
 
 
-ZERO_MEANS_COPY = pytest.mark.xfail(
-    reason="tf2onnx 1.17 writes Reshape without allowzero, so ONNX Runtime 1.32 reads a size of 0 as 'keep this axis'",
-    raises=AssertionError,
-)
-
 ROW = np.float32([1, 2, 3])
 
 # A function, inputs that it accepts, and inputs that only run time shows to be wrong.
@@ -171,7 +166,7 @@ def test_scatter_keeps_infinities_and_the_last_of_a_repeated_index(converter):
 
 
 @pytest.mark.converters
-@pytest.mark.parametrize("converter", ["litert", pytest.param("onnx", marks=ZERO_MEANS_COPY), "openvino"])
+@pytest.mark.parametrize("converter", CONVERTERS)
 def test_an_empty_result(converter):
     inputs = np.ones((2, 3, 4), np.float32), np.zeros((2, 3), np.int32)
     expected = np.zeros((2, 0, 4), np.float32), np.int32([0, 0])

@@ -36,7 +36,10 @@ _REMEDIES = {
 
 
 def convert(job: Job, target: Path) -> None:
+    import onnx
     import tf2onnx.convert
+
+    from tfops.runtimes import onnx_handlers
 
     opset, newest = job.opset or DEFAULT_OPSET, max(tf2onnx.constants.OPSET_TO_IR_VERSION)
     if opset > newest:
@@ -48,6 +51,9 @@ def convert(job: Job, target: Path) -> None:
         tf2onnx.convert.main()
     except ValueError as error:
         raise refusal(_REMEDIES, explain(error)) from error
+    model = onnx.load(target, "protobuf")
+    onnx_handlers.allow_empty_axes(list(_with_subgraphs(model.graph)), opset)
+    target.write_bytes(model.SerializeToString())
 
 
 class OnnxFile:

@@ -1,0 +1,207 @@
+"""Replacements for those of tf2onnx's handlers that change what a node means. Imported in the worker only.
+
+A handler turns one TensorFlow node of a tf2onnx graph into ONNX nodes.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import TensorProto, helper
+from tf2onnx import constants, onnx_opset, utils
+from tf2onnx.handler import tf_op
+
+Handler: TypeAlias = Callable[..., None]
+
+_FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+_SIGNED = (TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64)
+# A float32 cannot hold every value of these.
+_LONG = (TensorProto.INT32, TensorProto.INT64)
+_FROM_TENSORFLOW = "a Reshape of TensorFlow's"
+
+
+class _Rewrite:
+    """Builds the nodes that take the place of one. Tensors are given by name."""
+
+    def __init__(self, graph: Any, node: Any, stock: Callable[[Any], None]) -> None:
+        self.graph, self.node, self._stock = graph, node, stock
+        self.inputs: list[str] = list(node.input)
+        self.dtype: int = graph.get_dtype(node.input[0])
+
+    def stock(self, node: Any = None) -> None:
+        """Leave the node, or another of its kind, to tf2onnx's own handler."""
+        self._stock(node or self.node)
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.graph.make_node(kind, list(inputs), attr=attributes, op_name_scope=self.node.name).output[0]
+
+    def constant(self, value: Any, dtype: int | None = None) -> str:
+        array = np.array(value, helper.tensor_dtype_to_np_dtype(dtype or self.dtype))
+        return self.graph.make_const(utils.make_name(f"{self.node.name}_constant"), array).output[0]
+
+    def finish(self, *results: str) -> None:
+        node = self.node
+        outputs = list(zip(node.output, node.output_shapes, node.output_dtypes, strict=True))
+        self.graph.remove_node(node.name)
+        for result, (name, shape, dtype) in zip(results, outputs, strict=True):
+            self.graph.make_node("Identity", [result], outputs=[name], shapes=[shape], dtypes=[dtype])
+
+
+def _replaces(
+    *ops: str, dtypes: tuple[int, ...], opset: int, position: int = 0
+) -> Callable[[Callable[[_Rewrite], None]], None]:
+    """Use a function for these ops where the input at `position` has one of `dtypes`. Refuse them below `opset`."""
+
+    def handle(function: Callable[[_Rewrite], None], stock: Handler, graph: Any, node: Any, **options: Any) -> None:
+        if graph.get_dtype(node.input[position]) not in dtypes:
+            return stock(graph, node, **options)
+        if graph.opset < opset:
+            raise ValueError(f"{node.type} keeps its meaning only from opset={opset} on (--opset {opset})")
+        return function(_Rewrite(graph, node, functools.partial(stock, graph, **options)))
+
+    def register(function: Callable[[_Rewrite], None]) -> None:
+        for handlers in tf_op.get_opsets()[constants.ONNX_DOMAIN]:
+            for op in handlers.keys() & ops:
+                stock, options = handlers[op]
+                handlers[op] = functools.partial(handle, function, stock), options
+
+    return register
+
+
+@_replaces("Select", "SelectV2", dtypes=_FLOATS, opset=9, position=1)
+def _select(rewrite: _Rewrite) -> None:
+    """Otherwise it becomes a sum of products, through which a NaN or an infinity on the other side comes as NaN."""
+    rewrite.node.set_attr("handles_nan", True)
+    rewrite.stock()
+    rewrite.node.attr.pop("handles_nan", None)
+
+
+@_replaces("MatrixBandPart", dtypes=_FLOATS, opset=11)
+def _band_part(rewrite: _Rewrite) -> None:
+    """The same for the band of a matrix, which tf2onnx multiplies by a mask."""
+
+    class Selecting(onnx_opset.nn.MatrixBandPart):
+        @classmethod
+        def _apply_mask_and_transform(cls, graph: Any, node: Any, mask: Any) -> None:
+            is_inside = rewrite.op("Cast", mask.output[0], to=TensorProto.BOOL)
+            rewrite.finish(rewrite.op("Where", is_inside, rewrite.inputs[0], rewrite.constant(0)))
+
+    Selecting.version_11(rewrite.graph, rewrite.node)
+
+
+@_replaces("FloorDiv", dtypes=_SIGNED, opset=11)
+def _floor_divide(rewrite: _Rewrite) -> None:
+    """ONNX's Div truncates. That is one too many just where it leaves another remainder than Python's."""
+    op, (dividend, divisor) = rewrite.op, rewrite.inputs
+    truncated = op("Div", dividend, divisor)
+    left_over = op("Sub", dividend, op("Mul", truncated, divisor))
+    is_too_large = op("Not", op("Equal", left_over, op("Mod", dividend, divisor)))
+    rewrite.finish(op("Sub", truncated, op("Cast", is_too_large, to=rewrite.dtype)))
+
+
+@_replaces("FloorMod", dtypes=_SIGNED, opset=10)
+def _integer_remainder(rewrite: _Rewrite) -> None:
+    rewrite.finish(rewrite.op("Mod", *rewrite.inputs))
+
+
+@_replaces("FloorMod", dtypes=_FLOATS, opset=11)
+def _float_remainder(rewrite: _Rewrite) -> None:
+    """`x - floor(x / y) * y` rounds twice. The remainder of C is exact, but has the sign of the dividend."""
+    op, (dividend, divisor), zero = rewrite.op, rewrite.inputs, rewrite.constant(0)
+    remainder = op("Mod", dividend, divisor, fmod=1)
+    has_wrong_sign = op("Less", op("Mul", op("Sign", remainder), divisor), zero)
+    rewrite.finish(op("Where", has_wrong_sign, op("Add", remainder, divisor), remainder))
+
+
+@_replaces("Less", "Greater", dtypes=_LONG, opset=9)
+def _compare(rewrite: _Rewrite) -> None:
+    """tf2onnx would compare in float32. Both are cast, since it widens the counter of a loop later."""
+    wide = (rewrite.op("Cast", source, to=TensorProto.INT64) for source in rewrite.inputs)
+    rewrite.finish(rewrite.op(rewrite.node.type, *wide))
+
+
+@_replaces("LessEqual", "GreaterEqual", dtypes=_LONG, opset=9)
+def _compare_or_equal(rewrite: _Rewrite) -> None:
+    if rewrite.graph.opset >= 12:
+        rewrite.stock()
+    else:
+        opposite = "Greater" if rewrite.node.type == "LessEqual" else "Less"
+        rewrite.finish(rewrite.op("Not", rewrite.op(opposite, *rewrite.inputs)))
+
+
+@_replaces("Minimum", "Maximum", dtypes=_LONG, opset=9)
+def _extreme(rewrite: _Rewrite) -> None:
+    if rewrite.graph.opset >= 12:
+        rewrite.stock()
+    else:
+        first_wins = rewrite.op("Less" if rewrite.node.type in ("Min", "Minimum") else "Greater", *rewrite.inputs)
+        rewrite.finish(rewrite.op("Where", first_wins, *rewrite.inputs))
+
+
+@_replaces("Equal", "NotEqual", dtypes=_FLOATS, opset=11)
+def _equal(rewrite: _Rewrite) -> None:
+    """In an older opset, tf2onnx would compare them as integers."""
+    rewrite.stock()
+
+
+@_replaces("TopKV2", dtypes=(*_LONG, TensorProto.DOUBLE), opset=11)
+def _top_k(rewrite: _Rewrite) -> None:
+    """tf2onnx would rank them in float32."""
+    op, (values, count) = rewrite.op, rewrite.inputs
+    counts = op("Reshape", op("Cast", count, to=TensorProto.INT64), rewrite.constant([1], TensorProto.INT64))
+    dtypes, shapes = [rewrite.dtype, TensorProto.INT64], rewrite.node.output_shapes
+    best = rewrite.graph.make_node("TopK", [values, counts], output_count=2, dtypes=dtypes, shapes=shapes)
+    rewrite.finish(best.output[0], op("Cast", best.output[1], to=rewrite.node.output_dtypes[1]))
+
+
+@_replaces("OneHot", dtypes=_LONG, opset=9)
+def _one_hot(rewrite: _Rewrite) -> None:
+    """In ONNX a negative index counts from the end. In TensorFlow it sets nothing, as one past the end does."""
+    op, (index, depth, *_) = rewrite.op, rewrite.inputs
+    moved = op("Where", op("Less", index, rewrite.constant(0)), op("Cast", depth, to=rewrite.dtype), index)
+    rewrite.graph.copy_shape(index, moved)
+    rewrite.graph.set_dtype(moved, rewrite.dtype)
+    rewrite.graph.replace_input(rewrite.node, index, moved, 0)
+    rewrite.stock()
+
+
+@_replaces("Sum", dtypes=(TensorProto.INT64,), opset=1)
+def _long_sum(rewrite: _Rewrite) -> None:
+    """ONNX Runtime adds in float64, so the upper and the lower half of the bits are added apart."""
+    op, graph, node, (terms, axes) = rewrite.op, rewrite.graph, rewrite.node, rewrite.inputs
+    source = node.inputs[0]
+    if source.type == "Cast" and graph.get_dtype(source.input[0]) == TensorProto.BOOL:
+        return rewrite.stock()
+
+    def total(half: str) -> str:
+        graph.copy_shape(terms, half)
+        graph.set_dtype(half, rewrite.dtype)
+        keeps = {"keep_dims": node.get_attr_value("keep_dims", False)}
+        part = graph.make_node(node.type, [half, axes], keeps, shapes=node.output_shapes, dtypes=node.output_dtypes)
+        rewrite.stock(part)
+        return part.output[0]
+
+    unit = rewrite.constant(2**32)
+    upper = op("Div", terms, unit)
+    lower = op("Sub", terms, op("Mul", upper, unit))
+    return rewrite.finish(op("Add", op("Mul", total(upper), unit), total(lower)))
+
+
+@_replaces("Reshape", dtypes=_LONG, opset=1, position=1)
+def _reshape(rewrite: _Rewrite) -> None:
+    rewrite.stock()
+    rewrite.node.op.doc_string = _FROM_TENSORFLOW
+
+
+def allow_empty_axes(graphs: Sequence[Any], opset: int) -> None:
+    """Make a size of 0 in a Reshape of these ONNX graphs mean 0, and not "as in the input".
+
+    It is done last and for computed sizes only, since tf2onnx's optimiser writes constants with the other meaning.
+    """
+    stored = {tensor.name for graph in graphs for tensor in graph.initializer}
+    for node in (node for graph in graphs for node in graph.node):
+        if node.doc_string == _FROM_TENSORFLOW:
+            node.ClearField("doc_string")
+            if node.op_type == "Reshape" and opset >= 14 and node.input[1] not in stored:
+                node.attribute.append(helper.make_attribute("allowzero", 1))
