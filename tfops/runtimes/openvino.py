@@ -22,12 +22,15 @@ _DTYPES = {"bf16": np.dtype(tf.bfloat16.as_numpy_dtype), "string": np.dtype(obje
 def convert(job: Job, target: Path) -> None:
     import openvino
 
+    from tfops.runtimes import openvino_passes
+
     try:
         model = openvino.convert_model(str(job.folder))
     except Exception as error:
         if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
             raise UnsupportedError(summary[0].removeprefix("-- ")) from error
         raise
+    openvino_passes.keep_meaning(model)
     _save(model, target)
 
 
