@@ -45,6 +45,8 @@ def convert(job: Job, target: Path) -> None:
     signatures = None if job.with_other_signatures else [job.signature]
     converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    # By default an infinite constant becomes the largest finite number. Only a range of integers needs that.
+    converter.canonicalizing_inf_as_min_max_float = job.quantize == "int8"
     if job.quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if job.quantize == "float16":
@@ -55,7 +57,13 @@ def convert(job: Job, target: Path) -> None:
         model = converter.convert()
     except Exception as error:
         raise _refusal(str(error)) or error from error
-    target.write_bytes(model)
+    from ai_edge_litert.tools import flatbuffer_utils
+
+    from tfops.runtimes import litert_passes
+
+    parsed = flatbuffer_utils.read_model_from_bytearray(model)
+    litert_passes.keep_meaning(parsed)
+    target.write_bytes(_serialized(parsed))
 
 
 class _OwnKey(str):

@@ -1,0 +1,162 @@
+"""An op means in a converted file what it means in TensorFlow, or the file is refused. NumPy is the judge."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfops
+from graph_tests.shipping.standalone import run_alone
+
+pytestmark = pytest.mark.converters
+
+INF, NAN = np.inf, np.nan
+LARGE = np.array([123456789, -123456789, 2**24 + 1, -(2**24) - 1, 2**24 + 3, 7, -7, -1, 0, 41, 82, 2**29 + 1])
+OTHER = np.array([4, 4, 2**24, -3, 2**24 + 4, 4, 4, 4, 5, 41, 41, -7])
+
+
+def shipped(function, path, *examples, rank=1):
+    """The file, written unproved so that only its own runtime speaks, as a function of `a` and `b`."""
+    specs = [tf.TensorSpec([None] * rank, x.dtype, name) for x, name in zip(examples, "ab", strict=False)]
+    tfops.convert(function, path, *specs, check=False)
+    return lambda *arrays: run_alone(path, **dict(zip("ab", arrays, strict=False)))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("name", ["m.onnx", "m.xml"])
+def test_integer_arithmetic_is_exact(name, dtype, tmp_path):
+    def ours(a, b):
+        return dict(
+            quotient=a // b,
+            remainder=a % b,
+            truncated=tf.truncatediv(a, b),
+            is_less=a < b,
+            is_greater=a > b,
+            chosen=tf.where(tf.cast(b, tf.float32) > 0.5, a, b),
+            ranked=tf.math.top_k(a, 4).values,
+            total=tf.reduce_sum(a),
+            most=tf.reduce_max(a),
+            least=tf.reduce_min(a),
+            padded=tf.pad(a[::-1], [[1, 0]], constant_values=2**24 + 1),
+            reversed=tf.reverse(a, [0]),
+            clipped=tf.clip_by_value(a, -(2**24) - 1, 2**24 + 1),
+        )
+
+    a, b = LARGE.astype(dtype), OTHER.astype(dtype)
+    expected = dict(
+        quotient=a // b,
+        remainder=a % b,
+        truncated=(a - np.fmod(a, b)) // b,
+        is_less=a < b,
+        is_greater=a > b,
+        chosen=np.where(b > 0, a, b),
+        ranked=np.sort(a)[:-5:-1],
+        total=a.sum(),
+        most=a.max(),
+        least=a.min(),
+        padded=np.append(2**24 + 1, a[::-1]),
+        reversed=a[::-1],
+        clipped=a.clip(-(2**24) - 1, 2**24 + 1),
+    )
+    np.testing.assert_equal(shipped(ours, tmp_path / name, a, b)(a, b), expected)
+
+
+def test_onnx_adds_integers_that_a_float64_cannot_hold(tmp_path):
+    a = LARGE * (2**31 + 11) + 1
+    assert shipped(tf.reduce_sum, tmp_path / "m.onnx", a)(a)["output"] == a.sum()
+
+
+def hashed_in_a_loop(a):
+    return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, x * 1009 % 5000011), (0, a))[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "small", "right", "large"),
+    [
+        (lambda a: (a * 1000003 + 12345) % 50021, 3, 11094, 30000),
+        (lambda a: a > 5, 6, True, 2**32),
+        (lambda a: tf.cast(tf.cast(a, tf.float32) * 4, tf.int64), 3, 12, 2**30),
+        (lambda a: a**3, 5, 125, 999),
+        (hashed_in_a_loop, 1, 1018081, 4000),
+    ],
+    ids=["a product", "an input", "a cast", "a power", "a loop"],
+)
+def test_openvino_fails_on_an_integer_that_it_cannot_hold(function, small, right, large, tmp_path):
+    run = shipped(function, tmp_path / "m.xml", LARGE)
+    assert run(np.array([small]))["output"] == right
+    with pytest.raises(RuntimeError, match="an_integer_is_too_large_for_OpenVINO"):
+        run(np.array([large]))
+
+
+def test_openvino_makes_the_right_float_of_a_large_product(tmp_path):
+    run = shipped(lambda a: tf.cast(a * a + 1, tf.float32), tmp_path / "m.xml", LARGE)
+    np.testing.assert_allclose(run(LARGE)["output"], LARGE * LARGE + 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "example", "message"),
+    [(lambda a: a + 2**40, LARGE, "holds integers in 32 bits"), (tf.floor, np.float64([1]), "Floor on float64")],
+)
+def test_openvino_refuses_what_it_can_never_get_right(function, example, message, tmp_path):
+    with pytest.raises(tfops.ConversionError, match=message):
+        shipped(function, tmp_path / "m.xml", example)
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_infinities_stay_what_they_are_and_where_they_are(name, tmp_path):
+    def ours(a, b):
+        return dict(
+            chosen=tf.where(b > 0, a, b / b),
+            band=tf.linalg.band_part(a, -1, 0),
+            is_infinite=tf.math.is_inf(a),
+            most=tf.reduce_max(a, 1),
+            padded=tf.pad(b, [[0, 0], [0, 1]], constant_values=-INF),
+            root=tf.math.rsqrt(tf.abs(b)),
+            logarithm=tf.math.log(tf.abs(a)),
+            hot=tf.one_hot(tf.cast(b[0], tf.int32), 2),
+        )
+
+    a, b = np.float32([[1, INF], [-INF, -INF]]), np.float32([[1, -1], [1, -1]])
+    run = shipped(ours, tmp_path / name, a, b, rank=2)
+    expected = dict(
+        chosen=[[1, 1], [-INF, 1]],
+        band=[[1, 0], [-INF, -INF]],
+        is_infinite=[[False, True], [True, True]],
+        most=[INF, -INF],
+        padded=[[1, -1, -INF], [1, -1, -INF]],
+        root=[[1, 1], [1, 1]],
+        logarithm=[[0, INF], [INF, INF]],
+        hot=[[0, 1], [0, 0]],
+    )
+    np.testing.assert_equal({key: x.tolist() for key, x in run(a, b).items()}, expected)
+    assert run(a, 0 * b)["root"].tolist() == [[INF, INF]] * 2
+    assert run(np.full_like(a, NAN), -np.abs(b))["chosen"].tolist() == [[1, 1]] * 2
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_a_quotient_or_remainder_of_floats_is_rounded_once(name, tmp_path):
+    rng = np.random.default_rng(0)
+    b = np.float32(rng.uniform(0.01, 300, 2000) * rng.choice([-1, 1], 2000))
+    a = np.float32(rng.integers(-9999, 9999, 2000)) * b
+    found = shipped(lambda a, b: (tf.floor(a / b), a % b), tmp_path / name, a, b)(a, b)
+    np.testing.assert_equal(found, {"output_0": np.floor(a / b), "output_1": a % b})
+
+
+def test_an_opset_that_cannot_keep_the_meaning_is_refused(tmp_path):
+    with pytest.raises(tfops.ConversionError, match="only from opset=11 on"):
+        tfops.convert(lambda a: a // 4, tmp_path / "m.onnx", LARGE, opset=9, locate=False)
+    tfops.convert(lambda a: tf.maximum(a // 4, 2**24 + 1) >= a, tmp_path / "m.onnx", LARGE, opset=11)
+
+
+@pytest.mark.parametrize("batch", [1, None])
+def test_a_litert_file_fails_on_another_size_than_its_fixed_one(batch, tmp_path):
+    specs = tf.TensorSpec([batch, 4], name="a"), tf.TensorSpec([], name="b")
+    tfops.convert(lambda a, b: tf.reduce_sum(a, 1) / 4 * b, tmp_path / "m.tflite", *specs)
+    taken = []
+    for shapes in [[(1, 4), ()], [(3, 4), ()], [(1, 16), ()], [(4, 1), ()], [(1, 4, 1), ()], [(1, 4), (2,)]]:
+        a, b = (np.ones(shape, np.float32) for shape in shapes)
+        with contextlib.suppress(RuntimeError):
+            assert set(run_alone(tmp_path / "m.tflite", a=a, b=b)["output"].flat) == {1}
+            taken.append(shapes)
+    assert taken == [[(1, 4), ()], [(3, 4), ()]][: 1 if batch else 2]

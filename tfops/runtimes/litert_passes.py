@@ -1,0 +1,137 @@
+"""Changes to a converted LiteRT model by which it keeps its meaning. Imported in the worker only."""
+
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+
+_TYPES = {
+    np.dtype(np.float32): schema.TensorType.FLOAT32,
+    np.dtype(np.int32): schema.TensorType.INT32,
+    np.dtype(bool): schema.TensorType.BOOL,
+}
+# The byte that held an op's number in the first schema cannot hold a greater one.
+_LAST_OLD_CODE = 127
+# What a norm adds to a sum of squares is no larger than this.
+_LARGEST_EPSILON = 1e-2
+
+
+def keep_meaning(model: Any) -> None:
+    for graph in model.subgraphs:
+        editor = _Editor(model, graph)
+        for operator in list(graph.operators or ()):
+            _mend_at_infinity(editor, operator)
+    for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
+        editor = _Editor(model, model.subgraphs[number])
+        for tensor in editor.graph.inputs:
+            _check_fixed_sizes(editor, int(tensor))
+
+
+class _Editor:
+    """Adds tensors and ops to one graph of a model. Tensors are given by their numbers."""
+
+    def __init__(self, model: Any, graph: Any) -> None:
+        self.model, self.graph = model, graph
+        graph.operators = list(graph.operators or ())
+        model.operatorCodes = list(model.operatorCodes or ())
+        self.producers = {int(tensor): operator for operator in graph.operators for tensor in operator.outputs}
+
+    def name_of(self, operator: Any) -> str:
+        return flatbuffer_utils.opcode_to_name(self.model, operator.opcodeIndex)
+
+    def tensor(self, name: str, dtype: type, shape: list[int], buffer: int = 0) -> int:
+        tensor = schema.TensorT()
+        tensor.name, tensor.type, tensor.shape, tensor.buffer = name.encode(), _TYPES[np.dtype(dtype)], shape, buffer
+        tensor.hasRank = True
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def tensor_like(self, other: int, suffix: str, dtype: type = np.float32) -> int:
+        original = self.graph.tensors[other]
+        number = self.tensor(f"{original.name.decode()}/{suffix}", dtype, original.shape)
+        self.graph.tensors[number].shapeSignature = original.shapeSignature
+        self.graph.tensors[number].hasRank = original.hasRank
+        return number
+
+    def constant(self, name: str, value: Any) -> int:
+        buffer = schema.BufferT()
+        buffer.data = np.frombuffer(value.tobytes(), np.uint8)
+        self.model.buffers.append(buffer)
+        return self.tensor(name, value.dtype, list(value.shape), len(self.model.buffers) - 1)
+
+    def operator(self, op: str, inputs: list[int], output: int, **options: Any) -> Any:
+        """A builtin op that is not yet among the graph's. `options` are the fields of its options, if it has any."""
+        operator = schema.OperatorT()
+        operator.opcodeIndex, operator.inputs, operator.outputs = self._code_of(op), inputs, [output]
+        kind = f"{op.title().replace('_', '')}Options"
+        if hasattr(schema.BuiltinOptions, kind):
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
+            operator.builtinOptions = getattr(schema, f"{kind}T")()
+            vars(operator.builtinOptions).update(options)
+        return operator
+
+    def replace(self, old: Any, new: list[Any]) -> None:
+        position = self.graph.operators.index(old)
+        self.graph.operators[position : position + 1] = new
+
+    def _code_of(self, op: str) -> int:
+        codes = self.model.operatorCodes
+        names = [flatbuffer_utils.opcode_to_name(self.model, number) for number in range(len(codes))]
+        if op not in names:
+            code = schema.OperatorCodeT()
+            code.builtinCode = getattr(schema.BuiltinOperator, op)
+            code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_OLD_CODE)
+            codes.append(code)
+            names.append(op)
+        return names.index(op)
+
+
+def _check_fixed_sizes(editor: _Editor, tensor: int) -> None:
+    """An interpreter resizes an input to any shape. These ops then fail, by reading a table of one at another place."""
+    port = editor.graph.tensors[tensor]
+    declared = port.shape if port.shapeSignature is None else port.shapeSignature
+    sizes = np.array([] if declared is None else declared, np.int32)
+    if not (sizes.size or port.hasRank) or (sizes.size and (sizes < 0).all()):
+        return
+    name, count = f"{port.name.decode()}/fixed_sizes", len(sizes)
+    steps = ("shape", "axes", "fixed", "difference", "check")
+    shape, axes, fixed, difference, check = (editor.tensor(f"{name}/{step}", np.int32, [count]) for step in steps)
+    added = [
+        editor.operator("SHAPE", [tensor], shape, outType=schema.TensorType.INT32),
+        editor.operator("RESHAPE", [shape, editor.constant(f"{name}/rank", np.array([count], np.int32))], axes),
+    ]
+    if count:
+        is_fixed = editor.constant(f"{name}/is_fixed", np.int32(sizes >= 0))
+        added += [
+            editor.operator("MUL", [axes, is_fixed], fixed),
+            editor.operator("SUB", [fixed, editor.constant(f"{name}/sizes", np.maximum(sizes, 0))], difference),
+            editor.operator("GATHER", [editor.constant(f"{name}/table", np.zeros(1, np.int32)), difference], check),
+        ]
+    editor.graph.operators[:0] = added
+
+
+def _mend_at_infinity(editor: _Editor, operator: Any) -> None:
+    """The CPU's kernels give NaN for `rsqrt(0)`, and 88.4 for `log(inf)`."""
+    op, tensors = editor.name_of(operator), editor.graph.tensors
+    if op not in ("RSQRT", "LOG") or tensors[operator.inputs[0]].type != schema.TensorType.FLOAT32:
+        return
+    source, result = int(operator.inputs[0]), int(operator.outputs[0])
+    name = tensors[result].name.decode()
+    if op == "LOG":
+        rough, is_infinite = editor.tensor_like(result, "rough"), editor.tensor_like(result, "is_infinite", bool)
+        largest = editor.constant(f"{name}/largest", np.finfo(np.float32).max)
+        operator.outputs = [rough]
+        test = editor.operator("GREATER", [source, largest], is_infinite)
+        editor.replace(operator, [operator, test, editor.operator("SELECT_V2", [is_infinite, source, rough], result)])
+    elif not _adds_epsilon(editor, editor.producers.get(source)):
+        root, one = editor.tensor_like(result, "root"), editor.constant(f"{name}/one", np.float32(1))
+        editor.replace(operator, [editor.operator("SQRT", [source], root), editor.operator("DIV", [one, root], result)])
+
+
+def _adds_epsilon(editor: _Editor, operator: Any) -> bool:
+    if operator is None or editor.name_of(operator) != "ADD":
+        return False
+    stored = (editor.model.buffers[editor.graph.tensors[tensor].buffer].data for tensor in operator.inputs)
+    values = [np.frombuffer(data, np.float32) for data in stored if data is not None and len(data) == 4]
+    return any(0 < value[0] <= _LARGEST_EPSILON for value in values)
