@@ -124,3 +124,14 @@ def test_attach_keras_mask():
     steps = tf.constant([[[1.0], [9.0]]])
     _internals.attach_keras_mask(steps, tf.constant([[True, False]]))
     assert keras.layers.GlobalAveragePooling1D()(steps).numpy().tolist() == [[1]]
+
+
+def test_register_gradient():
+    tf.no_gradient("TfopsTestOp")
+    for factor in (2.0, 3.0):  # The second finds the first, and leaves it.
+        _internals.register_gradient("TfopsTestOp", lambda _, gradient, factor=factor: gradient * factor)
+    with tf.Graph().as_default() as graph, graph.gradient_override_map({"Identity": "TfopsTestOp"}):
+        x = tf.constant(1.0)
+        y = tf.identity(x)
+    with graph.as_default(), tf.compat.v1.Session() as session:
+        assert session.run(tf.gradients(y, x)) == [2]

@@ -139,3 +139,11 @@ def in_vectorized_map() -> bool:
 def in_stateless_scope() -> bool:
     """Whether a `keras.StatelessScope` stands in for the values of variables. Only a variable can ask in public."""
     return stateless_scope.in_stateless_scope()
+
+
+def register_gradient(op: str, function: Callable[..., Any]) -> None:
+    """`tf.RegisterGradient`, also for an op that is registered as having none, which it refuses. Another one stays."""
+    entries = ops.gradient_registry._registry
+    if op not in entries or entries[op]["type"] is None:
+        entries.pop(op, None)
+        tf.RegisterGradient(op)(function)

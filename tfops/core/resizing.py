@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfops._internals import in_vectorized_map, under_xla
+from tfops._internals import in_vectorized_map, register_gradient, under_xla
 from tfops.core import resampling
 from tfops.core.checks import current_scope
 from tfops.core.primitives import copying, take
@@ -232,6 +232,15 @@ def _stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
         return tf.raw_ops.ResizeBilinearGrad(grads=gradient, original_image=image, **options)
 
     return with_opaque_transpose(resize, back, image)
+
+
+def _gradient_of_bilinear_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[tf.Tensor | None]:
+    """TensorFlow takes the gradient of its kernel for a constant, so that a gradient penalty would come out wrong."""
+    options = {name: op.get_attr(name) for name in ("align_corners", "half_pixel_centers")}
+    return [tf.raw_ops.ResizeBilinear(images=gradient, size=tf.shape(op.inputs[0])[1:3], **options), None]
+
+
+register_gradient("ResizeBilinearGrad", _gradient_of_bilinear_gradient)
 
 
 def _sized(resized: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
