@@ -1,5 +1,6 @@
 """Scopes for checks that a caller opens, and what each policy checks."""
 
+import contextlib
 import doctest
 
 import keras
@@ -128,11 +129,10 @@ def test_data_is_checked_where_sizes_are_trusted(case):
         trusting(function)(*inputs)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"tfops\."):
         traced(trusting(function), *specs)(*inputs)
-    try:
-        compiled = traced(trusting(function), *specs, jit_compile=True)(*inputs)
-    except FAILED:
-        return
-    assert np.isnan(compiled).all()
+    traced_before = traced(trusting(function), *specs)
+    for callee in (trusting(function), lambda x, data: traced_before(x, data)):
+        with contextlib.suppress(*FAILED):
+            assert np.isnan(traced(callee, *specs, jit_compile=True)(*inputs)).all()
 
 
 def test_the_example_of_checking_runs():

@@ -14,6 +14,7 @@ import tfops
 from graph_tests.ops.cases import assert_close, assert_identical, to_numpy, transpose_flushes_bfloat16
 from graph_tests.ops.catalogue.spatial import LAST
 from graph_tests.ops.support_table import CONVERTERS
+from tfops.destination import tracing_for_converter
 from tfops.graph import Graph
 from tfops.testing import assert_valid
 
@@ -171,13 +172,13 @@ def test_the_element_that_an_index_names_gets_the_gradient(how):
     assert tape.gradient(y, x).numpy().tolist() == [[1, 0, 0, 1, 1, 0]]
 
 
-@pytest.mark.xfail(
-    reason="the MaxPool node skips NaN, and gives the lowest finite number for -inf", raises=AssertionError
-)
-@pytest.mark.parametrize("value", [NAN, -INF])
-def test_maxima_of_nan_and_minus_infinity_by_the_stock_kernel(value):
-    x = np.float32([[[value, -INF]]])
-    np.testing.assert_equal(run("graph", lambda x: tfops.max_pool1d(x, 2), x).numpy(), [[[value]]])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("options", [dict(kernel_size=2), dict(kernel_size=3, stride=1, padding=1)])
+def test_maxima_of_nan_and_minus_infinity_by_the_stock_kernel(options, dtype):
+    limits = np.finfo(dtype)
+    x = np.array([[[1, NAN, -INF, -INF, -INF, limits.min, -INF, limits.max, INF, -INF, limits.tiny, -1]]], dtype)
+    pooled = run("graph", lambda x: tfops.max_pool1d(x, **options), x)
+    assert_identical(pooled, in_pytorch("max_pool1d", x, **options))
 
 
 @pytest.mark.xfail(
@@ -303,7 +304,9 @@ STOCK = {
 def test_the_stock_kernel_stands_alone_where_it_means_the_same(case):
     op, expected = STOCK[case]
     plumbing = ("Placeholder", "Const", "Identity", "Pack", "Shape", "Unpack")
-    assert [node.type for node in nodes(op, None, 8, 8, 3) if node.type not in plumbing] == expected
+    with tracing_for_converter():
+        assert [node.type for node in nodes(op, None, 8, 8, 3) if node.type not in plumbing] == expected
+    assert set(expected) <= {node.type for node in nodes(op, None, 8, 8, 3)}
 
 
 @pytest.mark.converters
@@ -328,10 +331,6 @@ def test_a_padded_max_pool_survives_int8_quantisation():
     assert "MaxPool" in {node.type for node in pool.graph.get_operations()}
 
 
-@pytest.mark.xfail(
-    reason="TensorFlow 2.22 takes the gradient of ResizeBilinear for a constant, and 2.16 raises",
-    raises=(AssertionError, LookupError),
-)
 def test_second_order_through_a_stored_bilinear_kernel():
     resize, x = tf.function(lambda x: tfops.interpolate(x, 2, mode="linear")), tf.ones([1, 1, 1])
     with tf.GradientTape() as outer:

@@ -18,6 +18,7 @@ import tensorflow as tf
 from tfops._internals import under_xla
 from tfops.core import guards, messages
 from tfops.core.sizes import Condition, Size, all_of
+from tfops.destination import is_for_converter
 
 P = ParamSpec("P")
 
@@ -51,7 +52,7 @@ class Scope:
     def guarded(self, result: tf.Tensor) -> tf.Tensor:
         """The result, made to depend on every open check. Pass each result through this before the scope closes."""
         if self.open_values:
-            return guards.nan_unless(all_of(*self.open_values), result)
+            result = guards.nan_unless(all_of(*self.open_values), result)
         if under_xla() or not (self.exportable and self.open_sizes):
             return result
         return guards.after(self._size_guard, result)
@@ -175,7 +176,11 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
         scope.open_values.append(ok)
         return values
     scope.run_first(scope.assertion(ok, problem))
-    return values + guards.value_guard(ok, problem) if scope.exportable else values
+    if not scope.exportable:
+        return values
+    if not is_for_converter():  # The graph may yet be compiled, or be stored and then compiled.
+        scope.open_values.append(ok)
+    return values + guards.value_guard(ok, problem)
 
 
 def check_length(length: Size, *, always: bool = False) -> None:

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfops._internals import under_xla
 from tfops.core.borders import pad_from_input
 from tfops.core.checks import current_scope
+from tfops.core.dtypes import in_full_precision
 from tfops.core.images import Layout, spatial_sizes
 from tfops.core.primitives import (
     around,
@@ -36,6 +37,7 @@ from tfops.core.windows import (
     padded_for,
     pooled_by,
 )
+from tfops.destination import is_for_converter
 
 Pooled: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]
 """The maxima, and their indices too if those were asked for."""
@@ -93,20 +95,35 @@ def adaptive_maxima(image: tf.Tensor, counts: Sequence[Size], with_indices: bool
 
 
 def _stock_maxima(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
-    if is_same_padding(windows, image):
-        return pooled_by(tf.nn.max_pool2d, image, windows, "SAME")
-    # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
-    padded = pad_from_input(image, borders_for(windows, image), "replicate")
-    return pooled_by(tf.nn.max_pool2d, padded, windows, "VALID")
+    padding = "SAME" if is_same_padding(windows, image) else "VALID"
+    if padding == "VALID":
+        # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
+        image = pad_from_input(image, borders_for(windows, image), "replicate")
+    maxima = pooled_by(tf.nn.max_pool2d, image, windows, padding)
+    return maxima if is_for_converter() else maxima * _mending_factors(image, windows, padding)
+
+
+def _mending_factors(image: tf.Tensor, windows: Sequence[Window], padding: str) -> tf.Tensor:
+    """TensorFlow's MaxPool skips NaN, and gives the lowest finite number for a window of -inf. Twice that is -inf.
+
+    So the factor is NaN for a window with a NaN, 2 for one of -inf alone, and else 1. Plain arithmetic finds it,
+    which a quantiser can take.
+    """
+    smallest = np.finfo(np.float16 if image.dtype == tf.float16 else np.float32).tiny
+    smallest = np.finfo(np.float64).tiny if image.dtype == tf.float64 else smallest
+    # Times the smallest normal number, every finite one lies within 4 of zero. So only -inf weighs nothing.
+    weights = tf.maximum(in_full_precision(tf.stop_gradient(image)) * float(smallest) + 8, 0)
+    totals = pooled_by(tf.nn.avg_pool2d, weights, windows, padding) * product(window.size for window in windows)
+    return tf.cast(1 + tf.maximum(1 - totals, 0), image.dtype)
 
 
 def _suits_stock_kernel(image: tf.Tensor, windows: Sequence[Window]) -> bool:
-    """MaxPool skips NaN and raises -inf to the lowest finite number. So it serves only where a delegate may run it."""
+    """It serves only where a delegate may run it."""
     return _may_be_converted() and image.dtype.is_floating and all(w.span == w.size for w in windows)
 
 
 def _takes_maximum_nodes(x: tf.Tensor) -> bool:
-    """tf2onnx makes a sum of products of `where`, which would turn a padding of -inf into NaN."""
+    """Left to itself, tf2onnx makes a sum of products of `where`, which would turn a padding of -inf into NaN."""
     return x.dtype.is_floating and _may_be_converted()
 
 

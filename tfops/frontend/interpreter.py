@@ -207,7 +207,7 @@ def _after_assertions(assertions: Sequence[tuple[Condition, str]], outputs: list
         zero = 0
         for ok, problem in assertions:
             zero = checked(zero, ok, problem)
-        return [scope.guarded(x) if known(zero) else guards.after(zero, x) for x in outputs]
+        return [scope.guarded(x if known(zero) else guards.after(zero, x)) for x in outputs]
 
 
 def _last_uses(graph: Graph) -> dict[int, list[str]]:

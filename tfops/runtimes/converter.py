@@ -7,6 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfops import structure
+from tfops.destination import tracing_for_converter
 from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError
 from tfops.graph.graph import SavedSignature, trace_for_export
@@ -120,7 +121,9 @@ def _export(graph: Graph, folder: Path, input_names: dict[str, str], output_name
     if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.program.state):
         _write_as_tf1(graph, folder, input_names, output_names)
     else:
-        write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), folder)
+        with tracing_for_converter():
+            traced = trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False)
+        write(traced, folder)
 
 
 def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:
