@@ -12,13 +12,13 @@ import tensorflow as tf
 from tfops.core import guards
 from tfops.core.checks import MAX_SIZE, Policy, checked, checking
 from tfops.core.sizes import Condition, known, size_of
-from tfops.frontend import expressions, layout, program
+from tfops.frontend import expressions, layout, precision, program
 from tfops.frontend.errors import place
 from tfops.frontend.expressions import Numbers
 from tfops.frontend.layout import Permuted
 from tfops.frontend.program import Argument, Graph, Node, Spec
 from tfops.frontend.promotion import Scalar, as_dtype, promote
-from tfops.frontend.registry import Lowering
+from tfops.frontend.registry import Lowering, Need
 
 Observer: TypeAlias = Callable[[Node, list[Any], dict[str, Any], list[Any]], None]
 """Is shown each node with its positional arguments, its keyword arguments and its results."""
@@ -34,12 +34,15 @@ class Interpreter:
     """The compute dtype of mixed precision."""
     observer: Observer | None = None
 
-    def run(self, graph: Graph, inputs: Sequence[tf.Tensor], numbers: Numbers) -> list[Any]:
+    def run(
+        self, graph: Graph, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
+    ) -> list[Any]:
         values = {spec.name: _with_shape(x, spec) for spec, x in zip(graph.inputs, inputs, strict=True)}
         frame = _Frame(self, values, numbers.copy(), tf.get_current_name_scope())
         last_uses = _last_uses(graph)
+        needs = precision.needs_of_results(graph, self.lowerings, needed)
         for position, node in enumerate(graph.nodes):
-            frame.run(node)
+            frame.run(node, needs[position])
             for name in last_uses.get(position, ()):  # In an eager run they hold memory.
                 frame.values.pop(name, None)
         outputs = [_as_output(layout.plain(frame.resolve(output))) for output in graph.outputs]
@@ -54,12 +57,12 @@ class _Frame:
     name_scope: str
     assertions: list[tuple[Condition, str]] = field(default_factory=list)
 
-    def run(self, node: Node) -> None:
+    def run(self, node: Node, needed: Need) -> None:
         with _blamed_on(node), self._named_after(node.module):
             args = [self.resolve(argument) for argument in node.args]
             kwargs = {name: self.resolve(argument) for name, argument in node.kwargs.items()}
             with checking(f"{node.op} {place(node.module)}", policy=Policy.TRUST_SIZES) as scope:
-                results = self._lowered(node, args, kwargs)
+                results = self._lowered(node, args, kwargs, needed)
                 if not node.results:
                     self.assertions.append((results[0], results[1]))
                     return
@@ -100,14 +103,14 @@ class _Frame:
         numbers = self.numbers.copy()
         for spec, x in zip(graph.inputs, tensors, strict=True):
             numbers.symbols[program.Symbol(spec.name)] = x  # A loop may carry a Python number.
-        return self.interpreter.run(graph, tensors, numbers)
+        return self.interpreter.run(graph, tensors, numbers, Need.ALL)
 
-    def _lowered(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def _lowered(self, node: Node, args: list[Any], kwargs: dict[str, Any], needed: Need) -> list[Any]:
         lowering = self.interpreter.lowerings[node.op]
         first = next(filter(None, node.results), None)
         dtype = tf.as_dtype(first.dtype) if first else tf.bool
         count = max((i + 1 for i, spec in enumerate(node.results) if spec), default=0)
-        facts = {"dtype": dtype, "shape": first.shape if first else (), "count": count}
+        facts = {"dtype": dtype, "shape": first.shape if first else (), "count": count, "needed": needed}
         kwargs = {name: fact for name, fact in facts.items() if lowering.asks_for(name)} | kwargs
 
         def call(arguments: dict[str, Any]) -> Any:

@@ -6,17 +6,32 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops.frontend import exact
 from tfops.frontend.layout import elementwise
 from tfops.frontend.promotion import Compared, Operand, Stored
-from tfops.frontend.registry import lowering
+from tfops.frontend.registry import Need, lowering
 
 Unary = Callable[[tf.Tensor], tf.Tensor]
 
 
-def register_unary(name: str, function: Unary) -> None:
-    @lowering(name, layout=elementwise)
-    def unary(x: Operand) -> tf.Tensor:
-        return function(x)
+def register_unary(name: str, function: Unary, *, needs: Need = Need.NOTHING, exactly: Unary | None = None) -> None:
+    """`exactly` takes the place of `function` where the last bit of a real result counts."""
+
+    @lowering(name, layout=elementwise, needs=needs)
+    def unary(x: Operand, *, needed: Need) -> tf.Tensor:
+        return exactly(x) if exactly and Need.LAST_BIT in needed else function(x)
+
+
+def _reciprocal(x: tf.Tensor) -> tf.Tensor:
+    return exact.divide(tf.ones([], x.dtype), x)
+
+
+def _power_of_two(x: tf.Tensor) -> tf.Tensor:
+    return tf.pow(tf.constant(2, x.dtype), x)
+
+
+def _is_whole(x: tf.Tensor) -> tf.Tensor:
+    return tf.equal(x, tf.floor(x))
 
 
 def _rounding(function: Unary) -> Unary:
@@ -36,19 +51,9 @@ def truncated(x: tf.Tensor) -> tf.Tensor:
 
 for _name, _function in {
     "aten.neg.default": tf.negative,
-    "aten.reciprocal.default": tf.math.reciprocal,
-    "aten.sqrt.default": tf.sqrt,
-    "aten.rsqrt.default": tf.math.rsqrt,
     "aten.exp.default": tf.exp,
     "aten.expm1.default": tf.math.expm1,
-    "aten.exp2.default": lambda x: tf.pow(tf.constant(2, x.dtype), x),
-    "aten.log.default": tf.math.log,
     "aten.log1p.default": tf.math.log1p,
-    "aten.log2.default": lambda x: tf.math.log(x) / math.log(2),
-    "aten.log10.default": lambda x: tf.math.log(x) / math.log(10),
-    "aten.sin.default": tf.sin,
-    "aten.cos.default": tf.cos,
-    "aten.tan.default": tf.tan,
     "aten.asin.default": tf.asin,
     "aten.acos.default": tf.acos,
     "aten.atan.default": tf.atan,
@@ -59,18 +64,31 @@ for _name, _function in {
     "aten.asinh.default": tf.asinh,
     "aten.acosh.default": tf.acosh,
     "aten.atanh.default": tf.atanh,
-    "aten.floor.default": _rounding(tf.floor),
-    "aten.ceil.default": _rounding(tf.math.ceil),
-    "aten.round.default": _rounding(tf.round),
-    "aten.trunc.default": _rounding(truncated),
 }.items():
     register_unary(_name, _function)
 
+for _name, _function, _exactly in [
+    ("aten.reciprocal.default", tf.math.reciprocal, _reciprocal),
+    ("aten.sqrt.default", tf.sqrt, exact.square_root),
+    ("aten.rsqrt.default", tf.math.rsqrt, lambda x: _reciprocal(exact.square_root(x))),
+    ("aten.exp2.default", _power_of_two, lambda x: exact.whole_if_near(_power_of_two(x), _is_whole(x))),
+    ("aten.log.default", tf.math.log, lambda x: exact.logarithm(x, math.e)),
+    ("aten.log2.default", lambda x: tf.math.log(x) / math.log(2), lambda x: exact.logarithm(x, 2)),
+    ("aten.log10.default", lambda x: tf.math.log(x) / math.log(10), lambda x: exact.logarithm(x, 10)),
+]:
+    register_unary(_name, _function, exactly=_exactly)
 
-@lowering("aten.round.decimals", layout=elementwise)
+for _name, _function in {"sin": tf.sin, "cos": tf.cos, "tan": tf.tan}.items():
+    register_unary(f"aten.{_name}.default", _function, needs=Need.LONG_SUMS)
+
+for _name, _function in {"floor": tf.floor, "ceil": tf.math.ceil, "round": tf.round, "trunc": truncated}.items():
+    register_unary(f"aten.{_name}.default", _rounding(_function), needs=Need.ALL)
+
+
+@lowering("aten.round.decimals", layout=elementwise, needs=Need.ALL)
 def round_to_decimals(x: Operand, *, decimals: int) -> tf.Tensor:
-    scale = 10.0 ** abs(decimals)
-    return tf.round(x * scale) / scale if decimals >= 0 else tf.round(x / scale) * scale
+    scale = tf.constant(10.0 ** abs(decimals), x.dtype)
+    return exact.divide(tf.round(x * scale), scale) if decimals >= 0 else tf.round(exact.divide(x, scale)) * scale
 
 
 @lowering("aten.abs.default", layout=elementwise)
@@ -78,7 +96,7 @@ def absolute(x: Compared) -> tf.Tensor:
     return tf.maximum(x, -x) if x.dtype.is_integer else tf.abs(x)  # LiteRT has no Abs for int64.
 
 
-@lowering("aten.sign.default", "aten.sgn.default", layout=elementwise)
+@lowering("aten.sign.default", "aten.sgn.default", layout=elementwise, needs=Need.LAST_BIT)
 def sign(x: Operand) -> tf.Tensor:
     return tf.where(tf.math.is_nan(x), tf.zeros([], x.dtype), tf.sign(x)) if x.dtype.is_floating else tf.sign(x)
 
@@ -89,31 +107,40 @@ def scaled(x: tf.Tensor, factor: Any) -> tf.Tensor:
     return x * (tf.cast(factor, x.dtype) if tf.is_tensor(factor) else x.dtype.as_numpy_dtype(factor))
 
 
+def _unmerged(result: tf.Tensor, needed: Need) -> tf.Tensor:
+    return exact.rounded_here(result) if Need.LAST_BIT in needed else result
+
+
 @lowering("aten.add.Tensor", "aten.add.Scalar", layout=elementwise)
-def add(x: Operand, y: Operand, alpha: Any = 1) -> tf.Tensor:
-    return x + scaled(y, alpha)
+def add(x: Operand, y: Operand, alpha: Any = 1, *, needed: Need) -> tf.Tensor:
+    return _unmerged(x + scaled(y, alpha), needed)
 
 
 @lowering("aten.sub.Tensor", "aten.sub.Scalar", layout=elementwise)
-def subtract(x: Operand, y: Operand, alpha: Any = 1) -> tf.Tensor:
-    return x - scaled(y, alpha)
+def subtract(x: Operand, y: Operand, alpha: Any = 1, *, needed: Need) -> tf.Tensor:
+    return _unmerged(x - scaled(y, alpha), needed)
 
 
 @lowering("aten.mul.Tensor", "aten.mul.Scalar", layout=elementwise)
-def multiply(x: Operand, y: Operand) -> tf.Tensor:
-    return x * y
+def multiply(x: Operand, y: Operand, *, needed: Need) -> tf.Tensor:
+    return _unmerged(x * y, needed)
 
 
-@lowering("aten.div.Tensor", "aten.div.Scalar", "aten.div.Tensor_mode", "aten.div.Scalar_mode", layout=elementwise)
-def divide(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> tf.Tensor:
+@lowering("aten.div.Tensor", "aten.div.Scalar", layout=elementwise)
+def divide(x: Operand, y: Operand, *, needed: Need) -> tf.Tensor:
+    return exact.divide(x, y) if Need.LAST_BIT in needed else x / y
+
+
+@lowering("aten.div.Tensor_mode", "aten.div.Scalar_mode", layout=elementwise, needs=Need.ALL)
+def divide_and_round(x: Operand, y: Operand, *, rounding_mode: str | None = None, needed: Need) -> tf.Tensor:
     if rounding_mode is None:
-        return x / y
+        return divide(x, y, needed=needed)
     if rounding_mode == "floor":
         return floor_divide(x, y)
-    return tf.truncatediv(x, y) if x.dtype.is_integer else truncated(x / y)
+    return tf.truncatediv(x, y) if x.dtype.is_integer else truncated(exact.divide(x, y))
 
 
-@lowering("aten.floor_divide.default", layout=elementwise)
+@lowering("aten.floor_divide.default", layout=elementwise, needs=Need.ALL)
 def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
     if x.dtype.is_integer:
         return x // y
@@ -124,12 +151,14 @@ def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
     return tf.stop_gradient(tf.where(is_plain, at_infinity, quotient))
 
 
-@lowering("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", layout=elementwise)
+@lowering(
+    "aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", layout=elementwise, needs=Need.ALL
+)
 def remainder(x: Operand, y: Operand) -> tf.Tensor:
     return tf.math.floormod(x, y)
 
 
-@lowering("aten.fmod.Tensor", "aten.fmod.Scalar", layout=elementwise)
+@lowering("aten.fmod.Tensor", "aten.fmod.Scalar", layout=elementwise, needs=Need.ALL)
 def fmod(x: Operand, y: Operand) -> tf.Tensor:
     if x.dtype.is_integer:
         return tf.truncatemod(x, y)
@@ -137,10 +166,13 @@ def fmod(x: Operand, y: Operand) -> tf.Tensor:
 
 
 @lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", layout=elementwise)
-def power(x: Operand, exponent: Operand) -> tf.Tensor:
+def power(x: Operand, exponent: Operand, *, needed: Need) -> tf.Tensor:
     constant = tf.get_static_value(exponent) if not exponent.shape.rank else None
-    if constant is not None and constant.item() in _QUICK_POWERS and not (x.dtype.is_integer and constant < 0):
-        return _QUICK_POWERS[constant.item()](x)
+    quick = _EXACT_POWERS if Need.LAST_BIT in needed else _QUICK_POWERS
+    if constant is not None and constant.item() in quick and not (x.dtype.is_integer and constant < 0):
+        return _unmerged(quick[constant.item()](x), needed)
+    if Need.LAST_BIT in needed:
+        return exact.whole_if_near(tf.pow(x, exponent), _is_whole(x) & _is_whole(exponent) & (exponent >= 0))
     if not x.dtype.is_integer:
         return tf.pow(x, exponent)
     # TensorFlow refuses a negative exponent. For PyTorch the result is then 0, unless the base is 1 or -1.
@@ -155,6 +187,11 @@ _QUICK_POWERS: dict[float, Unary] = {
     0.5: tf.sqrt,
     -0.5: tf.math.rsqrt,
     -1: tf.math.reciprocal,
+}
+_EXACT_POWERS = _QUICK_POWERS | {
+    0.5: exact.square_root,
+    -0.5: lambda x: _reciprocal(exact.square_root(x)),
+    -1: _reciprocal,
 }
 
 
@@ -203,7 +240,7 @@ def make_complex(real: Compared, imaginary: Compared) -> tf.Tensor:
     return tf.complex(real, imaginary)
 
 
-@lowering("aten.polar.default", layout=elementwise)
+@lowering("aten.polar.default", layout=elementwise, needs=Need.LONG_SUMS)
 def polar(radius: Compared, angle: Compared) -> tf.Tensor:
     return tf.complex(radius * tf.cos(angle), radius * tf.sin(angle))
 

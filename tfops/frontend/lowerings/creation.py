@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfops.core.primitives import broadcast, reshape
 from tfops.core.sizes import Size, maximum, shape_tensor, sizes_of
-from tfops.frontend import expressions
+from tfops.frontend import exact, expressions
 from tfops.frontend.promotion import Stored, as_dtype, widened
 from tfops.frontend.registry import lowering
 
@@ -66,7 +66,7 @@ def linspace(start: Stored, end: Stored, count: Size) -> tf.Tensor:
         raise NotImplementedError("integers would depend on how each CPU rounds: make the points with torch.arange")
     precise = widened(start.dtype)
     first, last, steps = (as_dtype(each, precise) for each in (start, end, tf.range(count)))
-    step = (last - first) / as_dtype(maximum(count - 1, 1), precise)
+    step = exact.divide(last - first, as_dtype(maximum(count - 1, 1), precise))
     from_end = last - step * (as_dtype(count - 1, precise) - steps)
     return tf.where(tf.range(count) < maximum(count // 2, 1), first + step * steps, from_end)
 

@@ -5,24 +5,41 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfops.core.primitives import flattened, reshape
-from tfops.core.sizes import product, sizes_of
+from tfops.core.primitives import cut, flattened, reshape
+from tfops.core.sizes import known, product, replaced, size_of, sizes_of
+from tfops.frontend import exact
 from tfops.frontend.layout import along_dim
 from tfops.frontend.lowerings.arithmetic import except_at_zero
 from tfops.frontend.lowerings.axes import Dims, at_least_1d, axes_of, axis_of, on_last_axis, without_axis
 from tfops.frontend.lowerings.indexing import gather
 from tfops.frontend.promotion import Compared, Operand, as_dtype
-from tfops.frontend.registry import lowering
+from tfops.frontend.registry import Need, lowering
+
+# Up to this many terms, the rounding of a sum in float32 is as small as that of any other op.
+_SHORT_SUM = 64
+
+
+def _may_be_long(x: tf.Tensor, axes: list[int]) -> bool:
+    count = product(size_of(x, axis) for axis in axes)
+    return x.dtype == tf.float32 and not (known(count) and count <= _SHORT_SUM)
 
 
 @lowering("aten.sum.default", "aten.sum.dim_IntList", layout=along_dim)
-def total(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
-    return tf.reduce_sum(x, axes_of(x, dim), keepdim)
+def total(x: Operand, dim: Dims = None, keepdim: bool = False, *, needed: Need = Need.NOTHING) -> tf.Tensor:
+    axes = axes_of(x, dim)
+    if Need.LONG_SUMS in needed and _may_be_long(x, axes):
+        for axis in axes:  # The zero is for a sum of no terms.
+            terms = tf.concat([tf.zeros(replaced(sizes_of(x), axis, 1), x.dtype), x], axis)
+            x = cut(exact.running_sum(terms, axis), axis, size_of(x, axis), 1)
+    return tf.reduce_sum(x, axes, keepdim)
 
 
 @lowering("aten.mean.default", "aten.mean.dim", layout=along_dim)
-def mean(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
-    return tf.reduce_mean(x, axes_of(x, dim), keepdim)
+def mean(x: Operand, dim: Dims = None, keepdim: bool = False, *, needed: Need = Need.NOTHING) -> tf.Tensor:
+    if not needed:
+        return tf.reduce_mean(x, axes_of(x, dim), keepdim)
+    count = product(size_of(x, axis) for axis in axes_of(x, dim))
+    return exact.divide(total(x, dim, keepdim, needed=needed), as_dtype(count, x.dtype))
 
 
 @lowering("aten.prod.default", "aten.prod.dim_int", layout=along_dim)
@@ -108,7 +125,9 @@ def variance_and_mean(
 
 
 @lowering("aten.linalg_vector_norm.default", layout=along_dim)
-def vector_norm(x: Compared, order: float, dim: Dims, keepdim: bool, *, dtype: tf.DType) -> tf.Tensor:
+def vector_norm(
+    x: Compared, order: float, dim: Dims, keepdim: bool, *, dtype: tf.DType, needed: Need = Need.NOTHING
+) -> tf.Tensor:
     magnitudes = tf.abs(x)
     if dtype == tf.float64:
         magnitudes = tf.cast(magnitudes, dtype)
@@ -119,11 +138,14 @@ def vector_norm(x: Compared, order: float, dim: Dims, keepdim: bool, *, dtype: t
     powers = total(tf.square(magnitudes) if order == 2 else magnitudes**order, dim, keepdim)
     if order < 0:
         return powers ** (1 / order)
-    return except_at_zero(tf.sqrt if order == 2 else lambda y: y ** (1 / order), powers, 0)
+    root = exact.square_root if Need.LAST_BIT in needed else tf.sqrt
+    return except_at_zero(root if order == 2 else lambda y: y ** (1 / order), powers, 0)
 
 
 @lowering("aten.cumsum.default", layout=along_dim)
-def running_sum(x: Operand, dim: int) -> tf.Tensor:
+def running_sum(x: Operand, dim: int, *, needed: Need) -> tf.Tensor:
+    if x.dtype == tf.float32 and x.shape.rank and (needed or _may_be_long(x, [axis_of(x, dim)])):
+        return exact.running_sum(x, axis_of(x, dim))
     return reshape(tf.cumsum(at_least_1d(x), axis_of(x, dim)), sizes_of(x))
 
 

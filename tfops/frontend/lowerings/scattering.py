@@ -8,10 +8,11 @@ from tfops import ops
 from tfops.core.checks import current_scope
 from tfops.core.primitives import broadcast, flat_positions, flattened, joined, reshape, slices_at
 from tfops.core.sizes import Size, maximum, product, size_of, sizes_of
+from tfops.frontend import exact
 from tfops.frontend.lowerings.axes import at_least_1d, axis_of, moved
 from tfops.frontend.lowerings.indexing import Selection, broadcast_together, valid_indices
 from tfops.frontend.promotion import Operand, Stored, as_dtype, widened
-from tfops.frontend.registry import lowering
+from tfops.frontend.registry import Need, lowering
 
 
 @lowering("aten.scatter.src", "aten.scatter.value")
@@ -126,14 +127,14 @@ def bincount(x: tf.Tensor, weights: Operand | None, least_length: Size, *, dtype
     return tf.math.unsorted_segment_sum(values, valid_indices(numbers, length), length)
 
 
-@lowering("aten.histc.default")
+@lowering("aten.histc.default", needs=Need.ALL)
 def histogram(x: Operand, bins: int, low: float, high: float) -> tf.Tensor:
     values = flattened(x)
     first, last = (tf.reduce_min(x), tf.reduce_max(x)) if low == high else (as_dtype(low, x.dtype), high)
     margin = tf.cast(tf.equal(first, last), x.dtype)
     first, last = first - margin, last + margin
     is_inside = (values >= first) & (values <= last)
-    positions = tf.cast((tf.where(is_inside, values, first) - first) * bins / (last - first), tf.int32)
+    positions = tf.cast(exact.divide((tf.where(is_inside, values, first) - first) * bins, last - first), tf.int32)
     return tf.math.unsorted_segment_sum(tf.cast(is_inside, x.dtype), tf.minimum(positions, bins - 1), bins)
 
 

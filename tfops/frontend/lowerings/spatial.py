@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tfops import ops
 from tfops.core.sizes import Size
-from tfops.frontend import layout
+from tfops.frontend import exact, layout
 from tfops.frontend.layout import channels_last
 from tfops.frontend.promotion import Stored
-from tfops.frontend.registry import lowering
+from tfops.frontend.registry import Need, lowering
 
 FIRST = "channels_first"
 LAST: Any = {"data_format": "channels_last"}
@@ -54,6 +54,11 @@ def _for_each_axis(numbers: Sequence[Size]) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers or None
 
 
+def _as_needed(means: tf.Tensor, needed: Need) -> tf.Tensor:
+    """A pool may multiply by the reciprocal of its count, by which the mean of 49 ones is below 1."""
+    return exact.whole_if_near(means) if Need.LAST_BIT in needed and means.dtype.size >= 4 else means
+
+
 def _register_pools(axes: int) -> None:
     rule = channels_last(axes)
     max_pool, avg_pool = getattr(ops, f"max_pool{axes}d"), getattr(ops, f"avg_pool{axes}d")
@@ -67,8 +72,8 @@ def _register_pools(axes: int) -> None:
         return max_pool(image, *sizes, ceil_mode, return_indices=count == 2, **LAST)
 
     @lowering(f"aten.avg_pool{axes}d.default", layout=rule)
-    def average(image: tf.Tensor, window: Any, stride: Any, padding: Any, *options: Any) -> tf.Tensor:
-        return avg_pool(image, *map(_for_each_axis, (window, stride, padding)), *options, **LAST)
+    def average(image: tf.Tensor, window: Any, stride: Any, padding: Any, *options: Any, needed: Need) -> tf.Tensor:
+        return _as_needed(avg_pool(image, *map(_for_each_axis, (window, stride, padding)), *options, **LAST), needed)
 
     @lowering(f"aten.adaptive_max_pool{axes}d.default", layout=rule)
     def adaptive_maximum(image: tf.Tensor, sizes: Sequence[Size], *, count: int) -> Any:
@@ -77,8 +82,8 @@ def _register_pools(axes: int) -> None:
     inner_names = [f"aten._adaptive_avg_pool{axes}d.default"] if axes > 1 else []
 
     @lowering(f"aten.adaptive_avg_pool{axes}d.default", *inner_names, layout=rule)
-    def adaptive_average(image: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
-        return adaptive_avg(image, sizes, **LAST)
+    def adaptive_average(image: tf.Tensor, sizes: Sequence[Size], *, needed: Need) -> tf.Tensor:
+        return _as_needed(adaptive_avg(image, sizes, **LAST), needed)
 
 
 def _register_nearest(name: str, mode: str) -> None:
