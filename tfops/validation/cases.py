@@ -14,9 +14,10 @@ from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.structure import Nest
 from tfops.validation import inputs as binding
 from tfops.validation import subject
-from tfops.validation.generate import Shapes, generate, shape_guesses
 from tfops.validation.reference import NestMismatchError, Reference
+from tfops.validation.sizes import Shapes, shape_guesses
 from tfops.validation.usage import Usage
+from tfops.validation.values import generate
 
 
 @dataclass(frozen=True, eq=False)

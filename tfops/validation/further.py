@@ -1,19 +1,17 @@
 """Further sets of inputs, at other sizes and with other values, that show faults which the first set hides."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays
-from tfops.validation import values
+from tfops.validation import sizes, values
 from tfops.validation.cases import Case, Given
 from tfops.validation.compare import are_identical, is_inexact
 from tfops.validation.domain import Domain
-from tfops.validation.generate import MAX_BYTES, Shapes, generate, item_size
+from tfops.validation.sizes import Shapes
 from tfops.validation.tolerance import magnitudes_of
 from tfops.validation.usage import Usage
 
@@ -36,10 +34,10 @@ class FurtherSets:
     def add_generated(self) -> None:
         keys, usages, rng = list(self._given.generated), self.usages, self._rng
         specs, first_shapes = self._given.generated, self._given.generated_shapes
-        even = self._resized("even sizes", _other_shapes(specs, first_shapes, parity=0))
+        even = self._resized("even sizes", sizes.other_shapes(specs, first_shapes, parity=0))
         moderate = self._varied("other values", even, {k: values.moderate(usages[k], even[k], rng) for k in keys})
         self._add(moderate)
-        odd = self._resized("odd sizes", _other_shapes(specs, first_shapes, parity=1))
+        odd = self._resized("odd sizes", sizes.other_shapes(specs, first_shapes, parity=1))
         wide = self._varied("wide values", odd, {key: values.wide(usages[key], odd[key], rng) for key in keys})
         self._add(wide)
         has_branches = any(op.endswith(("If", "Switch")) for op in self._given.graph.op_types)
@@ -66,7 +64,7 @@ class FurtherSets:
                 inputs = self._varied(f"extreme {kind}", base, choices, self._domain.refusal)
                 name = f"extremes: {kind} {number}" if len(rounds) > 1 else f"extremes: {kind}"
                 self._add(inputs, name, checks_gradients=False, is_extreme=True)
-        ones = _shapes_of_one(self._given.generated, self._given.generated_shapes)
+        ones = sizes.shapes_of_one(self._given.generated, self._given.generated_shapes)
         self._add(self._resized("sizes of 1", ones), "extremes: sizes of 1")
 
     def _add(self, inputs: Arrays, name: str | None = None, **traits: bool) -> None:
@@ -80,7 +78,7 @@ class FurtherSets:
         """Inputs like the first, at the first of these shapes that the graph and the reference take."""
         reason = None
         for shapes in choices:
-            inputs = {**self._first, **generate(self.usages, shapes, self._rng)}
+            inputs = {**self._first, **values.generate(self.usages, shapes, self._rng)}
             for key, shape in shapes.items():
                 usage = self.usages[key]
                 # Distinct integers grow with their number, which a count or a shift must not.
@@ -123,55 +121,3 @@ class FurtherSets:
 def _each_round(rounds: Mapping[str, list[Array]]) -> Iterator[dict[str, Array]]:
     for number in range(max(map(len, rounds.values()), default=0)):
         yield {key: arrays[number] for key, arrays in rounds.items() if number < len(arrays)}
-
-
-def _shapes_of_one(specs: Mapping[str, tf.TensorSpec], first: Shapes) -> Iterator[Shapes]:
-    """1 for every unknown size, or else for the batch alone."""
-    known = {key: spec.shape.as_list() for key, spec in specs.items() if spec.shape.rank}
-    everywhere = {key: tuple(1 if size is None else size for size in sizes) for key, sizes in known.items()}
-    for shapes in (everywhere, {key: (shape[0], *first[key][1:]) for key, shape in everywhere.items()}):
-        if {**first, **shapes} != first:
-            yield {**first, **shapes}
-
-
-def _other_shapes(specs: Mapping[str, tf.TensorSpec], first: Shapes, parity: int) -> Iterator[Shapes]:
-    """Even or odd sizes for the unknown axes: all different, then ever more alike, for graphs that need them so."""
-    unknown = [
-        (key, axis)
-        for key, spec in specs.items()
-        if spec.shape.rank
-        for axis, size in enumerate(spec.shape)
-        if size is None
-    ]
-    if not unknown:
-        return
-    batch = 5 if parity else 2
-    smallest = max(7, *(first[key][axis] for key, axis in unknown))
-    smallest += (smallest + parity) % 2
-    inner = [(key, axis) for key, axis in unknown if axis]
-    # The batch sizes are all different too, since the first axis of one input may be any axis of another.
-    starts = [(key, axis) for key, axis in unknown if not axis]
-
-    def apart(axes: list[tuple[str, int]], size: int) -> dict[tuple[str, int], int]:
-        return {at: size + 2 * (number % 8) for number, at in enumerate(axes)}
-
-    def by_position(size: int, step: int) -> dict[tuple[str, int], int]:
-        return {(key, axis): size + step * (axis - 1) for key, axis in inner}
-
-    one_batch: dict[tuple[str, int], int] = dict.fromkeys(starts, batch)
-    plans: list[dict[tuple[str, int], int]] = [
-        apart([*inner, *starts[1:]], smallest) | dict.fromkeys(starts[:1], batch),
-        one_batch | apart(inner, smallest),
-        one_batch | by_position(smallest, 2),
-        one_batch | by_position(smallest, 0),
-        dict.fromkeys(unknown, smallest),
-        one_batch | by_position(64, 32),  # A network that halves an image five times needs multiples of 32.
-        one_batch,
-    ]
-    seen = [first]
-    for plan in plans:
-        shapes = {key: tuple(plan.get((key, axis), size) for axis, size in enumerate(first[key])) for key in specs}
-        size = sum(math.prod(shape) * item_size(specs[key].dtype) for key, shape in shapes.items())
-        if shapes not in seen and size <= MAX_BYTES:
-            seen.append(shapes)
-            yield shapes

@@ -25,7 +25,6 @@ from tfops.validation.answers import Answer, recorded_answer, reference_answers,
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
 from tfops.validation.domain import has_nan_or_overflow
-from tfops.validation.generate import distinct_floats
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.noise import NoiseMeter
 from tfops.validation.options import Options
@@ -36,6 +35,7 @@ from tfops.validation.repeatability import Randomness, meaningless_outputs, rand
 from tfops.validation.rounding import Tolerances
 from tfops.validation.running import Run, run_backward, run_forward
 from tfops.validation.tolerance import Tolerance, for_wider_inputs, magnitudes_of
+from tfops.validation.values import distinct_floats
 
 _NOT_STARTED = Run([], "timeout", "not started: the session timed out, and this runtime could not be stopped")
 

@@ -1,14 +1,17 @@
-"""Values for the further sets of generated inputs. Each function gives choices for one input, most extreme first."""
+"""The values that tfops makes up for inputs. Where a function gives choices, the most extreme comes first."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfops.graph.nodes import NodeDef, data_inputs, node_name
+from tfops.graph.program import Program
 from tfops.graph.state import Array, as_array
-from tfops.validation.generate import distinct_floats
+from tfops.validation.sizes import Shapes
 from tfops.validation.usage import Usage
 
 # Past the clip of `relu6` and most of the bend of `sigmoid`, yet nothing overflows.
@@ -16,6 +19,71 @@ MODERATE = 8.0
 _WIDE = 300.0
 _MOST_ROUNDS = 12
 _LARGE_FLOATS = [math.inf, 300.0, -math.inf, -300.0, -0.0, 6e4, 3e9, -3e9]
+_NEEDS_POSITIVE = re.compile(r"Log|Log1p|Sqrt|Rsqrt|Pow")
+
+
+def generate(usages: Mapping[str, Usage], shapes: Shapes, rng: np.random.Generator) -> dict[str, Array]:
+    """What a seed gives here is promised to stay the same from one release to the next."""
+    arrays, start = {}, 1
+    for key, shape in shapes.items():
+        usage, count = usages[key], math.prod(shape)
+        spec, uses = usage.spec, usage.uses
+        if spec.dtype == tf.string:
+            values = _strings(usage.program, uses, count, rng)
+        elif limit := usage.index_limit:
+            values = np.resize(rng.choice(limit, min(count, limit), replace=False), count)
+        elif spec.dtype.is_integer:
+            values = (rng.permutation(count) + start - 1) % min(spec.dtype.max, 2**62) + 1
+            start += count
+        elif spec.dtype.is_bool:
+            values = (rng.permutation(count) + rng.integers(2)) % 2
+        else:
+            values = distinct_floats(count, spec.dtype, rng)
+            if any(position == 0 and _NEEDS_POSITIVE.fullmatch(node.op) for node, position in uses):
+                values = (values + 1) / 2
+        arrays[key] = values.astype(spec.dtype.as_numpy_dtype).reshape(shape)
+    return arrays
+
+
+def distinct_floats(count: int, dtype: tf.DType, rng: np.random.Generator) -> Array:
+    """One value from each of `count` equal slices of (-1, 1), shuffled. They use every bit, so lost precision shows."""
+    values = rng.uniform(0.25, 0.75, count)
+    values += rng.permutation(count)
+    values *= 2 / max(count, 1)
+    values -= 1
+    return values + 1j * distinct_floats(count, dtype.real_dtype, rng) if dtype.is_complex else values
+
+
+def _strings(program: Program, uses: list[tuple[NodeDef, int]], count: int, rng: np.random.Generator) -> Array:
+    numbers = rng.permutation(count)
+    for node, position in uses:
+        if node.op in ("ParseExample", "ParseExampleV2") and position == 0:
+            return as_array([_example(program, node, rng) for _ in numbers] or np.empty(0, object))
+        if node.op == "StringToNumber":
+            return as_array(numbers.astype(str))
+        if node.op == "LookupTableFindV2" and (table := program.state.get(node_name(node.input[0]))):
+            return np.resize(np.append(rng.permutation(np.sort(table[0])[:count]), as_array(b"unknown")), count)
+    return as_array(np.char.add("text", numbers.astype(str)))
+
+
+def _example(program: Program, parser: NodeDef, rng: np.random.Generator) -> bytes:
+    """A serialised `tf.train.Example` with the dense features that `parser` asks for."""
+    dtypes = [tf.as_dtype(code) for code in parser.attr["Tdense"].list.type]
+    first = 3 if parser.op == "ParseExampleV2" else 2 + parser.attr["Nsparse"].i
+    tensors = data_inputs(parser)[first : first + (1 if parser.op == "ParseExampleV2" else len(dtypes))]
+    names = [
+        name for t in tensors for name in as_array(tf.get_static_value(program.imported.get_tensor_by_name(t))).flat
+    ]
+    example = tf.train.Example()
+    for name, dtype, shape in zip(filter(None, names), dtypes, parser.attr["dense_shapes"].list.shape, strict=False):
+        feature, count = example.features.feature[name.decode()], math.prod(abs(axis.size) for axis in shape.dim)
+        if dtype == tf.string:
+            feature.bytes_list.value.extend([b"text"] * count)
+        elif dtype.is_integer:
+            feature.int64_list.value.extend([1] * count)
+        else:
+            feature.float_list.value.extend(distinct_floats(count, dtype, rng))
+    return example.SerializeToString(deterministic=True)
 
 
 def _is_free(usage: Usage) -> bool:
