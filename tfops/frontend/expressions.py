@@ -158,7 +158,8 @@ class Numbers:
     def _without_floats(self, rounding: Formula) -> Number | None:
         """A rounded quotient, share or root of sizes, to the same result without the float64 that few files have."""
         (inner,) = rounding.operands
-        if not isinstance(inner, Formula) or not any(tf.is_tensor(self.symbols.get(part)) for part in parts(inner)):
+        symbols = [part for part in parts(inner) if isinstance(part, Symbol)]
+        if not isinstance(inner, Formula) or not any(tf.is_tensor(self.symbols.get(part)) for part in symbols):
             return None
         operands = sorted(inner.operands, key=_is_constant) if inner.function == "mul" else inner.operands
         size, other = self._as_integer(operands[0]), operands[-1]
