@@ -1,6 +1,7 @@
 """Get the right outputs, under the graph's own keys, from a NumPy function, a Keras model or a `torch.nn.Module`."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -35,6 +36,10 @@ class Reference:
     def is_torch(self) -> bool:
         return is_torch_module(self.function)
 
+    @functools.cached_property
+    def _ranks(self) -> bool:
+        return "TopKV2" in self.graph.op_types
+
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
         """Calls within this block follow on from each other, and leave no trace after it."""
@@ -51,7 +56,8 @@ class Reference:
 
     def outputs(self, inputs: Arrays) -> dict[str, Array]:
         if self.is_torch:
-            return arrays_by_key(self.graph, torch_reference.call(self.function, self.arguments(inputs)))
+            with torch_reference.breaking_ties_by_position() if self._ranks else contextlib.nullcontext():
+                return arrays_by_key(self.graph, torch_reference.call(self.function, self.arguments(inputs)))
         # Copies, so that a reference that works in place cannot change what the runtimes are fed.
         args, kwargs = structure.plain_arguments(self.arguments({key: x.copy() for key, x in inputs.items()}))
         with np.errstate(all="ignore"), as_in_predict(self.function):
