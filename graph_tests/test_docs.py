@@ -23,7 +23,7 @@ def blocks(page):
 def without_figures(report):
     """Errors, the range of random inputs, file sizes and versions differ from one run to the next."""
     return re.sub(
-        r"(largest error|allowed|from|to|wrote: \S+) [\d.e+-]+|(?m:^versions: .*)| with dynamic\S+", r"\1", report
+        r"(largest error|allowed|from|to|wrote: \S+) [\d.e+-]+|(?m:^versions: .*)|(?<=in output) with .*", r"\1", report
     )
 
 

@@ -93,7 +93,7 @@ def test_an_input_that_is_also_an_output_keeps_its_name(name, tmp_path):
 def test_an_example_does_not_fix_the_sizes_that_a_keras_model_leaves_unknown(tmp_path):
     model = keras.Sequential([keras.Input([3], name="row"), keras.layers.Dense(1, kernel_initializer="ones")])
     report = tfops.convert(model, tmp_path / "m.onnx", X)
-    assert [one["arrays"]["row"]["shape"] for one in report.inputs] == [[2, 3], [3, 3]]
+    assert {one["arrays"]["row"]["shape"][0] for one in report.inputs} == {1, 2, 5, 1535}
     assert run_alone(tmp_path / "m.onnx", row=X[:1])["output"].tolist() == [[3]]
 
 

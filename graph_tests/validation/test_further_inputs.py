@@ -14,23 +14,15 @@ from tfops.testing import assert_valid
 
 FLOATS, INTEGERS = tf.TensorSpec([4, 5]), tf.TensorSpec([6], tf.int32)
 FLOAT, INTEGER = tf.TensorSpec([]), tf.TensorSpec([], tf.int32)
-RELEASED = [[0.6525014638900757, -0.3460296094417572], [2, 1, 3], [False, True]]
 WORDS = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1000, 70000], [1, 2]), 0)
 DENSE = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, 0, empty_key=0, deleted_key=-1)
 DENSE.insert(np.int64([7, 1000]), np.int64([1, 2]))
 
 
-def test_the_first_set_is_the_released_one():
-    seen = []
-
-    def reference(*arrays):
-        seen.append([array.tolist() for array in arrays])
-        return arrays
-
-    specs = [tf.TensorSpec([2]), tf.TensorSpec([None], tf.int32), tf.TensorSpec([2], tf.bool)]
-    assert_valid(lambda *xs: xs, *specs, reference=reference, seed=5, runtimes="session")
-    assert seen[0] == RELEASED
-    assert [array.tolist() for array in tfops.run(lambda *xs: xs, *specs, seed=5)] == RELEASED
+def test_a_seed_gives_the_same_inputs_again_and_another_seed_others():
+    first, again, other = (tfops.run(lambda x: x, FLOATS, seed=seed) for seed in (5, 5, 6))
+    np.testing.assert_array_equal(first, again)
+    assert np.all(first != other)
 
 
 # A port, the inputs to generate, its right twin, and a twin that the first set cannot tell from it.
@@ -322,3 +314,38 @@ def test_saturated_gradients_are_compared_at_the_scale_of_ordinary_ones(name):
     reference = {"tanh": torch.nn.Tanh(), "softmax": torch.nn.Softmax(-1)}[name]
     spec = tf.TensorSpec([8, 12], tf.float64)
     assert_valid(lambda x: getattr(tf.nn, name)(x), spec, reference=reference, gradients=True, runtimes="session")
+
+
+def test_a_keras_layers_own_keys_are_tried():
+    lookup = keras.layers.IntegerLookup(vocabulary=[1000, 70000])
+    spec = tf.TensorSpec([4], tf.int64)
+    assert tfops.validate(lookup, spec, reference=lambda x: (x == 1000) + 2 * (x == 70000), runtimes="session").ok
+    assert not tfops.validate(lookup, spec, reference=lambda x: np.int64(x == 1000), runtimes="session").ok
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_a_time_step_of_zeros_is_tried_where_keras_masks_it(is_masked):
+    model = keras.Sequential([keras.Input([5, 3]), keras.layers.Masking(), keras.layers.GlobalAveragePooling1D()])
+
+    def reference(x):
+        steps = x.any(-1, keepdims=True).sum(1) if is_masked else 5
+        return np.float32(x.sum(1) / steps)
+
+    assert tfops.validate(model, reference=reference, runtimes="session").ok == is_masked
+
+
+def test_generated_sizes_reach_the_least_length_of_an_audio_model(tmp_path):
+    convolution = torch.nn.Conv1d(1, 2, 400, 160)
+    examples = torch.zeros(1, 1, 800), torch.zeros(2, 1, 1000)
+    model = tfops.from_torch(convolution, examples[0], dynamic=examples[1:])
+    tfops.export(model, tmp_path / "audio")
+    for subject in (model, tmp_path / "audio"):
+        assert tfops.validate(subject, reference=convolution, runtimes="session").ok
+
+
+def test_generated_sizes_meet_a_converted_models_own_conditions():
+    def sevens(x):
+        return x.view(len(x), -1, 7, 4).sum(1)
+
+    model = tfops.from_torch(sevens, torch.zeros(2, 14, 4), dynamic=[torch.zeros(3, 21, 4)])
+    assert tfops.validate(model, runtimes=["session", "function"]).ok

@@ -1,5 +1,6 @@
 """`convert`: read the subject, write a draft of the file, validate the draft, and publish it."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,7 +18,6 @@ from tfops.savedmodel.paths import local_path
 from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources, targets
 from tfops.shipping.calibration import Calibration
-from tfops.shipping.other_sizes import with_other_sizes
 from tfops.structure import Nest
 from tfops.validation import Report, procedure
 from tfops.validation.cases import Given
@@ -68,14 +68,15 @@ def convert(
     target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
     sources.require_other_path(subject, target.places(destination))
     examples = calibrating.read(calibration)
+    reading: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if examples and not (inputs or settings.kwargs) and sources.needs_example(subject):
         inputs, kwargs = calibrating.first_call(examples)
         settings = replace(settings, kwargs=kwargs)
+        reading = calibrating.blaming(calibration, (inputs, kwargs))
 
-    with (
-        target.publishing(destination, overwrite) as draft,
-        sources.in_tensorflow(subject, inputs, settings, lowerings, check=check) as source,
-    ):
+    with target.publishing(destination, overwrite) as draft, contextlib.ExitStack() as stack:
+        with reading:
+            source = stack.enter_context(sources.in_tensorflow(subject, inputs, settings, lowerings, check=check))
         settings, rng = source.options, np.random.default_rng(settings.seed)
         others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
         calls = procedure.read_calls(source.subject, source.inputs, settings)
@@ -86,8 +87,8 @@ def convert(
 
         file = target.write(given.graph, draft, name, feeds)
         if check or isinstance(file, targets.Unwritten):
-            given = with_other_sizes(calibrating.with_cases(given, feeds), settings.timeout)
-            report = procedure.examine(given, {name: file, **others}, settings, rng)
+            given = calibrating.with_cases(given, feeds)
+            report = procedure.examine(given, {name: file, **others}, settings, rng, like_examples=True)
             report = sources.with_submodules(replace(report, required=frozenset({name, *required})), given.graph)
             if not report.ok:
                 raise ConversionError(f"{name} was not written:\n{report}", report=report)

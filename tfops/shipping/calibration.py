@@ -1,7 +1,9 @@
 """The examples from which a converter learns the range of each tensor. The proof uses some of them too."""
 
+import contextlib
+import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops import structure
+from tfops.frontend import ConversionError
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
 from tfops.graph.state import Array
@@ -24,7 +27,9 @@ Calibration: TypeAlias = Iterable[Nest] | Callable[[], Iterable[Nest]] | Mapping
 Examples: TypeAlias = list[Nest] | dict[str, Array]
 """Calls; or arrays by name, whose first axis counts the samples."""
 
-_MOST_COMPARED = 16
+# So many examples are compared: the second number, unless their inputs and outputs hold too many values for that.
+_FEWEST_COMPARED, _MOST_COMPARED, _MOST_VALUES = 16, 100, 2**23
+_USUAL_SIZE = 32
 
 
 def read(calibration: Calibration | None) -> Examples:
@@ -52,10 +57,30 @@ def _as_array(value: Any) -> Any:
 def first_call(examples: Examples) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
     """The arguments for a subject that was given no example but these. Of arrays, a batch of one row is taken."""
     if isinstance(examples, dict):
-        rows = {name: array[:1] for name, array in examples.items()}
+        rows = {name: _as_float32(array[:1]) for name, array in examples.items()}
         return (tuple(rows.values()), {}) if len(rows) == 1 else ((), rows)
     args, kwargs = structure.unpacked(examples[0], has_keywords=isinstance(examples[0], Mapping))
-    return tuple(args), dict(kwargs)
+    return structure.map_leaves(_as_float32, (tuple(args), dict(kwargs)))
+
+
+def _as_float32(value: Any) -> Any:
+    """NumPy makes float64 unasked, and only float32 is ever quantised."""
+    return value.astype(np.float32) if getattr(value, "dtype", None) == np.float64 else value
+
+
+@contextlib.contextmanager
+def blaming(calibration: Calibration | None, call: Nest) -> Iterator[None]:
+    """For the steps that take `call`, which `first_call` made, since the user may not know that it is the example."""
+    try:
+        yield
+    except (ConversionError, ValueError) as error:
+        source = os.fspath(calibration) if isinstance(calibration, str | os.PathLike) else "calibration"
+        arrays = [x for x in structure.leaves(call).values() if isinstance(x, np.ndarray)]
+        shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays)
+        is_channels_last = any(x.ndim == 4 and x.shape[3] < min(x.shape[1:3]) for x in arrays)
+        hint = ", which looks channels-last, while PyTorch takes channels first" if is_channels_last else ""
+        error.args = (f"the first sample of {source} stands in for an example. It is {shapes}{hint}.\n{error}",)
+        raise
 
 
 def as_feeds(examples: Examples, graph: Graph) -> list[Arrays]:
@@ -117,7 +142,11 @@ def filled(calls: Sequence[Sequence[Nest]], feeds: Sequence[Arrays], graph: Grap
 
 
 def with_cases(given: Given, feeds: Sequence[Arrays]) -> Given:
-    """Add some of the examples as further calls, so that each channel has enough values to be judged."""
-    numbers = np.unique(np.linspace(0, len(feeds) - 1, min(len(feeds), _MOST_COMPARED)).astype(int))
+    """Add some of the examples as further calls, to show what varies from one input to the next."""
+    shapes = [spec.shape for spec in given.graph.outputs.values() if spec.shape.rank is not None]
+    size = sum(math.prod(size or (_USUAL_SIZE if axis else 1) for axis, size in enumerate(shape)) for shape in shapes)
+    size += max((sum(array.size for array in feed.values()) for feed in feeds), default=0)
+    count = min(max(_MOST_VALUES // max(size, 1), _FEWEST_COMPARED), _MOST_COMPARED, len(feeds))
+    numbers = np.unique(np.linspace(0, len(feeds) - 1, count).astype(int))
     cases = [Case(f"calibration[{number}]", feeds[number], is_further=True) for number in numbers]
     return replace(given, cases=[*given.cases, *cases])

@@ -38,15 +38,22 @@ def reference_answers(
 ) -> list[Answer | None]:
     """None where a case is not for the reference, or is a further one that it raises on."""
 
+    has_failed = False
+
     def ask(case: Case) -> Answer | None:
+        nonlocal has_failed
+        if has_failed and case.is_further and reference.graph.program.is_stateful:
+            return None  # Its state is no longer that of the runtimes.
         try:
-            answer = Answer(reference.outputs(case.inputs))  # Even if it is not wanted: it may have state to keep up.
+            # Even if it is not wanted: it may have state to keep up.
+            answer = Answer(reference.outputs(case.inputs) if case.answer is None else case.answer)
         except NestMismatchError as error:
             return Answer(nest_problem=str(error))
         except Exception:
-            if case.is_further:
-                return None
-            raise
+            if not case.is_further:
+                raise
+            has_failed = True
+            return None
         return answer if case.asks_reference else None
 
     with reference.preserved():

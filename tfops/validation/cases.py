@@ -37,6 +37,14 @@ class Case:
     """False if values were put on a kink or a tie, where more than one gradient is right."""
     asks_reference: bool = True
     """False if the inputs mean nothing to the model, so that the runtimes need only agree with each other."""
+    is_unusual: bool = False
+    """Whether it was made from the examples to be unlike them, so that no calibration has prepared a file for it."""
+    is_resized: bool = False
+    """Whether it is an example at other sizes."""
+    may_be_refused: bool = False
+    """Whether a runtime may fail on it. A wrong result is a fault all the same."""
+    answer: Arrays | None = None
+    """The reference's outputs, if it has been asked already."""
 
     @property
     def label(self) -> str:
@@ -130,7 +138,7 @@ def _completed(
     """`values` with arrays in place of specs. Unknown sizes get the first guess that graph and reference take."""
     specs = _specs_among(values)
     usages = {key: Usage(graph.program, key) for key in specs}
-    guesses = list(shape_guesses(specs))
+    guesses = list(shape_guesses(specs, _example_shapes(graph)))
     if len(guesses) == 1 or session is None:
         return {**values, **generate(usages, guesses[0], rng)}
     failures, taken_by_graph = [], []
@@ -149,6 +157,11 @@ def _completed(
     if taken_by_graph:
         return taken_by_graph[0]  # The reference will raise its own error.
     raise unusable(guesses[0], failures[0])
+
+
+def _example_shapes(graph: Graph) -> Shapes:
+    """A converted model remembers the shapes that it was converted at."""
+    return getattr(graph.traced.subject, "example_shapes", {}) if graph.traced else {}
 
 
 def _raises(reference: Reference, inputs: Arrays) -> bool:

@@ -35,24 +35,26 @@ class FurtherSets:
         keys, usages, rng = list(self._given.generated), self.usages, self._rng
         specs, first_shapes = self._given.generated, self._given.generated_shapes
         even = self._resized("even sizes", sizes.other_shapes(specs, first_shapes, parity=0))
-        moderate = self._varied("other values", even, {k: values.moderate(usages[k], even[k], rng) for k in keys})
-        self._add(moderate)
+        moderate = self.varied("other values", even, {k: values.moderate(usages[k], even[k], rng) for k in keys})
+        self.add(moderate)
         odd = self._resized("odd sizes", sizes.other_shapes(specs, first_shapes, parity=1))
-        wide = self._varied("wide values", odd, {key: values.wide(usages[key], odd[key], rng) for key in keys})
-        self._add(wide)
+        wide = self.varied("wide values", odd, {key: values.wide(usages[key], odd[key], rng) for key in keys})
+        self.add(wide)
         has_branches = any(op.endswith(("If", "Switch")) for op in self._given.graph.op_types)
         if has_branches or any(wide[key].size < _FEW_VALUES for key in keys):
-            self._add(self._varied("the other sign", wide, {k: values.mirrored(usages[k], wide[k]) for k in keys}))
+            self.add(self.varied("the other sign", wide, {k: values.mirrored(usages[k], wide[k]) for k in keys}))
         flags = [key for key in keys if wide[key].dtype == bool and wide[key].size == 1]
         if len(flags) > 1:  # So far they were all off, and all on.
             for key in flags[:_MOST_SINGLED_OUT]:
-                self._add(self._varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
+                self.add(self.varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
         rounds = {key: values.with_constants(usages[key], moderate[key], rng) for key in keys}
         for arrays in _each_round(rounds):
-            with_constants = self._varied(
-                "its own constants", moderate, {key: [array] for key, array in arrays.items()}
-            )
-            self._add(with_constants, checks_gradients=False)
+            with_constants = self.varied("its own constants", moderate, {key: [array] for key, array in arrays.items()})
+            self.add(with_constants, checks_gradients=False)
+        # Keras masks a time step whose features are all zero.
+        with_zeros = {key: values.with_zeros(moderate[key], rng) for key in keys if usages[key].looks_for_zero_rows}
+        if with_zeros:
+            self.add(self.varied("rows of zeros", moderate, with_zeros), checks_gradients=False)
 
     def add_extremes(self) -> None:
         """These are meant to go where runtimes differ, so only an exception rules them out."""
@@ -61,18 +63,18 @@ class FurtherSets:
             rounds = list(_each_round({key: make(self.usages[key], x, self._rng) for key, x in base.items()}))
             for number, arrays in enumerate(rounds, 1):
                 choices = {key: [array] for key, array in arrays.items()}
-                inputs = self._varied(f"extreme {kind}", base, choices, self._domain.refusal)
+                inputs = self.varied(f"extreme {kind}", base, choices, self._domain.refusal)
                 name = f"extremes: {kind} {number}" if len(rounds) > 1 else f"extremes: {kind}"
-                self._add(inputs, name, checks_gradients=False, is_extreme=True)
+                self.add(inputs, name, checks_gradients=False, is_extreme=True)
         ones = sizes.shapes_of_one(self._given.generated, self._given.generated_shapes)
-        self._add(self._resized("sizes of 1", ones), "extremes: sizes of 1")
+        self.add(self._resized("sizes of 1", ones), "extremes: sizes of 1")
 
-    def _add(self, inputs: Arrays, name: str | None = None, **traits: bool) -> None:
+    def add(self, inputs: Arrays, name: str | None = None, **traits: bool) -> None:
         for case in (self._given.cases[0], *self.cases):
             if all(are_identical(array, case.inputs[key]) for key, array in inputs.items()):
                 return
         name = name or f"generated set {len(self.cases) + 2}"
-        self.cases.append(Case(name, inputs, is_further=True, **traits))
+        self.cases.append(Case(name, inputs, is_further=True, answer=self._domain.answer_for(inputs), **traits))
 
     def _resized(self, what: str, choices: Iterable[Shapes]) -> Arrays:
         """Inputs like the first, at the first of these shapes that the graph and the reference take."""
@@ -90,7 +92,7 @@ class FurtherSets:
             self.skipped[what] = reason
         return self._first
 
-    def _varied(
+    def varied(
         self,
         what: str,
         base: Arrays,

@@ -61,7 +61,7 @@ def judge(name: str, run: Run, standard: Standard) -> Finding:
             return Finding(Result("mismatch", mismatches=mismatches, largest_error=worst), number, keys)
         passed += [(standard.paths[key], comparison) for key, comparison in found.items()]
 
-    if run.failure:
+    if run.failure and not is_excused(run, standard.cases):
         case = standard.cases[len(run.outputs)]
         reason = f"{case.label.strip()}: {run.reason}" if case.label else run.reason
         return Finding(Result(run.failure, reason), len(run.outputs))
@@ -72,6 +72,11 @@ def judge(name: str, run: Run, standard: Standard) -> Finding:
     is_reference = all(answer.runtime == name for answer in standard.answers)
     worst = largest(comparison.deviation for _, comparison in passed)
     return Finding(Result("match", is_reference=is_reference, largest_error=worst), passed=passed)
+
+
+def is_excused(run: Run, cases: Sequence[Case]) -> bool:
+    """Whether it ended with an error at a call that a runtime may refuse."""
+    return run.failure == "error" and cases[len(run.outputs)].may_be_refused
 
 
 def _without_values(case: Case, answer: Answer) -> Result:

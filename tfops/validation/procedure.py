@@ -1,6 +1,6 @@
 """The steps from a subject to a report, which `validate` and `convert` share."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from tfops.runtimes.session import Session
 from tfops.savedmodel.tracing import Traced, as_arguments
 from tfops.structure import Nest
 from tfops.validation import files
-from tfops.validation.cases import Given, given_cases, unusable
+from tfops.validation.cases import Case, Given, given_cases, unusable
 from tfops.validation.options import Options
 from tfops.validation.reference import Reference
 from tfops.validation.report import Report
@@ -67,13 +67,18 @@ def complete_calls(
     )
 
 
-def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, rng: np.random.Generator) -> Report:
+def examine(
+    given: Given,
+    runtimes: Mapping[str, Runtime],
+    options: Options,
+    rng: np.random.Generator,
+    *,
+    like_examples: bool = False,
+) -> Report:
+    """`like_examples` adds sets of inputs that are made from the given ones."""
     graph, session, chosen = given.graph, Session(options.timeout), list(runtimes.values())
     reference = None if options.reference is None else Reference(options.reference, graph)
-    is_recorded = options.expected is not None
-    cases, skipped = all_cases(
-        given, session, reference, options.seed, extremes=options.extremes, is_recorded=is_recorded
-    )
+    cases, skipped = all_cases(given, session, reference, options, like_examples=like_examples)
     scaled, on_ranges = files.cases_for_quantized(given, cases, chosen, np.random.default_rng([options.seed, 2]))
     trial = Trial(graph, [*cases, *scaled], session, chosen, reference, given.generated, options)
 
@@ -89,6 +94,21 @@ def examine(given: Given, runtimes: Mapping[str, Runtime], options: Options, rng
     op_types = graph.op_types
     return replace(
         report,
-        notes=[*given.notes(options.seed), *skipped, *on_ranges, *report.notes],
+        notes=[
+            *given.notes(options.seed),
+            *skipped,
+            *(_on_sizes(graph, cases) if like_examples else ()),
+            *on_ranges,
+            *report.notes,
+        ],
         missing_ops=[op for op in expected_ops if op not in op_types],
     )
+
+
+def _on_sizes(graph: Graph, cases: Sequence[Case]) -> Iterator[str]:
+    shapes = [spec.shape for spec in graph.inputs.values()]
+    if all(shape.is_fully_defined() for shape in shapes):
+        if any(shape.rank for shape in shapes):
+            yield "every size is fixed, so call the file only with these shapes; `dynamic` frees sizes"
+    elif all(case.inputs[key].shape == x.shape for case in cases for key, x in cases[0].inputs.items()):
+        yield "the graph took no other sizes that tfops tried, so the file was proved at one; give more in `dynamic`"

@@ -6,15 +6,19 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import tensorflow as tf
+
 from tfops.graph import Graph
 from tfops.graph.effects import is_random
 from tfops.graph.functions import rewind
-from tfops.graph.nodes import Index, NodeDef, describe, node_name, port
+from tfops.graph.nodes import Index, NodeDef, describe, holds_values, node_name, port, reachable
 from tfops.graph.program import Program
+from tfops.graph.stock_ops import CHANGES_STATE, listed_effect
 from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.savedmodel.tracing import Traced
 from tfops.validation.compare import are_identical
+from tfops.validation.rounding import downstream_of, results_of
 
 # Many values show randomness at the second run, but a single coin needs more.
 _FEWEST_RUNS, _MOST_RUNS = 4, 24
@@ -65,6 +69,45 @@ def random_outputs(program: Program, calls: Sequence[Arrays], session: Runtime) 
             for key, changes_shape in varying(functools.partial(run, inputs), suspects).items():
                 of_call[key] = Randomness(cause(key), changes_shape)
     return found
+
+
+def after_random_nodes(program: Program) -> set[str]:
+    """The keys of the outputs whose values depend on those of a random node."""
+    index = program.flat_index
+    sources = [node for node in index.nodes.values() if any(map(is_random, index.with_bodies([node])))]
+    reached = downstream_of(
+        index, [f"{node.name}:{n}" for node in sources for n in range(len(index.output_dtypes(node)))]
+    )
+    return {key for key, spec in program.outputs.items() if spec.name in reached}
+
+
+def carried_variable(program: Program) -> NodeDef | None:
+    """A variable through which one call changes the outputs of the next, if there is one."""
+    if not program.is_stateful:
+        return None
+    index, outputs = program.flat_index, {spec.name for spec in program.outputs.values()}
+
+    def same_variable(tensor: str) -> Iterator[str]:
+        for node, position in index.uses(tensor):
+            if node.op in ("Identity", "IdentityN", "Enter", "Switch") and index.dtype(tensor) == tf.resource:
+                yield from results_of(index, node, position)
+
+    for variable in (index.nodes[name] for name in program.state if name in index.nodes):
+        users = [node for tensor in reachable([f"{variable.name}:0"], same_variable) for node, _ in index.uses(tensor)]
+        if not any(listed_effect(node.op) == CHANGES_STATE for node in index.with_bodies(users)):
+            continue
+        # What is read after a plain assignment is this call's own.
+        overwritten = index.descendants(node.name for node in users if node.op in ("AssignVariableOp", "Assign"))
+        readers = [node for node in users if node.name not in overwritten]
+        read = [
+            f"{node.name}:{n}"
+            for node in readers
+            for n, dtype in enumerate(index.output_dtypes(node))
+            if holds_values(dtype)
+        ]
+        if outputs & downstream_of(index, read):
+            return variable
+    return None
 
 
 def varying(call: Callable[[], Arrays], keys: Collection[str]) -> dict[str, bool]:

@@ -12,25 +12,24 @@ from tfops.graph.state import Array
 from tfops.runtimes.protocol import Runtime
 from tfops.validation.cases import Case, Given, unusable
 from tfops.validation.domain import Domain
+from tfops.validation.from_examples import SetsFromExamples
 from tfops.validation.further import FurtherSets
+from tfops.validation.options import Options
 from tfops.validation.progress import showing
 from tfops.validation.reference import NestMismatchError, Reference
 from tfops.validation.running import run_forward
 
 
 def all_cases(
-    given: Given, session: Runtime, reference: Reference | None, seed: int, *, extremes: bool, is_recorded: bool
+    given: Given, session: Runtime, reference: Reference | None, options: Options, *, like_examples: bool
 ) -> tuple[list[Case], list[str]]:
-    """Every call that the runtimes are to get, and notes on what was left out.
-
-    `is_recorded` says that the first call has expected outputs, so that it must stay.
-    """
+    """Every call that the runtimes are to get, and notes on what was left out."""
     program, cases = given.graph.program, list(given.cases)
     notes: list[str] = []
     if program.is_stateful:
         cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
-    if given.generated or extremes:
-        cases, notes = _with_further(given, cases, session, reference, seed, extremes=extremes, is_recorded=is_recorded)
+    if given.generated or options.extremes or (like_examples and cases[0].inputs):
+        cases, notes = _with_further(given, cases, session, reference, options, like_examples=like_examples)
     if program.is_stateful:
         # An iterator may run out. That is no fault of a graph that the user meant to call only once.
         run = run_forward(session, Graph(program), [case.inputs for case in cases])
@@ -47,10 +46,9 @@ def _with_further(
     cases: list[Case],
     session: Runtime,
     reference: Reference | None,
-    seed: int,
+    options: Options,
     *,
-    extremes: bool,
-    is_recorded: bool,
+    like_examples: bool,
 ) -> tuple[list[Case], list[str]]:
     program = given.graph.program
     # A reference with state of its own must get only the calls that the runtimes get.
@@ -64,20 +62,29 @@ def _with_further(
             if given.generated and isinstance(error, tf.errors.OpError):
                 raise unusable(given.generated_shapes, explain(error)) from error
             return cases, ["no further inputs were generated, because the session cannot run the first"]
-        further = FurtherSets(given, domain, np.random.default_rng([seed, 1]))
+        rng = np.random.default_rng([options.seed, 1])
+        further = FurtherSets(given, domain, rng)
         with contextlib.suppress(TimeoutError):  # What was found until then is kept.
             if given.generated:
                 further.add_generated()
-            if extremes:
+            if options.extremes:
                 further.add_extremes()
+            if like_examples:
+                SetsFromExamples(given, further, domain, rng).add_all()
 
     notes = []
     if further.skipped:
         names, reason = ", ".join(further.skipped), next(iter(further.skipped.values()))
         notes.append(f"skipped as outside the graph's domain: {names} ({reason:.160})")
-    if domain.first_is_degenerate and further.cases and len(cases) == 1 and not is_recorded:
+    if (
+        domain.first_is_degenerate
+        and further.cases
+        and given.generated
+        and len(cases) == 1
+        and options.expected is None
+    ):
         return further.cases, [*notes, "set 1 was skipped: an output is empty or NaN there, and not in the other sets"]
-    cases = [*cases, *further.cases]
+    cases = [replace(cases[0], answer=domain.answer_for(cases[0].inputs)), *cases[1:], *further.cases]
     masks = [key for key in given.generated if further.usages[key].is_mask]
     is_meaningful = [all(_is_binary(case.inputs[key]) for key in masks) for case in cases]
     if reference and any(is_meaningful) and not all(is_meaningful):

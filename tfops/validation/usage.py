@@ -26,7 +26,8 @@ _BENDS = {"Relu": 0, "Relu6": 6, "LeakyRelu": 0, "Log": 0, "Sqrt": 0, "Sigmoid":
 _INTEGER_ARITHMETIC = re.compile(r"Add.*|Sub|Mul|.*Div|.*Mod|Maximum|Minimum|Bitwise.*|Select.*|Pack|SquaredDifference")
 # The inputs, by op, that set how much memory or time a run takes, or that must lie in a narrow range. None means all.
 _RANGE_SENSITIVE = {
-    re.compile(r"Range|LinSpace|LoopCond|TensorListReserve|SparseToDense|.*Bincount"): None,
+    re.compile(r"Range|LinSpace|LoopCond|TensorListReserve|SparseToDense|.*Bincount|RaggedRange"): None,
+    re.compile(r"(Sparse)?Segment.*|RaggedTensorToTensor"): None,
     re.compile(r"RGBToHSV|HSVToRGB|Adjust.*|(L|Di|Poly|I)gammac?|Zeta|Betainc"): None,
     re.compile(r"Fill|Empty|TensorArrayV3|.*Random.*|TruncatedNormal"): 0,
     re.compile(r"Tile|BroadcastTo|(Mirror)?Pad(V2)?|OneHot|Resize.*|.*FFT.*|(Left|Right)Shift"): 1,
@@ -92,6 +93,15 @@ class Usage:
     def is_ranked(self) -> bool:
         """Whether the graph ranks the input's own values. Libraries do not agree on the order of equal ones."""
         return any(node.op.startswith("TopK") for node, _ in self.uses)
+
+    @property
+    def looks_for_zero_rows(self) -> bool:
+        """Whether the graph asks if all of some floats are zero."""
+        if not self.spec.dtype.is_floating or 0 not in self.constants:
+            return False
+        index = self.program.flat_index
+        tests = [f"{node.name}:0" for node, *_ in self._scaled_uses if node.op in ("Equal", "NotEqual")]
+        return any(index.producer(tensor).op in ("All", "Any") for tensor in downstream_of(index, tests))
 
     @functools.cached_property
     def constants(self) -> list[Any]:

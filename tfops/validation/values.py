@@ -11,7 +11,9 @@ import tensorflow as tf
 from tfops.graph.nodes import NodeDef, data_inputs, node_name
 from tfops.graph.program import Program
 from tfops.graph.state import Array, as_array
+from tfops.validation.compare import is_inexact
 from tfops.validation.sizes import Shapes
+from tfops.validation.tolerance import MASK_FILL, widened
 from tfops.validation.usage import Usage
 
 # Past the clip of `relu6` and most of the bend of `sigmoid`, yet nothing overflows.
@@ -23,7 +25,7 @@ _NEEDS_POSITIVE = re.compile(r"Log|Log1p|Sqrt|Rsqrt|Pow")
 
 
 def generate(usages: Mapping[str, Usage], shapes: Shapes, rng: np.random.Generator) -> dict[str, Array]:
-    """What a seed gives here is promised to stay the same from one release to the next."""
+    """Distinct values, so that a misplaced element shows, in a range that is safe."""
     arrays, start = {}, 1
     for key, shape in shapes.items():
         usage, count = usages[key], math.prod(shape)
@@ -212,3 +214,109 @@ def _with_values(plain: Array, values: Sequence[Any], rng: np.random.Generator) 
         copy.flat[rng.choice(plain.size, len(some), replace=False)] = as_array(np.array(some, plain.dtype))
         copies.append(copy)
     return copies
+
+
+def like(examples: Sequence[Array], shape: Sequence[int], rng: np.random.Generator) -> Iterator[Array]:
+    """Other values in the range of the examples. One value alone shows no range, so some are tried around it."""
+    seen, count = np.concatenate([example.ravel() for example in examples]), math.prod(shape)
+    dtype = seen.dtype
+    if not seen.size:
+        return
+    if dtype.kind == "b":
+        yield np.asarray(rng.random(shape) < 0.5)
+    elif dtype.kind == "c":
+        parts = [next(like([part], shape, rng)) for part in (seen.real, seen.imag)]
+        yield np.asarray(parts[0] + 1j * parts[1]).astype(dtype)
+    elif dtype.kind in "iu":
+        low, high = int(seen.min()), int(seen.max())
+        if low == high:
+            low, high = max(min(low, 0), low - 9), min(high + 9, np.iinfo(dtype).max)
+        for top in dict.fromkeys([high, max(int(seen.max()), low + 1)]):
+            yield np.asarray(rng.integers(low, top, shape, dtype, endpoint=True))
+    elif is_inexact(seen) and not _holds_fill(seen):
+        start, stop = float(widened(seen).min()), float(widened(seen).max())
+        ranges = [(start, stop)]
+        if start == stop:
+            width = max(abs(start), 1.0)
+            ranges = [(start - 2 * width, start + 2 * width), (start / 2, start or 1.0)]
+        shares = (distinct_floats(count, tf.float64, rng).reshape(shape) + 1) / 2
+        yield from (np.asarray(start + shares * (stop - start)).astype(dtype) for start, stop in ranges)
+    else:
+        yield np.asarray(rng.choice(seen, shape), dtype)
+
+
+def _holds_fill(floats: Array) -> bool:
+    """Whether some values stand for "masked" or "missing", so that those between them and the others mean nothing."""
+    floats = widened(floats)
+    return not np.isfinite(floats).all() or (floats.min() <= -MASK_FILL and len(np.unique(floats)) <= 2)
+
+
+def with_zeros(array: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Equal neighbours, zeros, and a whole row of zeros along each axis; or else the equal neighbours alone."""
+    if not array.size or array.dtype == object:
+        return
+    tied = array.copy()
+    places = np.flatnonzero(rng.random(array.size - 1) < 0.25)
+    tied.flat[places + 1] = array.flat[places]
+    if array.ndim and array.shape[-1] > 2:  # The largest value ties too, which decides an `argmax`.
+        rows = tied.reshape(-1, array.shape[-1])
+        rows[-1, 1] = rows[-1, -1] = rows[-1].max()
+    zeroed = tied.copy()
+    zeroed.flat[rng.choice(array.size, max(array.size // 8, 1), replace=False)] = 0
+    for axis in range(array.ndim):
+        if array.size > 2 * array.shape[axis] or (axis == array.ndim - 1 and array.size > array.shape[axis]):
+            zeroed[tuple(slice(None) if n == axis else 0 for n in range(array.ndim))] = 0
+    yield zeroed
+    yield tied
+
+
+def padded(examples: Sequence[Array], rng: np.random.Generator) -> dict[str, Array]:
+    """Masks of each kind, by name. The examples hold 0 and 1, or else 0 and a fill that is added to scores."""
+    first = examples[0]
+    right = _padding_mask(first.shape, rng)
+    long_axes = tuple(axis for axis, size in enumerate(first.shape) if size > 1)
+    empty, full = right.copy(), right.copy()
+    first_row = tuple(0 if axis in long_axes[:-1] else slice(None) for axis in range(first.ndim))
+    empty[first_row], full[first_row] = False, True
+    masks = {
+        "padding on the right": right,
+        "padding on the left": np.flip(right, long_axes[-1:]),
+        "a row of padding": empty,
+    }
+    if first.dtype == bool:  # PyTorch's own layers take True for padding.
+        masks["a row of True"] = full
+    least = min(example.min(initial=0) for example in examples)
+    kept, fill = (0, least) if least < 0 else (1, 0)
+    return {name: np.where(mask, kept, fill).astype(first.dtype) for name, mask in masks.items()}
+
+
+def may_be_mask(examples: Sequence[Array]) -> bool:
+    seen = np.concatenate([example.ravel() for example in examples])
+    if not seen.size or seen.dtype.kind in "Oc":
+        return False
+    return bool(np.all((seen == 0) | (seen == 1)) or (is_inexact(seen) and np.all((seen == 0) | (seen <= -MASK_FILL))))
+
+
+def first_and_last_index(usage: Usage, array: Array, rng: np.random.Generator) -> Iterator[Array]:
+    if usage.index_limit and array.dtype.kind in "iu":
+        ends = [min(usage.index_limit - 1, np.iinfo(array.dtype).max), 0]
+        yield from _with_values(array, ends, rng)[:1]
+
+
+def negative(usage: Usage, array: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Integers below zero: mostly ones that leave a remainder, or else only the -1 that counts from the end."""
+    if array.dtype.kind == "i" and array.size and not usage.is_range_sensitive:
+        yield np.asarray(-1 - rng.integers(100, size=array.shape)).astype(array.dtype)
+        yield from _with_values(array, [-1], rng)
+
+
+def large(usage: Usage, array: Array, top: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Integers up to `top`, or to the limit of their type: of both signs, or else positive."""
+    if array.dtype.kind not in "iu" or not array.size or usage.is_range_sensitive:
+        return
+    top = min(top, np.iinfo(array.dtype).max)
+    magnitudes = np.asarray(rng.integers(top // 2, top, array.shape, array.dtype, endpoint=True))
+    magnitudes.flat[0] = top
+    if array.dtype.kind == "i" and array.size > 1:
+        yield np.where(np.arange(array.size).reshape(array.shape) % 2, -magnitudes, magnitudes)
+    yield magnitudes

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from tfops.runtimes.converted_file import ConvertedFile
-from tfops.runtimes.protocol import for_parts
+from tfops.runtimes.protocol import for_parts, keeps_state
 from tfops.validation import blame, evidence
 from tfops.validation.compare import largest
 from tfops.validation.judging import Finding
+from tfops.validation.repeatability import carried_variable
 from tfops.validation.replay import Replay
 from tfops.validation.report import Report
 from tfops.validation.result import FAILURES, Result
@@ -38,6 +39,11 @@ def make_report(trial: Trial, forward: Outcome, backward: Outcome | None) -> Rep
     doubts = []
     if evidence.proves_nothing(trial, forward):
         doubts.append("the generated inputs gave only zeros, NaN or empty tensors; give real inputs (--inputs)")
+    forgetful = [one.name for one in trial.runtimes if not keeps_state(one) and results[one.name].status == "match"]
+    if forgetful and (variable := carried_variable(trial.graph.program)):
+        for name in forgetful:  # These calls did not show it, but others would.
+            reason = f"the outputs depend on what earlier calls left in {variable.name!r}, and {name} keeps no state"
+            results[name] = Result("mismatch", reason, node=variable.name, op=variable.op)
     return Report(
         results,
         _reference_name(trial, forward),
