@@ -46,7 +46,7 @@ def test_a_dense_network_is_smaller_and_shows_its_ratio(quantize, tmp_path):
     noise = run_alone(path, x=ROWS)["output"] - expected
     (ratio,) = only_result(found).snr
     assert only_result(found).quantization == quantize
-    assert ratio.decibels == pytest.approx(10 * np.log10(np.sum(expected**2) / np.sum(noise**2)), abs=0.01)
+    assert ratio.decibels == pytest.approx(10 * np.log10(expected.var(0).mean() / np.mean(noise**2)), abs=0.01)
     assert json.loads(found.to_json())["results"][str(path)]["snr"][0]["decibels"] == ratio.decibels
 
     assert tfops.validate(model, runtimes=[path]).ok
@@ -81,8 +81,8 @@ def detections(x):
 
 def test_scores_that_vanish_beside_boxes_are_named(tmp_path):
     result = failure(detections, tmp_path / "m.tflite", calibration=EXAMPLES)
-    assert result.mismatches[0].message.startswith("channels 4, 5 of the last axis: signal-to-noise ratio 0.0 dB")
-    assert result.snr[0].decibels > 40
+    assert result.mismatches[0].message.startswith("channels 4, 5 of the last axis: signal-to-noise ratio -")
+    assert result.snr[0].decibels > 30
     assert result.node == "joined"
 
     result = failure(lambda x: tf.nn.leaky_relu(detections(x)) * 2, tmp_path / "m.tflite", calibration=EXAMPLES)
@@ -114,8 +114,47 @@ def test_an_offset_does_not_pass_for_signal(tmp_path):
     path = tmp_path / "m.tflite"
     assert tfops.convert(lambda x: first(x) - 10, path, ROWS, quantize="int8", calibration=[ROWS])
     result = only_result(tfops.validate(lambda x: second(x) - 10, ROWS, runtimes=[path]))
-    assert result.snr[0].decibels > 12
-    assert "around its mean" in result.mismatches[0].message
+    assert result.status == "mismatch"
+    assert result.snr[0].decibels < 0
+
+
+def test_a_classifier_that_always_gives_one_class_is_refused(tmp_path):
+    weights, offsets = np.random.default_rng(1).normal(size=(32, 4)).astype(np.float32), np.float32([90, 60, -70, 0])
+    path = tmp_path / "m.tflite"
+    tfops.convert(
+        lambda x: x @ (weights * 1e-3) + offsets, path, ROWS, quantize="int8", calibration=[ROWS], check=False
+    )
+    assert len(set(run_alone(path, x=ROWS)["output"].argmax(1))) == 1
+    result = only_result(tfops.validate(lambda x: x @ weights + offsets, ROWS, runtimes=[path], locate=False))
+    assert (result.status, result.snr[0].inputs) == ("mismatch", 64)
+    assert result.snr[0].decibels == pytest.approx(0, abs=0.5)
+
+    assert (
+        failure(lambda x: x @ (weights * 1e-3) + offsets, tmp_path / "n.tflite", calibration=EXAMPLES).status
+        == "mismatch"
+    )
+
+
+def test_a_confident_negative_is_a_good_example_and_alone_too_few(tmp_path):
+    weights, path = np.random.default_rng(1).normal(size=(32, 1)).astype(np.float32), tmp_path / "m.tflite"
+    negative = EXAMPLES[np.argmin(ROWS @ weights)]
+
+    def classifier(x):
+        return tf.sigmoid(x @ weights)
+
+    report = tfops.convert(classifier, path, negative, quantize="int8", calibration=EXAMPLES)
+    assert run_alone(path, x=negative)["output"] == 0
+    assert "too few inputs" not in str(report)
+    alone = tfops.validate(classifier, negative, runtimes=[path])
+    assert alone.ok
+    assert "too few inputs to judge" in str(alone)
+
+
+def test_bytes_that_the_source_holds_too_do_not_make_a_file_quantised(tmp_path):
+    path, table = tmp_path / "m.xml", tf.Variable(np.arange(32, dtype=np.uint8))
+    tfops.convert(lambda x: x * tf.cast(table, tf.float32), path, ROWS)
+    result = only_result(tfops.validate(lambda x: 1.1 * x * tf.cast(table, tf.float32), ROWS, runtimes=[path]))
+    assert (result.status, result.quantization) == ("mismatch", None)
 
 
 def test_good_calibration_examples_do_not_outweigh_the_users_own_input(tmp_path):
@@ -176,7 +215,19 @@ def test_calibration_from_a_file(arrays, tmp_path):
     np.savez(tmp_path / "rows.npz", **arrays)
     report = tfops.convert(network(), tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "rows.npz")
     assert only_result(report).snr[0].decibels > 30
-    assert report.inputs[-2]["name"] == "calibration[63]"
+    assert "calibration[63]" in [one["name"] for one in report.inputs]
+
+
+def test_a_calibration_file_that_stands_in_for_the_example_is_rounded_or_named(tmp_path):
+    import torch
+
+    torch.manual_seed(0)
+    module, images = torch.nn.Conv2d(3, 4, 3), np.random.default_rng(0).normal(size=(16, 3, 8, 8))
+    np.savez(tmp_path / "doubles.npz", images)
+    assert tfops.convert(module, tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "doubles.npz")
+    np.savez(tmp_path / "last.npz", images.transpose(0, 2, 3, 1))
+    with pytest.raises(tfops.ConversionError, match=r"first sample of .*last\.npz .*\[1, 8, 8, 3\].* channels-last"):
+        tfops.convert(module, tmp_path / "n.tflite", quantize="int8", calibration=tmp_path / "last.npz")
 
 
 def test_calibration_examples_of_several_sizes_and_by_keyword(tmp_path):

@@ -112,7 +112,7 @@ def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str
     option("--rtol", type=tolerance, metavar="X", help="relative tolerance for floats")
     option("--atol", type=tolerance, metavar="X", help="absolute tolerance for floats")
     option(
-        "--min-snr", type=decibels, metavar="DB", help="for each output of a quantised file (default: 12; float16: 30)"
+        "--min-snr", type=decibels, metavar="DB", help="for each output of a quantised file (default: 6; float16: 30)"
     )
     option("--seed", type=seed, default=0, metavar="N", help="seeds the generated inputs (default: 0)")
     option("--extremes", action="store_true", help="also generate NaN, infinities, ties and integer limits")

@@ -166,10 +166,17 @@ class PairedFile:
         raise ValueError(f"{problem}: it {side} {theirs or 'nothing'}, and the source {ours}")
 
     def _recognised_quantization(self) -> Quantization | None:
-        """A graph that has float16 itself converts to a file with float16, which is then no approximation."""
+        """A graph that has float16 or bytes itself converts to a file with those, which are then no approximation."""
+        program = self._graph.program
+        index = program.flat_index
+        if self.contents.integer_weights and self.contents.quantization != "int8":
+            constants = [node.attr["value"].tensor for node in index.nodes.values() if node.op == "Const"]
+            own = {tf.TensorShape(x.tensor_shape).num_elements() for x in constants if tf.as_dtype(x.dtype).size == 1}
+            own |= {array.size for arrays in program.state.values() for array in arrays if array.itemsize == 1}
+            if not own.issuperset(self.contents.integer_weights):
+                return "dynamic"
         if self.contents.quantization != "float16":
             return self.contents.quantization
-        index = self._graph.program.flat_index
         return None if any(tf.float16 in index.output_dtypes(node) for node in index.nodes.values()) else "float16"
 
 

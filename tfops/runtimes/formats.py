@@ -54,6 +54,8 @@ class Contents:
     outputs: Sequence[Port]
     quantization: Quantization | None
     other_signatures: Sequence[str] = ()
+    integer_weights: Sequence[int] = ()
+    """The sizes of the narrow integers that it scales to floats. They are quantised unless the source has them too."""
 
 
 class OpenFile(Protocol):

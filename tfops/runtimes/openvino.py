@@ -1,6 +1,7 @@
 """OpenVINO on the CPU. Runs in the worker."""
 
 import functools
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,7 +57,8 @@ class OpenVinoFile:
 
     def contents(self) -> Contents:
         inputs = [_port(port, is_used=bool(port.get_target_inputs())) for port in self._model.inputs]
-        return Contents(inputs, [_port(port, is_used=True) for port in self._model.outputs], self._quantization())
+        outputs = [_port(port, is_used=True) for port in self._model.outputs]
+        return Contents(inputs, outputs, self._quantization(), integer_weights=self._integer_weights())
 
     def run(self, feeds: Feeds) -> list[Array]:
         return _infer(self._compiled, feeds)
@@ -106,18 +108,31 @@ class OpenVinoFile:
         return _compile(self._model)
 
     def _quantization(self) -> Quantization | None:
-        ops = self._model.get_ops()
-        if any(op.get_type_name() == "FakeQuantize" for op in ops):
+        if any(op.get_type_name() == "FakeQuantize" for op in self._model.get_ops()):
             return "int8"
-        stored = set()
-        for op in ops:
-            if op.get_type_name() == "Convert" and op.get_output_element_type(0).is_real():
-                source = op.input_value(0)
-                if source.get_node().get_type_name() == "Constant":
-                    stored.add(source.get_element_type().get_type_name())
-        if stored & {"i8", "u8", "i4", "u4", "nf4"}:
-            return "dynamic"
-        return "float16" if "f16" in stored else None
+        return "float16" if self._converted_constants({"f16"}) else None
+
+    def _integer_weights(self) -> list[int]:
+        """Quantised weights are scaled once they are floats, after a zero point is subtracted if they have one."""
+
+        def is_scaled(op: Any) -> bool:
+            users = [port.get_node() for port in op.output(0).get_target_inputs()]
+            steps = [user for user in users if user.get_type_name() in ("Subtract", "Convert", "Reshape")]
+            return any(user.get_type_name() == "Multiply" for user in users) or any(map(is_scaled, steps))
+
+        converted = self._converted_constants({"i8", "u8", "i4", "u4", "nf4"})
+        return [math.prod(op.get_output_shape(0)) for op in converted if is_scaled(op)]
+
+    def _converted_constants(self, dtypes: set[str]) -> list[Any]:
+        """The nodes that make floats of constants of these types."""
+        return [
+            op
+            for op in self._model.get_ops()
+            if op.get_type_name() == "Convert"
+            and op.get_output_element_type(0).is_real()
+            and op.input_value(0).get_node().get_type_name() == "Constant"
+            and op.input_value(0).get_element_type().get_type_name() in dtypes
+        ]
 
 
 def _compile(model: Any) -> Any:

@@ -62,7 +62,7 @@ def validate(
         rtol: A fixed relative tolerance for floats. By default, the graph's own rounding noise is allowed.
         atol: A fixed absolute tolerance for floats.
         min_snr: The signal-to-noise ratio in decibels that each output of a quantised file needs, and twice what each
-            channel needs. By default 12, and 30 for float16.
+            channel needs. By default 6, and 30 for float16.
         seed: Seeds the generated inputs.
         timeout: Seconds allowed for a run in the session, or a conversion and run in a converter.
         locate: After a mismatch or a refusal, look for the node and the submodule at fault.

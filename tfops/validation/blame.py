@@ -20,6 +20,9 @@ from tfops.validation.rounding import Tolerances
 from tfops.validation.tolerance import SHORTEST_CHANNEL
 from tfops.validation.trial import Outcome, Trial
 
+# In decibels. Inside a file the offsets count as signal, so more is asked than of an output.
+_SOUND_TENSOR = 12.0
+
 
 def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
     """The runtime's finding, with the node at fault where one can be named."""
@@ -58,19 +61,18 @@ def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
     output = outcome.runs[runtime.name].outputs[finding.call][key]
     if not is_inexact(output):
         return finding
+    needed = max(ratio.needed, _SOUND_TENSOR)
     with showing(f"looking for the first tensor that collapses in {runtime.name}"):
         try:
             right = trial.session.load(Graph(program))(inputs)[key]
-            if trial.reference and not snr.measure(key, [(right, output)], ratio.needed)[1]:
-                return finding  # The file follows the graph, and it is the graph that differs from the reference.
+            if snr.measure(key, [(outcome.standard.answers[finding.call].values[key], right)], needed)[1]:
+                return finding  # It is the graph itself that differs from the reference.
             file = files.opened(trial.graph, [runtime])[runtime.name]
             by_channel = ratio.decibels >= ratio.needed  # So it was only a part of the output that collapsed.
             calls = [inputs]
             if by_channel:  # In one call, a channel may have too few values to be judged.
                 calls += _calls_like(inputs, trial)[: SHORTEST_CHANNEL - 1]
-            first = collapse.first_collapsed(
-                program, calls, trial.session, file, output, ratio.needed, by_channel=by_channel
-            )
+            first = collapse.first_collapsed(program, calls, trial.session, file, output, needed, by_channel=by_channel)
         except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
             return finding
     if first is None:

@@ -17,7 +17,9 @@ from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.validation import torch_reference
 from tfops.validation.cases import Case
 from tfops.validation.compare import is_inexact
+from tfops.validation.judging import is_excused
 from tfops.validation.rounding import downstream_of
+from tfops.validation.snr import FEWEST_INPUTS
 from tfops.validation.tolerance import widened
 from tfops.validation.training_mode import batch_statistics
 from tfops.validation.trial import Outcome, Trial
@@ -116,7 +118,12 @@ def proves_nothing(trial: Trial, forward: Outcome) -> bool:
 
 
 def notes(trial: Trial, forward: Outcome, backward: Outcome | None) -> list[str]:
-    found = [*_on_the_graph(trial, forward), *_on_the_outputs(forward), *_on_the_noise(forward)]
+    found = [
+        *_on_the_graph(trial, forward),
+        *_on_the_outputs(forward),
+        *_on_the_noise(forward),
+        *_on_quantized(forward),
+    ]
     if trial.options.gradients:
         found += _on_the_gradients(backward)
     return found
@@ -143,6 +150,9 @@ def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
         )
     for remarks in _remarks(trial, forward):
         yield from remarks.notes
+    for name, run in forward.runs.items():
+        if is_excused(run, trial.cases):
+            yield f"{name} fails{trial.cases[len(run.outputs)].label}: {run.reason:.160}"
     blamed = [name for name, finding in forward.findings.items() if finding.wrong_keys and trial.options.locate]
     searched = [one.name for one in trial.runtimes if isinstance(for_parts(one), Converter) and one.name in blamed]
     if searched and graph.is_from_saved_model:
@@ -172,6 +182,16 @@ def _on_the_noise(outcome: Outcome) -> Iterator[str]:
         loose |= {path: None for path, comparison in finding.passed if comparison.is_loose}
     if loose:
         yield f"{_subject(list(loose))} no larger than the graph's rounding noise, so a match says little"
+
+
+def _on_quantized(forward: Outcome) -> Iterator[str]:
+    for name, finding in forward.findings.items():
+        count = max((ratio.inputs for ratio in finding.result.snr), default=FEWEST_INPUTS)
+        if count < FEWEST_INPUTS:
+            yield (
+                f"too few inputs to judge {name} well: it takes {FEWEST_INPUTS} different ones to tell an offset from "
+                f"signal, and there were {count}; give a larger batch, or more examples in `dynamic`"
+            )
 
 
 def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:

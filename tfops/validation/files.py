@@ -9,11 +9,13 @@ import tensorflow as tf
 from tfops.graph import Graph
 from tfops.graph.state import Array
 from tfops.runtimes.converted_file import ConvertedFile, PairedFile
-from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.validation.cases import Case, Given
 
 # Given values may pass a calibrated range by this share of it before a note says so.
 _MARGIN = 0.1
+# Most of them may not pass it by more than one step of an 8-bit number.
+_STEP = 1 / 255
 # Enough for each channel to be judged, even if a call gives it only one value.
 _CALLS = 16
 
@@ -40,7 +42,7 @@ def cases_for_quantized(
     """More calls, with generated floats that a quantised file can be expected to take; and notes on their ranges."""
     quantized = {name: file for name, file in opened(given.graph, runtimes).items() if file.quantization}
     limits = {key: port.limits for file in quantized.values() for key, port in file.input_ports.items() if port.limits}
-    notes = list(_on_clipping(given, limits))
+    notes = list(_on_clipping(given, quantized.values()))
     keys = [key for key, spec in given.generated.items() if spec.dtype.is_floating]
     if not (quantized and keys):
         return [], notes
@@ -76,9 +78,21 @@ def _scaled(array: Array, limits: tuple[float, float] | None) -> Array:
     return np.asarray(values).astype(array.dtype)
 
 
-def _on_clipping(given: Given, limits: dict[str, tuple[float, float]]) -> Iterator[str]:
-    for key, (low, high) in limits.items():
-        arrays = [case.inputs[key] for case in given.cases if key not in given.generated and case.inputs[key].size]
-        margin = _MARGIN * (high - low)
-        if any(array.min() < low - margin or array.max() > high + margin for array in arrays):
-            yield f"input {key!r} was calibrated from {low:.3g} to {high:.3g}, so the values beyond that are clipped"
+def clipped_inputs(file: PairedFile, inputs: Arrays) -> dict[str, tuple[float, float]]:
+    """The calibrated range of each of these inputs that has values well outside it, or most of them outside."""
+    found = {}
+    for key, port in file.input_ports.items():
+        if port.limits and key in inputs:
+            low, high = port.limits
+            beyond = np.maximum(low - inputs[key], inputs[key] - high) / (high - low)
+            if np.any(beyond > _MARGIN) or np.count_nonzero(beyond > _STEP) > beyond.size / 2:
+                found[key] = port.limits
+    return found
+
+
+def _on_clipping(given: Given, files: Iterable[PairedFile]) -> Iterator[str]:
+    clipped: dict[str, tuple[float, float]] = {}
+    for file, case in itertools.product(files, given.cases):
+        clipped |= clipped_inputs(file, {key: x for key, x in case.inputs.items() if key not in given.generated})
+    for key, (low, high) in clipped.items():
+        yield f"input {key!r} was calibrated from {low:.3g} to {high:.3g}, so the values beyond that are clipped"

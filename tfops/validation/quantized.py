@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
 from tfops.graph.nodes import Index, NodeDef, data_inputs
 from tfops.graph.program import Program
-from tfops.validation import snr
+from tfops.graph.state import Array
+from tfops.runtimes.converted_file import PairedFile
+from tfops.runtimes.protocol import Arrays
+from tfops.validation import files, snr
 from tfops.validation.cases import Case
 from tfops.validation.compare import Mismatch
 from tfops.validation.judging import Finding, Standard, judge
@@ -22,10 +25,11 @@ _LAYOUT_OPS = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "Sto
 
 
 def judge_quantized(
-    name: str, run: Run, standard: Standard, program: Program, quantization: str, options: Options
+    name: str, run: Run, standard: Standard, program: Program, file: PairedFile, options: Options
 ) -> Finding:
     """An output that no float goes into is still compared exactly, and so are all dtypes and shapes."""
-    index = program.flat_index
+    index, quantization = program.flat_index, file.quantization
+    assert quantization is not None
     floats = [tensor for node in index.nodes.values() for tensor in data_inputs(node) if is_float(index.dtype(tensor))]
     reached = downstream_of(index, floats)
     keys = [key for key, spec in program.outputs.items() if spec.name in reached or is_float(spec.dtype)]
@@ -41,16 +45,20 @@ def judge_quantized(
             continue
         kind = _kind_of(index, program.outputs[key])
         calls = [n for n, answer in enumerate(standard.answers) if key in answer.values.keys() - answer.varies]
-        takes_wide_values = quantization != "int8" and kind == "magnitudes"
+        pairs = {n: (standard.answers[n].values[key], run.outputs[n][key]) for n in calls}
         measured = []
-        for numbers, share in _groups(calls, standard.cases, takes_wide_values, options.expected is not None):
-            pairs = [(standard.answers[n].values[key], run.outputs[n][key]) for n in numbers]
-            measured.append(snr.measure(standard.paths[key], pairs, needed * share, kind))
+        for group in _groups(calls, standard.cases, file, kind, options.expected is not None):
+            samples = _samples([(standard.cases[n].inputs, pairs[n][0]) for n in group.pool])
+            judged = [pairs[n] for n in group.calls]
+            measured.append(snr.measure(standard.paths[key] + group.label, judged, needed * group.share, kind, samples))
         if not measured:
             continue
         failed = [(ratio, mismatch) for ratio, mismatch in measured if mismatch]
         ratio, mismatch = failed[0] if failed else measured[0]
-        ratios.append(ratio)
+        ratios.append(replace(ratio, path=standard.paths[key]))
+        if not mismatch and is_float(program.outputs[key].dtype):
+            found = (snr.finds_infinity(standard.paths[key] + standard.cases[n].label, pairs[n]) for n in calls)
+            mismatch = next(filter(None, found), None)
         if mismatch:
             if not wrong:
                 worst_call = next(n for n in calls if run.outputs[n][key] is mismatch.actual)
@@ -59,29 +67,63 @@ def judge_quantized(
     return Finding(result, worst_call, list(wrong), finding.passed)
 
 
+@dataclass(frozen=True)
+class _Group:
+    """Calls that must pass together."""
+
+    calls: list[int]
+    pool: list[int]
+    """The calls among which the signal is measured."""
+    share: float = 1.0
+    """Of the usual ratio, how much is needed."""
+    label: str = ""
+
+
 def _groups(
-    calls: list[int], cases: Sequence[Case], takes_wide_values: bool, is_recorded: bool
-) -> list[tuple[list[int], float]]:
-    """The groups of calls that must each pass, with the share of the usual ratio that each needs."""
+    calls: list[int], cases: Sequence[Case], file: PairedFile, kind: snr.Kind, is_recorded: bool
+) -> list[_Group]:
+    is_calibrated = file.quantization == "int8"
+    usual = pool = [n for n in calls if not cases[n].is_unusual]
     # The user's own calls must pass by themselves too, or many easy ones that tfops added could outweigh them.
     own = [n for n in calls if not cases[n].is_further]
-    scaled = [n for n in calls if cases[n].is_scaled]
-    if scaled:  # The other generated values may be far from what the model is meant for.
-        own = [n for n in own if is_recorded or not (cases[n].is_first or cases[n].is_repeat)]
-        wide = [n for n in calls if not cases[n].is_scaled and takes_wide_values]
-        groups = [(scaled, 1.0), (own, 1.0), (wide, 0.5)]
-    else:
-        groups = [(calls, 1.0)]
-        if own != calls:
-            groups.append((own, 1.0))
-    return [(numbers, share) for numbers, share in groups if numbers]
+    if scaled := [n for n in calls if cases[n].is_scaled]:  # Other generated values may be far from the model's own.
+        usual, own = scaled, [n for n in own if is_recorded or not (cases[n].is_first or cases[n].is_repeat)]
+        pool = own if is_calibrated else [*usual, *own]  # A calibrated file is made for what varies in real data.
+    # Where the file clips the input, a signal among other inputs says nothing.
+    clipped = [n for n in own if files.clipped_inputs(file, cases[n].inputs)]
+    groups = [_Group(usual, pool), _Group(own, pool), _Group(clipped, clipped)]
+    groups.append(_Group([n for n in usual if cases[n].is_resized], pool, 0.5, " at other sizes"))
+    if not is_calibrated and kind == "magnitudes":
+        groups.append(_Group([n for n in calls if n not in usual and n not in own], calls, 0.5, " with made-up inputs"))
+    return [group for group in groups if group.calls]
+
+
+def _samples(calls: Sequence[tuple[Arrays, Array]]) -> list[Array]:
+    """An output for each different input. Where it has a row for each row of an input, those count by themselves."""
+    if not calls:
+        return []
+    batched = [
+        key
+        for key in calls[0][0]
+        if all(output.ndim and inputs[key].shape[:1] == output.shape[:1] for inputs, output in calls)
+    ]
+    samples = {}
+    for inputs, output in calls:
+        shared = tuple(_fingerprint(array) for key, array in inputs.items() if key not in batched)
+        for row in (slice(n, n + 1) for n in range(len(output))) if batched else [...]:
+            samples[shared, *(_fingerprint(inputs[key][row]) for key in batched)] = output[row]
+    return list(samples.values())
+
+
+def _fingerprint(array: Array) -> int:
+    return hash(tuple(array.flat) if array.dtype == object else array.tobytes())
 
 
 def _kind_of(index: Index, output: tf.TensorSpec) -> snr.Kind:
     if is_float(output.dtype):
         return "probabilities" if source_of(index, output.name).op in ("Softmax", "Sigmoid") else "magnitudes"
     if output.dtype.is_bool:
-        return "flags"
+        return "labels"
     ops = {node.op for node in index.ancestors([output.name])}
     if any(op.startswith("TopK") for op in ops):
         return "ranking"

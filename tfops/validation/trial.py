@@ -96,8 +96,8 @@ def check_outputs(trial: Trial) -> Outcome:
     opened = files.opened(graph, trial.runtimes) if trial.options.judges_by_snr else {}
 
     def finding_of(name: str) -> Finding:
-        if name in opened and (quantization := opened[name].quantization):
-            return judge_quantized(name, runs[name], standard, graph.program, quantization, trial.options)
+        if name in opened and opened[name].quantization:
+            return judge_quantized(name, runs[name], standard, graph.program, opened[name], trial.options)
         return judge(name, runs[name], standard)
 
     return Outcome(standard, runs, {name: finding_of(name) for name in runs})
