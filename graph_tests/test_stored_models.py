@@ -9,6 +9,7 @@ import tensorflow as tf
 import torch
 
 import tfops
+from savedmodels.adversarial import recipe as adversarial
 from savedmodels.converted import recipe as converted
 from savedmodels.demo import recipe as demo
 from savedmodels.demo.twin import in_pytorch
@@ -30,6 +31,7 @@ STORED = [
     "length_regulator/length_regulator",
     "converted/model.keras",
     "converted/export",
+    "adversarial/model.keras",
 ]
 
 
@@ -80,6 +82,20 @@ def test_a_stored_converted_model_keeps_its_branches_and_its_training_mode():
     np.testing.assert_allclose(model(image, tokens)[0], expected.detach(), rtol=1e-4, atol=1e-5)
     model(image, tokens, training=True)
     assert model.state_dict()["eye.1.num_batches_tracked"] == 1
+
+
+def test_a_stored_converted_model_keeps_its_own_backward_and_what_was_frozen():
+    model, (features,) = keras.saving.load_model(ROOT / "adversarial/model.keras"), adversarial.example()
+    x = tf.constant(features)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        score = tf.reduce_sum(model(x))
+    tensor = torch.tensor(features, requires_grad=True)
+    expected = torch.autograd.grad(adversarial.module()(tensor).sum(), tensor)[0]
+    np.testing.assert_allclose(tape.gradient(score, x), expected, rtol=1e-4, atol=1e-6)
+    assert (model.get_layer("encoder").trainable, len(model.trainable_weights)) == (False, 2)
+    with pytest.raises(ValueError, match="converted in eval mode only"):
+        model(x, training=True)
 
 
 def test_the_demo_runs_and_equals_pytorch(tmp_path, capsys):

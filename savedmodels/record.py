@@ -11,6 +11,7 @@ import tensorflow as tf
 import torch
 
 import tfops
+from savedmodels.adversarial import recipe as adversarial
 from savedmodels.causal_video import recipe as causal_video
 from savedmodels.converted import recipe as converted
 from savedmodels.demo import recipe as demo
@@ -52,6 +53,8 @@ def main() -> None:
     model = converted.build()
     for name, save in {"model.keras": model.save, "export": lambda path: tfops.export(model, path)}.items():
         record(beside(converted, name), save, converted.example(), converted.in_pytorch)
+    path, model = beside(adversarial, "model.keras"), adversarial.build()
+    record(path, model.save, adversarial.example(), adversarial.module())
     for recipe in PORT_RECIPES:
         for port in recipe.ports():
             record(beside(recipe, port.name), port.prove, port.example(2, 3), port.module)

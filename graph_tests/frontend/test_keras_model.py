@@ -1,7 +1,7 @@
 """The result is a real Keras model."""
 
 import copy
-import warnings
+import json
 
 import keras
 import numpy as np
@@ -101,15 +101,6 @@ def test_dropout_acts_in_training_only():
     assert np.mean(first == 0) == pytest.approx(0.25, abs=0.03)
     assert (first != second).any()
     np.testing.assert_array_equal(model(ones), ones)
-
-
-def test_training_without_its_graph_warns_once_and_only_if_it_matters():
-    model, plain = convert(network()), tfops.from_torch(nn.Linear(3, 3), TARGETS)
-    with pytest.warns(UserWarning, match="convert it with training=True"):
-        assert_same(model(IMAGES, training=True), in_pytorch(network().eval(), IMAGES))
-    with warnings.catch_warnings(action="error"):
-        model(IMAGES, training=True)
-        plain(TARGETS, training=True)
 
 
 def test_summary_lists_submodules_and_each_can_be_frozen():
@@ -256,3 +247,86 @@ def test_a_weight_that_is_also_an_embedding_keeps_its_order(embeds_first):
     model = tfops.from_torch(tied, ids, x)
     assert "Transpose" not in [node.op for node in nodes_of(model)]
     assert_same(model(ids.numpy(), x.numpy()), in_pytorch(tied, ids, x))
+
+
+class Doubling(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (2 if self.training else 1)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Sequential(nn.Linear(3, 3), nn.Dropout()), lambda: Doubling(3, 3)])
+def test_fit_refuses_to_train_the_eval_mode_unasked(make):
+    def fit(**options):
+        model = tfops.from_torch(make(), TARGETS, dynamic=True, **options)
+        model.compile("sgd", "mse")
+        return model.fit(TARGETS.numpy(), TARGETS.numpy(), verbose=0).history["loss"]
+
+    with pytest.raises(ValueError, match="Pass training=True to from_torch"):
+        fit()
+    assert fit(training=False)
+
+
+def test_a_module_with_one_mode_trains_as_it_is():
+    module = nn.Linear(3, 3)
+    assert_same(tfops.from_torch(module, TARGETS)(TARGETS, training=True), in_pytorch(module, TARGETS))
+
+
+def test_a_frozen_submodule_stays_frozen_in_a_file(tmp_path):
+    model = tfops.from_torch(nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), TARGETS, dynamic=True)
+    model.get_layer("0").trainable = False
+    model.compile("adam", "mse")
+    model.fit(TARGETS.numpy(), TARGETS.numpy(), verbose=0)
+    model.save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    assert (loaded.get_layer("0").trainable, len(loaded.trainable_weights)) == (False, 2)
+    assert_same([x.numpy() for x in loaded.optimizer.variables], [x.numpy() for x in model.optimizer.variables], 0)
+
+
+def test_predict_keeps_float64():
+    x = 1e9 + randn(4, 3).double()
+    model = tfops.from_torch(lambda x: x - 1e9, x, dynamic=True)
+    assert_same(model.predict(x.numpy(), verbose=0), x - 1e9, 0)
+    assert_same(model.predict_on_batch(x.numpy()), x - 1e9, 0)
+    assert keras.config.floatx() == "float32"
+
+
+def test_a_modules_own_argument_named_training_is_not_swallowed():
+    def function(x, training=False):
+        return x * (2 if training else 3)
+
+    assert_same(tfops.from_torch(function, TARGETS, kwargs={"training": True})(TARGETS, training=True), TARGETS * 2)
+    model = tfops.from_torch(function, TARGETS)
+    assert_same(model(TARGETS), TARGETS * 3)
+    with pytest.raises((TypeError, ValueError), match="training"):
+        model(TARGETS, training=True)
+
+
+def test_a_clone_has_weights_of_its_own_with_the_same_values():
+    module = nn.Linear(3, 3)
+    model = tfops.from_torch(module, TARGETS)
+    clone = keras.models.clone_model(model)
+    model.set_weights([np.zeros_like(weight) for weight in model.get_weights()])
+    assert_same(clone(TARGETS), in_pytorch(module, TARGETS))
+    blank = type(clone).from_config(json.loads(json.dumps(clone.get_config())))
+    with pytest.raises(ValueError, match="holds no weights"):
+        blank(TARGETS)
+
+
+def test_mixed_precision_spares_what_is_outside_autocast():
+    frequencies = torch.linspace(0.1, 1, 4)[None]
+
+    def rotary(positions):
+        with torch.autocast("cpu", enabled=False):
+            return (positions @ frequencies).sin()
+
+    positions = torch.arange(3000.0, 3008)[:, None]
+    model = tfops.from_torch(rotary, positions)
+    model.dtype_policy = "mixed_float16"
+    assert_same(model(positions), rotary(positions), 1e-3)
+
+
+def test_keras_exports_it_by_itself(tmp_path):
+    module = nn.Linear(3, 3)
+    tfops.from_torch(module, TARGETS, dynamic=True).export(str(tmp_path / "m"), verbose=False)
+    loaded = tf.saved_model.load(str(tmp_path / "m"))
+    assert_same(loaded.serve(TARGETS[:2].numpy()), in_pytorch(module, TARGETS[:2]))

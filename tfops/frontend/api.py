@@ -13,7 +13,7 @@ def from_torch(
     *inputs: Nest,
     kwargs: Mapping[str, Nest] | None = None,
     dynamic: bool | Sequence[Nest] = False,
-    training: bool = False,
+    training: bool | None = None,
     lowerings: Mapping[str, Callable[..., Any]] | None = None,
     check: bool = True,
 ) -> ConvertedModel:
@@ -27,8 +27,9 @@ def from_torch(
         dynamic: Further examples; the sizes that differ among them become unknown. Each is a tuple of the positional
             arguments, a dict of the keyword arguments, or a pair of both. True frees every size that the module allows.
         training: Also capture training mode (dropout, batch statistics), for `fit` and `model(x, training=True)`.
+            False makes those train the eval mode. By default they raise if the two modes differ.
         lowerings: For an op's name, such as `"aten.foo.default"`, a function of TensorFlow tensors with its arguments.
-        check: Run every example in PyTorch and in the result, and raise if they differ by more than rounding.
+        check: Run the examples and other inputs in PyTorch and in the result. Raise if they differ beyond rounding.
 
     Raises:
         ConversionError: It says which op or line is the cause, and what to do.
@@ -37,6 +38,19 @@ def from_torch(
     >>> model(tf.ones((5, 3))).shape
     TensorShape([5, 2])
     """
+    return convert_with_subject(module, inputs, kwargs, dynamic, training, lowerings, check)[0]
+
+
+def convert_with_subject(
+    module: Any,
+    inputs: Sequence[Nest],
+    kwargs: Mapping[str, Nest] | None,
+    dynamic: bool | Sequence[Nest],
+    training: bool | None,
+    lowerings: Mapping[str, Callable[..., Any]] | None,
+    check: bool,
+) -> tuple[ConvertedModel, Any]:
+    """`from_torch`, which also gives the `Subject` that the module was captured as."""
     if not isinstance(dynamic, bool | list | tuple):
         raise TypeError(f"dynamic must be True, False or a list of examples, got {type(dynamic).__name__}")
     supplied = {str(op): function for op, function in (lowerings or {}).items()}

@@ -30,6 +30,9 @@ class Signature:
         args, kwargs = structure.split_keywords(self.layout)
         return dict(zip(self.parameters, args, strict=False)) | kwargs
 
+    def takes(self, name: str) -> bool:
+        return name in self._by_name
+
     def bind(self, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> list[Any]:
         """The tensors of a call like the module's, or of one whose arguments are packed into one, as by `fit`."""
         try:

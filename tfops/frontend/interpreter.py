@@ -114,7 +114,8 @@ class _Frame:
         kwargs = {name: fact for name, fact in facts.items() if lowering.asks_for(name)} | kwargs
 
         def call(arguments: dict[str, Any]) -> Any:
-            promoted = promote(arguments, lowering.promotions, dtype, self.interpreter.half)
+            half = None if node.keeps_precision else self.interpreter.half
+            promoted = promote(arguments, lowering.promotions, dtype, half)
             bound = inspect.BoundArguments(lowering.signature, promoted)
             return lowering.function(*bound.args, **bound.kwargs)
 

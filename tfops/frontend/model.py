@@ -1,21 +1,24 @@
 """The Keras model that `from_torch` returns."""
 
 import collections
-import warnings
-from collections.abc import Callable, Mapping
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfops import structure
+from tfops._internals import in_stateless_scope
 from tfops.frontend import program_file
 from tfops.frontend.calls import as_input
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.lowerings import with_user_lowerings
 from tfops.frontend.program import Program, all_nodes
 from tfops.frontend.runner import Runner
-from tfops.frontend.weights import Values, add_weights, in_pytorch_order
+from tfops.frontend.weights import Values, add_weights, freeze, frozen_parts, in_pytorch_order
 from tfops.structure import Nest
 from tfops.validation.torch_reference import to_torch
 
@@ -31,20 +34,29 @@ class ConvertedModel(keras.Model):
         values: Values | None = None,
         *,
         trainable: bool = True,
+        frozen: Mapping[str, Sequence[str]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         variables = add_weights(self, program.weights, values)
         self._runner = Runner(self.name, program, with_user_lowerings(lowerings), variables)
-        self._has_warned = False
+        self._awaits_weights = values is None and bool(variables)
         self.built = True
         if not trainable:
             self.trainable = False
+        if frozen is not None:
+            freeze(self, variables, frozen)
 
     @property
     def input_signature(self) -> tuple[Nest, ...]:
         """One nest of `tf.TensorSpec` for each positional argument, and then a dict of any keyword arguments."""
         return structure.unflatten(self._runner.signature.layout, {spec.name: spec for spec in self._runner.specs})
+
+    @property
+    def example_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Shapes that the model takes, by the names of its inputs."""
+        example = self._runner.mode(training=False).variants[0].example
+        return {spec.name: shape for spec, shape in zip(self._runner.specs, example, strict=True)}
 
     def state_dict(self) -> dict[str, Any]:
         """The weights as they are now, for the module's `load_state_dict`."""
@@ -59,9 +71,11 @@ class ConvertedModel(keras.Model):
         return state
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, /, *args: Nest, training: bool | None = None, tfops_flat: bool = False, **kwargs: Nest) -> Nest:
+    def __call__(self, /, *args: Nest, training: Any = None, tfops_flat: bool = False, **kwargs: Nest) -> Nest:
         # Keras gets lists of tensors only: it cannot carry None, and it has its own use for an argument named `mask`.
         # A functional model repeats the inner call, which `tfops_flat` tells from a user's.
+        if training is not None and not tfops_flat and self._runner.signature.takes("training"):
+            kwargs["training"], training = training, training if isinstance(training, bool) else None
         tensors = args[0] if tfops_flat else self._runner.signature.bind(args, kwargs)
         inputs = [as_input(x, spec) for x, spec in zip(tensors, self._runner.program.inputs, strict=True)]
         mode = {} if training is None else {"training": training}
@@ -74,13 +88,13 @@ class ConvertedModel(keras.Model):
             return self(inputs, *more, training=training)
         program = self._runner.program
         is_training = bool(training) and self.trainable
-        if is_training and program.training is None and program.has_training_layers and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"{self.name} trains as in eval mode, without dropout and with fixed batch statistics. "
-                "To train as PyTorch does, convert it with training=True.",
-                stacklevel=2,
+        if is_training and program.lacks_training_mode:
+            raise ValueError(
+                f"{self.name} was converted in eval mode only, and its module computes something else in training "
+                "mode. Pass training=True to from_torch to train as PyTorch does, or training=False to train the "
+                "eval mode, without dropout and with fixed batch statistics."
             )
+        self._require_weights()
         is_mixed = self.compute_dtype != self.variable_dtype
         half = tf.as_dtype(self.compute_dtype) if is_mixed else None
         uses_training_graph = is_training and program.training is not None
@@ -93,7 +107,33 @@ class ConvertedModel(keras.Model):
         return self(self._runner.signature.bind((x,), {}), training=False, tfops_flat=True)
 
     def predict(self, *args: Any, **kwargs: Any) -> Nest:
-        return self._nested(super().predict(*args, **kwargs))
+        with self._keeping_doubles():
+            return self._nested(super().predict(*args, **kwargs))
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        with self._keeping_doubles():
+            return super().fit(*args, **kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        with self._keeping_doubles():
+            return super().evaluate(*args, **kwargs)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: Any = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Keras's own export. Its endpoint takes the module's tensors in order, or by their names."""
+        if input_signature is not None:
+            return super().export(filepath, format, verbose, input_signature, **kwargs)
+        return _Flat(self).export(filepath, format, verbose, self._runner.specs, **kwargs)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        self._awaits_weights = False
 
     def predict_on_batch(self, x: Nest) -> Nest:
         return self._nested(super().predict_on_batch(x))
@@ -107,22 +147,91 @@ class ConvertedModel(keras.Model):
         return super().compute_metrics(x, *_paired(y, y_pred), sample_weight)
 
     def get_config(self) -> dict[str, Any]:
+        stored = program_file.write(self._runner.program)
         return {
             "name": self.name,
             "trainable": self.trainable,
+            "frozen": frozen_parts(self, self._runner.variables),
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
-            "program": program_file.write(self._runner.program),
+            "program": stored | {"sha256": _Checksum.of(self, stored["sha256"])},
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "ConvertedModel":
         options = dict(config)
-        program = program_file.read(options.pop("program", None))
-        return cls(program, _supplied_lowerings(program), **options)
+        stored = options.pop("program", None)
+        program = program_file.read(stored)
+        original = stored["sha256"].model() if isinstance(stored["sha256"], _Checksum) else None
+        if original is None:
+            return cls(program, _supplied_lowerings(program), **options)
+        runner, weights = runner_of(original), {weight.name: weight for weight in program.weights}
+        clone = cls(
+            program,
+            runner.user_lowerings,
+            lambda name: in_pytorch_order(runner.variables[name], weights[name]),
+            **options,
+        )
+        clone._awaits_weights = original._awaits_weights  # noqa: SLF001
+        return clone
+
+    def _require_weights(self) -> None:
+        if not self._awaits_weights or in_stateless_scope():  # Keras works out shapes in such a scope.
+            return
+        with tf.init_scope():
+            is_blank = tf.executing_eagerly() and not any(np.any(x.numpy()) for x in self._runner.variables.values())
+        if is_blank:
+            raise ValueError(f"{self.name} was made from a config, which holds no weights: load them, or set them")
+        self._awaits_weights = False
+
+    @contextlib.contextmanager
+    def _keeping_doubles(self) -> Iterator[None]:
+        """Keras rounds the arrays that it cuts into batches to its own default float."""
+        usual = keras.config.floatx()
+        if any(spec.dtype == tf.float64 for spec in self._runner.specs):
+            keras.config.set_floatx("float64")
+        try:
+            yield
+        finally:
+            keras.config.set_floatx(usual)
 
     def _nested(self, outputs: Mapping[str, list[Any]]) -> Nest:
         ((mode, tensors),) = outputs.items()
         return self._runner.nested(tensors, mode == "training")
+
+
+class _Checksum(str):
+    """That of a model's program. It leads to the model, so that a clone, which is made from a config, gets its weights.
+
+    A module's way to initialise them is not known, and some of them are its constants. In a file it is plain text.
+    """
+
+    model: Callable[[], ConvertedModel | None]
+
+    @classmethod
+    def of(cls, model: ConvertedModel, digest: str) -> "_Checksum":
+        checksum = cls(digest)
+        checksum.model = weakref.ref(model)
+        return checksum
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
+class _Flat(keras.Model):
+    """A converted model as Keras exports one: called with tensors alone, and returning nothing else."""
+
+    def __init__(self, model: ConvertedModel) -> None:
+        super().__init__(name=model.name, autocast=False)
+        self.model = model
+        self.built = True
+
+    def call(self, *tensors: tf.Tensor) -> Nest:
+        (outputs,) = self.model(list(tensors), training=False, tfops_flat=True).values()
+        nest = runner_of(self.model).nested(outputs, training=False)
+        is_flat = all(map(tf.is_tensor, nest.values() if isinstance(nest, Mapping) else tf.nest.flatten(nest)))
+        if is_flat and len(outputs) == (len(nest) if structure.is_branch(nest) else 1):
+            return nest
+        return dict(zip(runner_of(self.model).output_keys(training=False), outputs, strict=True))
 
 
 def runner_of(model: ConvertedModel) -> Runner:

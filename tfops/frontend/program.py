@@ -93,6 +93,8 @@ class Node:
     module: str = ""
     measurements: tuple[Measurement, ...] = ()
     stops_gradient: bool = False
+    keeps_precision: bool = False
+    """Whether it stays in its own dtype under mixed precision."""
     source: str = field(default="", compare=False)
 
 
@@ -134,6 +136,8 @@ class Mode:
     output_layout: Any
     """In the notation of the nest file. Its keys, in order, stand for the first outputs of each graph."""
     variants: tuple[Variant, ...]
+    gradient_problem: str = ""
+    """Why its gradient would not be PyTorch's, so that asking for it raises."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +175,8 @@ class Program:
     literals: tuple[Literal, ...]
     inference: Mode
     training: Mode | None = None
-    has_training_layers: bool = False
+    lacks_training_mode: bool = False
+    """Whether the module trains otherwise than in eval mode, and the user has not chosen between the two."""
     user_ops: tuple[str, ...] = ()
     """The ops whose lowerings the user supplied."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from tfops.frontend import consistency, program
 from tfops.frontend.program import Program
 
-VERSION = 1
+VERSION = 2
 
 
 def write(source: Program) -> dict[str, Any]:
@@ -25,8 +25,8 @@ def read(document: Any) -> Program:
         match document:
             case {"version": int(version)} if version > VERSION:
                 problem = f"has format version {version} and this tfops reads up to {VERSION}: upgrade tfops"
-            case {"version": 1, "sha256": str(expected), "content": content}:
-                found: Program = _decode(content, Program, "program")
+            case {"version": 1 | 2 as version, "sha256": str(expected), "content": content}:
+                found: Program = _decode(_from_version_1(content) if version == 1 else content, Program, "program")
                 consistency.check(found)
                 if digest(content) == expected:
                     return found
@@ -38,6 +38,12 @@ def read(document: Any) -> Program:
     except ValueError as error:
         problem = f"is damaged: {error}"
     raise ValueError(f"the stored program of this converted model {problem}")
+
+
+def _from_version_1(content: Any) -> Any:
+    if not isinstance(content, dict):
+        return content
+    return {"lacks_training_mode" if name == "has_training_layers" else name: item for name, item in content.items()}
 
 
 def digest(content: Any) -> str:

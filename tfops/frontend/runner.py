@@ -16,6 +16,7 @@ from tfops.frontend import conditions, layout
 from tfops.frontend.calls import Signature
 from tfops.frontend.expressions import Numbers
 from tfops.frontend.interpreter import Interpreter, Observer
+from tfops.frontend.lowerings.custom_gradients import without_gradient
 from tfops.frontend.program import Mode, Program, Variant
 from tfops.frontend.registry import Lowering
 from tfops.savedmodel import nest_file
@@ -46,10 +47,12 @@ class Runner:
     def mode(self, training: bool) -> Mode:
         return self.program.modes[-1 if training else 0]
 
+    def output_keys(self, training: bool) -> list[str]:
+        return list(structure.leaves(self._output_layouts[-1 if training else 0]).values())
+
     def nested(self, outputs: Sequence[Any], training: bool) -> Nest:
-        output_layout = self._output_layouts[-1 if training else 0]
-        by_key = dict(zip(structure.leaves(output_layout).values(), outputs, strict=True))
-        return structure.without_wrappers(structure.unflatten(output_layout, by_key))
+        by_key = dict(zip(self.output_keys(training), outputs, strict=True))
+        return structure.without_wrappers(structure.unflatten(self._output_layouts[-1 if training else 0], by_key))
 
     def __call__(self, inputs: Sequence[tf.Tensor], training: bool, half: tf.DType | None) -> list[tf.Tensor]:
         """The outputs. Buffers that the module changes are changed here too."""
@@ -85,7 +88,11 @@ class Runner:
         mode = self.mode(training)
         interpreter = Interpreter(self._lowerings, self._read, half, observer)
         run = functools.partial(self._run_variant, interpreter, updated_weights(mode))
-        return conditions.run_checked(self.name, self.program.inputs, mode, inputs, run)
+        results = conditions.run_checked(self.name, self.program.inputs, mode, inputs, run)
+        if not mode.gradient_problem:
+            return results
+        weights = [layout.stored(self._read(weight.name))[0] for weight in self.program.weights if weight.trainable]
+        return without_gradient(results, [*inputs, *weights], f"{self.name} has no gradient: {mode.gradient_problem}")
 
     def _run_variant(
         self, interpreter: Interpreter, updated: list[str], variant: Variant, inputs: Sequence[Any], numbers: Numbers

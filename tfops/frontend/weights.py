@@ -1,6 +1,6 @@
 """A program's weights as Keras variables, in layers that follow the module's submodules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -70,3 +70,28 @@ def _add_weight(layer: keras.layers.Layer, name: str, weight: Weight, values: Va
 
 def in_pytorch_order(variable: keras.Variable, weight: Weight) -> Array:
     return np.asarray(variable.numpy()).transpose(np.argsort(weight.order))
+
+
+def frozen_parts(model: keras.layers.Layer, variables: Mapping[str, keras.Variable]) -> dict[str, list[str]]:
+    """The paths of the layers, and the names of the weights, that are not trainable now."""
+    return {
+        "layers": [path for path, layer in _submodules(model) if not layer.trainable],
+        "weights": [name for name, variable in variables.items() if not variable.trainable],
+    }
+
+
+def freeze(
+    model: keras.layers.Layer, variables: Mapping[str, keras.Variable], frozen: Mapping[str, Sequence[str]]
+) -> None:
+    """Bring back what `frozen_parts` saw. Outer layers come first, since each sets all that is inside it."""
+    layers, weights = set(frozen["layers"]), set(frozen["weights"])
+    for path, layer in _submodules(model):
+        layer.trainable = path not in layers
+    for name, variable in variables.items():
+        variable.trainable = name not in weights
+
+
+def _submodules(layer: keras.layers.Layer, prefix: str = "") -> Iterator[tuple[str, Submodule]]:
+    for submodule in layer.submodules:
+        yield f"{prefix}{submodule.name}", submodule
+        yield from _submodules(submodule, f"{prefix}{submodule.name}/")

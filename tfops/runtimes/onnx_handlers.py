@@ -69,6 +69,10 @@ def _replaces(
     return register
 
 
+# A converted model that has no gradient ends in this node, which passes its values on as `StopGradient` does.
+tf_op("PreventGradient")(onnx_opset.misc.MoveToIdent)
+
+
 @_replaces("Select", "SelectV2", dtypes=_FLOATS, opset=9, position=1)
 def _select(rewrite: _Rewrite) -> None:
     """Otherwise it becomes a sum of products, through which a NaN or an infinity on the other side comes as NaN."""

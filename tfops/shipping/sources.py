@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfops import structure
-from tfops.frontend import from_torch
+from tfops.frontend.api import convert_with_subject
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.interpreter import scope_of
 from tfops.frontend.model import ConvertedModel, runner_of
@@ -69,8 +69,8 @@ def in_tensorflow(
 
     module = original.load_program(with_home(subject)) if is_program_file(subject) else subject
     inputs, kwargs = original.example_call(module, inputs, options.kwargs or {})
-    model = from_torch(module, *inputs, kwargs=kwargs, dynamic=options.dynamic, lowerings=lowerings, check=check)
-    with original.as_converted(module) as reference:
+    model, captured = convert_with_subject(module, inputs, kwargs, options.dynamic, None, lowerings, check)
+    with original.as_converted(captured, module) as reference:
         if options.reference is None and options.expected is None:
             options = replace(options, reference=reference)
         yield _as_source(model, inputs, replace(options, kwargs=kwargs))

@@ -67,6 +67,8 @@ class Comparison:
     """How many values that should be exact differ, but only as rounding can flip them."""
     is_loose: bool = False
     """Whether the noise is so large that zeros would have passed for most values."""
+    is_all_noise: bool = False
+    """Whether it is wrong only in that its errors are as large as its noise, which is as large as its values."""
     excess: float = 0.0
     """The largest ratio of an error to what was allowed."""
     wrong: Array | None = None
@@ -119,6 +121,8 @@ def compare(path: str, expected: Array, actual: Array, tolerance: Tolerance, noi
     if noise is not None and noise.shape != expected.shape:
         noise = None
     errors, allowed = distance(expected, actual), tolerance.allowed(expected, noise)
+    is_all_noise = noise is not None and is_inexact(expected) and _is_loose(expected, allowed)
+    is_all_noise = is_all_noise and bool(np.all(errors <= allowed))
     if tolerance.is_exact:
         differs = _differs_in_bits(expected, actual)
         wrong = differs & ((errors > allowed) | (allowed == 0))
@@ -142,7 +146,7 @@ def compare(path: str, expected: Array, actual: Array, tolerance: Tolerance, noi
     with np.errstate(all="ignore"):
         excess = float(np.max(errors[wrong] / allowed[wrong]))
     mismatch = Mismatch(path, message, count, index, expected=expected, actual=actual)
-    return Comparison(mismatch, deviation, excess=excess, wrong=wrong, allowed=allowed)
+    return Comparison(mismatch, deviation, is_all_noise=is_all_noise, excess=excess, wrong=wrong, allowed=allowed)
 
 
 def type_difference(expected: Array, actual: Array, *, any_shape: bool = False) -> str | None:

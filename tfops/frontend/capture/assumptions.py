@@ -61,6 +61,7 @@ def conditions_of(export: Export, subject: Subject, symbols: dict[Any, Expressio
             found.append(Condition(formula("eq", size_symbol(*axis), expression)))
     found += _stored_guards(export, subject, symbols) if export.is_adopted else _guards(export, symbols)
     found += _squeezes(export, symbols)
+    found += [Condition(from_sympy(_as_replaced(holds, export), symbols), step) for holds, step in export.on_memory]
     on_inputs = {size_symbol(*axis) for axis in sizes}
     distinct: dict[Expression, Condition] = {}
     for condition in found:
@@ -76,10 +77,16 @@ def shape_environment(export: Export) -> Any:
     return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
 
 
+def _as_replaced(expression: Any, export: Export) -> Any:
+    """With one symbol for sizes that turned out to be equal."""
+    shapes = shape_environment(export)
+    return shapes.replace(expression) if shapes else expression
+
+
 def _guards(export: Export, symbols: dict[Any, Expression]) -> Iterator[Condition]:
     shapes = shape_environment(export)
     for index, guard in enumerate(shapes.guards if shapes else ()):
-        yield Condition(from_sympy(shapes.replace(guard.expr), symbols), export.guards.branches.get(index, ""))
+        yield Condition(from_sympy(_as_replaced(guard.expr, export), symbols), export.guards.branches.get(index, ""))
 
 
 def _stored_guards(export: Export, subject: Subject, symbols: dict[Any, Expression]) -> Iterator[Condition]:

@@ -1,33 +1,43 @@
-"""Run the examples in PyTorch and in the converted model, and say why they differ if they do."""
+"""Run PyTorch and the converted model on several inputs in turn, and say why they differ if they do."""
 
-import warnings
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import torch
 
 from tfops import structure
+from tfops.frontend import conditions
 from tfops.frontend.capture.examples import Example, describe
 from tfops.frontend.capture.exporting import failure_message
+from tfops.frontend.capture.python_state import State, Unknown
 from tfops.frontend.capture.replay import blaming_ops, check_op, tolerance_for
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.capture.tensors import Tensors
-from tfops.frontend.capture.variants import Captured
+from tfops.frontend.capture.variants import sizes_of
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.runner import Runner, updated_weights
 from tfops.graph.errors import explain
+from tfops.graph.graph import from_trace
 from tfops.graph.state import Array
+from tfops.runtimes.catalogue import DEFAULT_TIMEOUT
+from tfops.runtimes.protocol import Arrays
+from tfops.runtimes.session import Session
 from tfops.savedmodel import nest_file
-from tfops.validation.compare import Comparison, compare
+from tfops.savedmodel.tracing import trace
+from tfops.validation import sizes, values
+from tfops.validation.compare import Comparison, are_identical, compare_all, is_inexact
+from tfops.validation.domain import has_nan_or_overflow
+from tfops.validation.noise import NoiseMeter
 from tfops.validation.progress import showing
-from tfops.validation.torch_reference import to_numpy
+from tfops.validation.repeatability import after_random_nodes
+from tfops.validation.snapshot import global_random_state
+from tfops.validation.torch_reference import breaking_ties_by_position, to_numpy, to_torch
 
-# Rounding that adds up to this many times the usual tolerance is worth a warning.
-_NOTABLE_EXCESS = 1000
-# One run shows only roughly how far rounding can take a result.
-_ROUNDING_MARGIN = 4
+_NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -35,118 +45,214 @@ class Checker:
     subject: Subject
     runner: Runner
     tensors: Tensors
-    variants: Sequence[Captured]
     training: bool
 
     def check(self, examples: Sequence[Example]) -> None:
-        """Raises ConversionError. State is carried from one example to the next, and then put back."""
-        # A second call shows any state that the module keeps in Python.
-        calls = examples if len(examples) > 1 else [*examples, *examples]
+        """Raises ConversionError. State is carried from one call to the next, and then put back."""
         with self.subject.in_mode(self.training):
-            for example in calls:
-                with showing(f"comparing with PyTorch for {_spell(example)}"):
-                    self._check_call(example)
-                    self._copy_state()
+            for example in examples:
+                self._check_call(example, f"for {_spell(example)}", is_made_up=False)
+            self._check_made_up(examples)
+            # Back at the first example, a cache has settled, and whatever has counted the other calls shows.
+            self._check_call(examples[0], f"for {_spell(examples[0])} after other calls", is_made_up=False)
+            self._check_state(examples[0])
         self._copy_state()
 
     @property
     def _updated(self) -> list[str]:
         return updated_weights(self.runner.mode(self.training))
 
+    def _check_made_up(self, examples: Sequence[Example]) -> None:
+        rng = np.random.default_rng(0)
+        calls = [{key: to_numpy(x) for key, x in example.items()} for example in examples]
+
+        def first_taken(name: str, choices: Iterable[Arrays], otherwise: Arrays) -> Arrays:
+            for arrays in choices:
+                example = {key: to_torch(x) for key, x in arrays.items()}
+                if self._takes_sizes(example) and self._check_call(
+                    example, f"for {name} ({_spell(example)})", is_made_up=True
+                ):
+                    return arrays
+            return otherwise
+
+        other = {key: values.like([call[key] for call in calls], x.shape, rng) for key, x in calls[0].items()}
+        base = first_taken("other values", _in_turn(calls[0], other), calls[0])
+        first_taken("zeros and ties", _in_turn(base, {key: values.with_zeros(x, rng) for key, x in base.items()}), base)
+        if not all(x.size for x in base.values()):
+            return
+        groups = sizes.unknown_axes({spec.name: spec.shape for spec in self.runner.specs}, calls)
+        for name, resize in (("odd sizes", sizes.odd), ("sizes of 1", sizes.one)):
+            arrays = base
+            for choices in groups:
+                resized = (sizes.repeated_all(arrays, shapes) for shapes in resize(arrays, choices))
+                arrays = next(filter(self._takes_sizes, resized), arrays)
+            if arrays is not base:
+                first_taken(name, [arrays], base)
+
+    def _takes_sizes(self, example: Mapping[str, Any]) -> bool:
+        variants = self.runner.mode(self.training).variants
+        return any(conditions.covers(variant.cases, sizes_of(example)) for variant in variants)
+
     def _copy_state(self) -> None:
         for name in self._updated:
             self.runner.variables[name].assign(self.tensors.value_of(name).transpose(self.tensors.weights[name].order))
 
-    def _check_call(self, example: Example) -> None:
-        before = {name: self.tensors.sources[name].detach().clone() for name in self._updated}
-        random_state = torch.get_rng_state()
-        expected = self._in_pytorch(example)
-        is_random = not torch.equal(random_state, torch.get_rng_state())
-        inputs = [tf.constant(to_numpy(x)) for x in example.values()]
-        try:
-            converted = self._in_tensorflow(inputs)
-        except tf.errors.OpError as error:
+    def _check_call(self, example: Example, label: str, *, is_made_up: bool) -> bool:
+        """False if the call was dropped, which only one that is made up can be."""
+        with showing(f"comparing with PyTorch {label}"):
+            self._copy_state()
+            expected = self._on_made_up(example) if is_made_up else self._on_example(example, label)
+            if expected is None:
+                return False
+            inputs = [tf.constant(to_numpy(x)) for x in example.values()]
+            try:
+                converted = self._in_tensorflow(inputs)
+            except tf.errors.OpError as error:
+                if is_made_up:  # To refuse a call is no wrong result.
+                    return False
+                self._check_each_op(inputs)
+                raise ConversionError(f"the converted model fails {label}: {explain(error)}") from error
+            if not _wrong(compare_all(expected, converted, {path: tolerance_for(x) for path, x in converted.items()})):
+                return True
             self._check_each_op(inputs)
-            raise ConversionError(f"the converted model fails for {_spell(example)}: {explain(error)}") from error
-        differences = _differences(expected, converted)
-        if not differences:
-            return
+            if unexplained := self._unexplained(inputs, expected, converted):
+                raise ConversionError(
+                    f"what torch.export captured is not what the module computes {label}:\n"
+                    f"  {unexplained[0].mismatch}\n"
+                    "Each op agrees with PyTorch's, and rounding does not explain it. Look for state in Python "
+                    "attributes, and for code that asks whether it is being exported or whether a size is an int. "
+                    "Keep state in buffers."
+                )
+            return True
 
-        self._check_each_op(inputs)
-        if is_random:
-            return
-        exported = self._in_export(example, before)
-        suspects = {path: x for path, x in exported.items() if not _is_rounding(x, expected[path], converted[path])}
-        if unfaithful := _differences(expected, suspects):
-            raise ConversionError(
-                f"what torch.export captured is not what the module computes for {_spell(example)}:\n"
-                f"  {unfaithful[0].mismatch}\n"
-                "Look for state in Python attributes, for Python's or NumPy's random numbers, and for code that asks "
-                "whether it is being exported. Keep state in buffers; or pass check=False to accept the capture."
-            )
-        worst = max(differences, key=lambda difference: difference.excess)
-        if worst.wrong is None or worst.excess > _NOTABLE_EXCESS:
-            warnings.warn(
-                f"each op agrees with PyTorch's, but rounding or a tie changes the result: {worst.mismatch}",
-                stacklevel=2,
-            )
+    def _on_example(self, example: Example, label: str) -> dict[str, Array]:
+        try:
+            return self._in_pytorch(example)
+        except ConversionError:
+            raise
+        except Exception as error:
+            what, advice = f"the module fails in PyTorch {label}", "Give examples on which it runs."
+            raise ConversionError(failure_message(what, error, self.subject, advice)) from error
 
-    def _named(self, outputs: Sequence[Array], updates: Sequence[Array]) -> dict[str, Array]:
-        positions = structure.leaves(nest_file.decode(self.runner.mode(self.training).output_layout))
-        paths = [structure.spell("output", position) for position in positions]
-        return dict(zip([*paths, *self._updated], [*outputs, *updates], strict=True))
+    def _on_made_up(self, example: Example) -> dict[str, Array] | None:
+        """None if the module raises or gives no finite result. Its state is then as it was."""
+        before = self.subject.snapshot()
+        buffers = {name: self.tensors.sources[name].detach().clone() for name in self._updated}
+        try:
+            results = self._in_pytorch(example)
+            if not any(map(has_nan_or_overflow, results.values())):
+                return results
+        except ConversionError:
+            raise
+        except Exception:
+            pass
+        before.restore()
+        for name, value in buffers.items():
+            self.tensors.sources[name].data.copy_(value)
+        return None
 
     def _in_pytorch(self, example: Example) -> dict[str, Array]:
-        try:
+        with breaking_ties_by_position():
             outputs = self.subject.run(example)
-        except Exception as error:
-            what, advice = f"the module fails in PyTorch for {_spell(example)}", "Give examples on which it runs."
-            raise ConversionError(failure_message(what, error, self.subject, advice)) from error
-        return self._with_state(outputs)
-
-    def _in_export(self, example: Example, state: dict[str, torch.Tensor]) -> dict[str, Array]:
-        if self.subject.program is not None:
-            return {}
-        program = next(variant for variant in self.variants if variant.covers(example)).translation.export.program
-        with torch.no_grad():
-            for name, value in state.items():
-                self.tensors.sources[name].copy_(value)
-            outputs = program.module(check_guards=False).forward(*(x.clone() for x in example.values()))
-        return self._with_state(outputs)
-
-    def _with_state(self, outputs: Sequence[torch.Tensor]) -> dict[str, Array]:
         updates = [to_numpy(self.tensors.sources[name]) for name in self._updated]
         return self._named([to_numpy(x) for x in outputs], updates)
 
     def _in_tensorflow(self, inputs: Sequence[tf.Tensor]) -> dict[str, Array]:
-        results = [to_numpy(x) for x in self.runner.traced(self.training, None)(*inputs)]
+        results = self._in_pytorch_order(self.runner.traced(self.training, None)(*inputs))
+        return {path: to_numpy(x) for path, x in results.items()}
+
+    def _in_pytorch_order(self, results: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         output_count = len(results) - len(self._updated)
         orders = [np.argsort(self.tensors.weights[name].order) for name in self._updated]
-        updates = [x.transpose(order) for x, order in zip(results[output_count:], orders, strict=True)]
-        return self._named(results[:output_count], updates)
+        pairs = zip(results[output_count:], orders, strict=True)
+        return self._named(results[:output_count], [tf.transpose(x, order) for x, order in pairs])
+
+    def _named(self, outputs: Sequence[Array], updates: Sequence[Array]) -> dict[str, Array]:
+        positions = structure.leaves(nest_file.decode(self.runner.mode(self.training).output_layout))
+        paths = [structure.spell("output", position) for position in positions]
+        names = [f"the new value of {name!r}" for name in self._updated]
+        return dict(zip([*paths, *names], [*outputs, *updates], strict=True))
 
     def _check_each_op(self, inputs: Sequence[tf.Tensor]) -> None:
         """Each op gets the converted model's own values in PyTorch too, so that no rounding adds up."""
         with blaming_ops():
             self.runner.compute(inputs, self.training, None, check_op)
 
+    def _unexplained(
+        self, inputs: Sequence[tf.Tensor], expected: dict[str, Array], converted: dict[str, Array]
+    ) -> list[Comparison]:
+        """The differences that are due neither to a random draw nor to the graph's measured rounding noise."""
 
-def _differences(expected: dict[str, Array], actual: dict[str, Array]) -> list[Comparison]:
-    found = (compare(path, expected[path], x, tolerance_for(x)) for path, x in actual.items())
-    return [comparison for comparison in found if comparison.mismatch]
+        @tf.autograph.experimental.do_not_convert
+        def compute(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            return list(self._in_pytorch_order(self.runner.compute(tensors, self.training, None)).values())
 
+        program = from_trace(trace(compute, inputs)).program
+        paths = dict(zip(program.outputs, converted, strict=True))
+        random = after_random_nodes(program)
+        keys = [key for key in paths if key not in random]
+        feeds = {key: x.numpy() for key, x in zip(program.inputs, inputs, strict=True)}
+        found = compare_all(
+            {key: expected[paths[key]] for key in keys},
+            {key: converted[paths[key]] for key in keys},
+            {key: tolerance_for(converted[paths[key]]) for key in keys},
+            paths,
+            NoiseMeter(lambda: program, [feeds], Session(DEFAULT_TIMEOUT)).of_call(0),
+        )
+        return [comparison for comparison in _wrong(found) if not comparison.is_all_noise]
 
-def _is_rounding(exported: Array, expected: Array, converted: Array) -> bool:
-    """Whether rounding explains why the export differs from the module: it breaks some ops down into others.
+    def _check_state(self, example: Example) -> None:
+        """Refuse what a call goes on changing, unless it is captured, or no result can depend on it."""
+        if self.subject.program is not None:
+            return
+        updated = {id(self.tensors.sources[name]) for name in self._updated}
+        before, random_state = self.subject.snapshot(), global_random_state()
+        buffers = {name: self.tensors.sources[name].detach().clone() for name in self._updated}
+        torch_state = torch.get_rng_state()
+        expected = self._on_example(example, f"when it is called again for {_spell(example)}")
+        state = State.changed_since(before, updated, has_random_numbers=global_random_state() != random_state)
+        changed = set(map(id, self.subject.changed_in_place())) - updated
+        missed = [name for name, x in self.tensors.sources.items() if id(x) in changed]
+        if not (missed or state.names):
+            return
+        before.restore()
+        torch.set_rng_state(torch_state)
+        for name, value in buffers.items():
+            self.tensors.sources[name].data.copy_(value)
+        try:
+            if not missed and self._ignores(state, example, expected):
+                return
+        finally:
+            before.restore()
+        raise ConversionError(
+            f"what torch.export captured is not what the module computes, because each call changes "
+            f"{', '.join((missed or state.names)[:_NAMES_SHOWN])}, and a capture holds one value of that for good.\n"
+            "Keep state in buffers of a fixed shape, or pass it in and out as tensors. "
+            "Draw random numbers with PyTorch."
+        )
 
-    The export and the converted model agree op by op, so their distance shows how much rounding adds up here.
-    """
-    if exported.dtype.kind in "biu" or not exported.shape == expected.shape == converted.shape:
+    def _ignores(self, state: State, example: Example, expected: dict[str, Array]) -> bool:
+        unknown, random_state = Unknown(), global_random_state()
+        with contextlib.suppress(Exception), state.replaced_by(unknown):
+            results = self._in_pytorch(example)
+            is_same = all(are_identical(x, expected[path]) for path, x in results.items())
+            return (
+                is_same and state.slots is not None and not unknown.was_needed and global_random_state() == random_state
+            )
         return False
-    exported, expected, converted = (x.astype(np.complex128) for x in (exported, expected, converted))
-    are_finite = np.isfinite(exported) & np.isfinite(converted)
-    distance = np.abs(exported[are_finite] - converted[are_finite]).max(initial=0)
-    return np.allclose(exported, expected, rtol=0, atol=_ROUNDING_MARGIN * distance, equal_nan=True)
+
+
+def _in_turn(base: Arrays, choices: Mapping[str, Iterable[Array]]) -> Iterator[Arrays]:
+    """`base` with each input's first choice, then with its second; and then with the floats' alone."""
+    rounds = {key: list(arrays) for key, arrays in choices.items()}
+    of_floats = {key: arrays for key, arrays in rounds.items() if is_inexact(base[key])}
+    for some in (rounds, of_floats) if len(of_floats) < len(rounds) else (rounds,):
+        for number in range(max(map(len, some.values()), default=0)):
+            yield {**base, **{key: arrays[min(number, len(arrays) - 1)] for key, arrays in some.items() if arrays}}
+
+
+def _wrong(comparisons: dict[str, Comparison]) -> list[Comparison]:
+    return [comparison for comparison in comparisons.values() if comparison.mismatch]
 
 
 def _spell(example: Example) -> str:

@@ -1,15 +1,19 @@
 """The steps of `from_torch`, in order."""
 
-import warnings
+import contextlib
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import tensorflow as tf
 import torch
 
 from tfops.frontend import program
 from tfops.frontend.calls import Signature
 from tfops.frontend.capture import examples as calls
 from tfops.frontend.capture.checking import Checker
+from tfops.frontend.capture.discovery import Observation
 from tfops.frontend.capture.examples import Axis, Example, axes_of, size_at
 from tfops.frontend.capture.exporting import failure_message
 from tfops.frontend.capture.replay import blaming_ops
@@ -22,12 +26,10 @@ from tfops.frontend.interpreter import node_name
 from tfops.frontend.lowerings import with_user_lowerings
 from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.frontend.program import Mode, Program, Spec, Variant, size_symbol
+from tfops.frontend.runner import Runner
 from tfops.savedmodel import nest_file
 from tfops.structure import Nest
 from tfops.validation.progress import showing
-
-_USERS_CALL = 4
-"""How far up the stack from a warning the call of `from_torch` is."""
 
 
 def convert(
@@ -35,39 +37,97 @@ def convert(
     args: Sequence[Nest],
     kwargs: Mapping[str, Nest],
     dynamic: bool | Sequence[Nest],
-    training: bool,
+    training: bool | None,
     lowerings: Mapping[str, Callable[..., Any]],
     check: bool,
-) -> ConvertedModel:
+) -> tuple[ConvertedModel, Subject]:
     if isinstance(source, torch.export.ExportedProgram):
         if training:
             raise ConversionError("an ExportedProgram has one mode only: for training=True, pass the module itself")
         if not (args or kwargs) and source.example_inputs:
             args, kwargs = source.example_inputs
-    signature = calls.read_signature(parameters_of(source), args, kwargs)
+    parameters = parameters_of(source)
+    signature = calls.read_signature(parameters, args, _own_training(source, parameters[: len(args)]) | dict(kwargs))
     examples = [calls.read_example(signature, args, kwargs)]
     if not isinstance(dynamic, bool):
         examples += calls.read_further_examples(signature, examples[0], dynamic)
-    subject = Subject(source, signature)
-    tensors = Tensors(subject.root)
 
-    captures = {}
-    for mode in [False, True] if training else [False]:
-        capturer = Capturer(subject, tensors, with_user_lowerings(lowerings), mode)
-        _cover(capturer, examples, dynamic)
-        captures[mode] = capturer.variants
-    _warn_of_losses([variant for variants in captures.values() for variant in variants])
+    subject, modes = Subject(source, signature), [False, True] if training else [False]
+    lacks_training_mode = False
+    if subject.program is None:
+        with showing("running the module"):
+            seen = subject.discover(examples, modes)
+            _refuse_own_seed([one for observations in seen.values() for one in observations])
+            lacks_training_mode = training is None and _trains_otherwise(subject, examples[0], seen[False][0])
 
-    with showing("building the Keras model"):
-        built = _program(signature, examples[0], tensors, list(captures.values()), lowerings)
-        model = ConvertedModel(built, lowerings, tensors.value_of, name=_name_of(source))
-        for mode in captures:
-            with blaming_ops():  # A lowering may refuse an argument, which must not wait for the first call.
-                runner_of(model).traced(mode, None)
-    if check:
-        for mode, variants in captures.items():
-            Checker(subject, runner_of(model), tensors, variants, mode).check(examples)
-    return model
+    def attempt() -> ConvertedModel:
+        tensors, captures = Tensors(subject), {}
+        for mode in modes:
+            capturer = Capturer(subject, tensors, with_user_lowerings(lowerings), mode)
+            _cover(capturer, examples, dynamic)
+            captures[mode] = capturer.variants
+        with showing("building the Keras model"):
+            built = _program(signature, examples[0], tensors, list(captures.values()), lowerings)
+            built = replace(built, lacks_training_mode=lacks_training_mode)
+            model = ConvertedModel(built, lowerings, tensors.value_of, name=_name_of(source))
+            for mode in modes:
+                with blaming_ops():  # A lowering may refuse an argument, which must not wait for the first call.
+                    runner_of(model).traced(mode, None)
+                    if subject.has_custom_backward and subject.traces_backward:
+                        _trace_gradients(runner_of(model), mode)
+        for mode in modes if check else ():
+            Checker(subject, runner_of(model), tensors, mode).check(examples)
+        return model
+
+    try:
+        return attempt(), subject
+    except ConversionError:
+        if not subject.has_custom_backward:
+            raise
+    subject.traces_backward = False  # The forward pass may do without it.
+    return attempt(), subject
+
+
+def _own_training(source: Any, given: Sequence[str]) -> dict[str, bool]:
+    """The default of the module's own argument `training`, so that no call takes another value of it for Keras's."""
+    function = source.forward if isinstance(source, torch.nn.Module) else source
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        default = inspect.signature(function).parameters["training"].default
+        if "training" not in given and (default is None or isinstance(default, bool)):
+            return {"training": default}  # type: ignore[dict-item]
+    return {}
+
+
+def _refuse_own_seed(observations: Sequence[Observation]) -> None:
+    if any(seen.sets_seed for seen in observations):
+        raise ConversionError(
+            "the module seeds PyTorch's random generator and draws from it, which TensorFlow cannot repeat. "
+            "Draw those numbers once and keep them in a buffer, or pass them as an input."
+        )
+
+
+def _trains_otherwise(subject: Subject, example: Example, in_eval: Observation) -> bool:
+    try:
+        in_training = subject.observe(example, training=True)
+    except ConversionError:
+        return True
+    fails_otherwise = type(in_training.error) is not type(in_eval.error)
+    return fails_otherwise or in_training.draws_outside_pytorch or in_training.ops != in_eval.ops
+
+
+def _trace_gradients(runner: Runner, training: bool) -> None:
+    """A custom backward is turned into nodes only when a gradient is asked for, or when the model is exported."""
+
+    def gradients(*inputs: tf.Tensor) -> None:
+        sources = [x for x in inputs if x.dtype.is_floating or x.dtype.is_complex]
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            results = runner.compute(inputs, training, None)
+        targets = [y for y in results if y.dtype.is_floating or y.dtype.is_complex]
+        tape.gradient(targets, [*sources, *tape.watched_variables()])
+
+    with contextlib.suppress(LookupError):  # Some op has no gradient, as its caller will be told.
+        tf.function(gradients, autograph=False).get_concrete_function(*runner.specs)
 
 
 def _cover(capturer: Capturer, examples: Sequence[Example], dynamic: bool | Sequence[Nest]) -> None:
@@ -125,8 +185,7 @@ def _program(
         tuple(tensors.literals.values()),
         _mode(modes[0], fixed),
         _mode(modes[1], fixed) if len(modes) > 1 else None,
-        variants[0].translation.export.has_training_layers,
-        tuple(op for op in user_ops if op in used),
+        user_ops=tuple(op for op in user_ops if op in used),
     )
 
 
@@ -137,19 +196,9 @@ def _mode(captures: Sequence[Captured], fixed: Mapping[Axis, int]) -> Mode:
         cases = tuple(tuple(each for each in case if each.holds not in in_specs) for case in captured.cases)
         shapes = tuple(tuple(x.shape) for x in captured.example.values())
         variants.append(Variant(captured.graph, cases, shapes, tuple(captured.translation.updates)))
-    return Mode(nest_file.encode(captures[0].translation.export.output_layout), tuple(variants))
-
-
-def _warn_of_losses(variants: Sequence[Captured]) -> None:
-    for message in sorted({message for variant in variants for message in variant.translation.export.warnings}):
-        warnings.warn(message, stacklevel=_USERS_CALL)
-    changed = {name.removeprefix("input:") for variant in variants for name in variant.translation.changed_inputs}
-    if changed:
-        warnings.warn(
-            f"the module changes its input {', '.join(sorted(changed))} in place, which the caller of the converted "
-            "model will not see: return the tensor if you need it",
-            stacklevel=_USERS_CALL,
-        )
+    exports = [captured.translation.export for captured in captures]
+    problem = next((export.gradient_problem for export in exports if export.gradient_problem), "")
+    return Mode(nest_file.encode(exports[0].output_layout), tuple(variants), problem)
 
 
 def _name_of(source: Any) -> str:

@@ -5,7 +5,7 @@ import io
 import logging
 import traceback
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -19,14 +19,16 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from tfops import structure
 from tfops.frontend.capture import origins
 from tfops.frontend.capture.examples import Axis, Example
+from tfops.frontend.capture.gradients import hook_problem
 from tfops.frontend.capture.guards import Guards, sorting_guards
 from tfops.frontend.capture.interception import STANDS_FOR, Interception, without_needless_questions
+from tfops.frontend.capture.memory import Assumption
 from tfops.frontend.capture.stand_ins import keeping_sizes_unknown
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError, place
 from tfops.structure import Nest
 
-_STOPS_GRADIENT = "tfops_stops_gradient"
+_STOPS_GRADIENT, _WITHOUT_AUTOCAST = "tfops_stops_gradient", "tfops_without_autocast"
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Export:
     input_keys: list[str | None]
     """For each of the program's own inputs, its key; or None if it is a constant."""
     guards: Guards = field(default_factory=Guards)
-    warnings: Collection[str] = ()
-    has_training_layers: bool = False
+    on_memory: Sequence[Assumption] = ()
+    gradient_problem: str = ""
+    """Why its gradient would not be PyTorch's."""
     is_adopted: bool = False
     """Whether it is the user's own export."""
 
@@ -58,23 +61,24 @@ def export(subject: Subject, example: Example, unknown: Collection[Axis], lowere
 
 def _export(subject: Subject, example: Example, unknown: Collection[Axis], lowered: Collection[str]) -> Export:
     layouts: list[Nest] = []
-    interception = Interception()
+    interception = Interception(traces_backward=subject.traces_backward, problem=hook_problem(subject))
     shapes = tuple({axis: Dim.AUTO for name, axis in unknown if name == key} for key in example)
     with contextlib.ExitStack() as context:
-        context.enter_context(
-            mock.patch.multiple(subject, around_call=lambda: interception, note_layout=layouts.append)
-        )
+        context.callback(subject.snapshot().restore)  # Nothing may be left holding one of the export's tensors.
+        context.callback(lambda: subject.note_backward(interception.gradients.met_backward))
+        context.enter_context(mock.patch.multiple(subject, around_call=interception.call, note_layout=layouts.append))
         context.enter_context(_explaining_failure(subject))
         context.enter_context(_tracing())
         context.enter_context(without_needless_questions())
-        guards = context.enter_context(sorting_guards(subject.root))
+        guards = context.enter_context(sorting_guards(subject))
         tensors = tuple(x.clone() for x in example.values())
         program = torch.export.export(subject, tensors, dynamic_shapes=(shapes,) if unknown else None, strict=False)
-        has_training_layers = _has_training_layers(subject, program)
         program = _decomposed(program, lowered)
     if not structure.leaves(layouts[-1]):
         raise ConversionError("the module returns no tensor: return at least one")
-    return Export(program, layouts[-1], list(example), guards, interception.warnings, has_training_layers)
+    return Export(
+        program, layouts[-1], list(example), guards, interception.memory.assumptions, interception.gradients.problem
+    )
 
 
 def adopt(subject: Subject, example: Example, lowered: Collection[str]) -> Export:
@@ -84,7 +88,7 @@ def adopt(subject: Subject, example: Example, lowered: Collection[str]) -> Expor
     layouts: list[Nest] = []
     with mock.patch.object(subject, "note_layout", layouts.append), _explaining_failure(subject):
         subject.run(example)
-        with _tracing(), sorting_guards(subject.root):
+        with _tracing(), sorting_guards(subject):
             decomposed = _decomposed(program, lowered)
     args, kwargs = structure.split_keywords(subject.signature.layout)
     in_order = {name: kwargs[name] for name in program.call_spec.in_spec.child(1).context}
@@ -102,6 +106,10 @@ def stops_gradient(node: torch.fx.Node) -> bool:
     return _STOPS_GRADIENT in (node.meta.get("custom") or {})
 
 
+def is_outside_autocast(node: torch.fx.Node) -> bool:
+    return _WITHOUT_AUTOCAST in (node.meta.get("custom") or {})
+
+
 def all_nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
@@ -112,7 +120,7 @@ def _decomposed(program: ExportedProgram, lowered: Collection[str]) -> ExportedP
     defaults = torch.export.default_decompositions().items()
     table = {op: function for op, function in defaults if op_name(op) not in lowered}
     # These guards are known already. Running them again would make them anew, with no trace of their origin.
-    with _marking_stopped_gradients(program), mock.patch.object(program, "_guards_code", []):
+    with _marking_regions(program.graph_module), mock.patch.object(program, "_guards_code", []):
         core = program.run_decompositions(table)
     further = {op: function for op, function in decomposition_table.items() if op_name(op) not in lowered}
     if not _unlowered(core, lowered) & further.keys():
@@ -132,30 +140,33 @@ def _unlowered(program: ExportedProgram, lowered: Collection[str]) -> set[Any]:
 
 
 @contextlib.contextmanager
-def _marking_stopped_gradients(program: ExportedProgram) -> Iterator[None]:
-    """Decomposing forgets `detach` and `no_grad`, but hands a node's custom metadata on to its parts."""
+def _marking_regions(module: torch.fx.GraphModule, outer: frozenset[str] = frozenset()) -> Iterator[None]:
+    """Decomposing forgets `detach`, `no_grad` and `autocast`, but hands a node's custom metadata on to its parts."""
     detaching = {torch.ops.aten.detach.default, torch.ops.aten.detach_.default}
-    with contextlib.ExitStack() as marks:
-        for node in all_nodes(program):
-            is_no_grad = op_name(node.target) == "higher_order.wrap_with_set_grad_enabled" and not node.args[0]
-            if is_no_grad or node.target in detaching:
-                marks.enter_context(mock.patch.dict(node.meta, custom={_STOPS_GRADIENT: True}))
+    with contextlib.ExitStack() as undo:
+        for node in module.graph.nodes:
+            name = op_name(node.target)
+            marks = outer | {_STOPS_GRADIENT} if node.target in detaching else outer
+            if name == "higher_order.wrap_with_set_grad_enabled":
+                marks = marks - {_STOPS_GRADIENT} if node.args[0] else marks | {_STOPS_GRADIENT}
+            elif name == "higher_order.wrap_with_autocast":
+                marks = marks - {_WITHOUT_AUTOCAST} if node.args[2] else marks | {_WITHOUT_AUTOCAST}
+            if marks:
+                undo.enter_context(mock.patch.dict(node.meta, custom=dict.fromkeys(marks, True)))
             if node.target in detaching:
-                marks.callback(setattr, node, "target", node.target)
+                undo.callback(setattr, node, "target", node.target)
                 node.target = torch.ops.aten.alias.default
+            for source in node.all_input_nodes:
+                inner = getattr(module, str(source.target), None) if source.op == "get_attr" else None
+                if isinstance(inner, torch.fx.GraphModule):
+                    undo.enter_context(_marking_regions(inner, marks))
+                    if name.startswith("higher_order.wrap_with"):  # Run as code, its nodes would lose their metadata.
+                        undo.enter_context(mock.patch.object(inner, "forward", _interpreted(inner)))
         yield
 
 
-def _has_training_layers(subject: Subject, program: ExportedProgram) -> bool:
-    def drops(node: torch.fx.Node) -> bool:
-        return "dropout" in op_name(node.target) and len(node.args) > 1 and bool(node.args[1])
-
-    def differs(module: torch.nn.Module) -> bool:
-        rate = getattr(module, "dropout", None)
-        return bool(getattr(module, "track_running_stats", False) or (isinstance(rate, float) and rate))
-
-    calls = (node for node in all_nodes(program) if node.op == "call_function")
-    return any(map(drops, calls)) or any(map(differs, subject.modules()))
+def _interpreted(module: torch.fx.GraphModule) -> Callable[..., Any]:
+    return lambda *args: torch.fx.Interpreter(module).run(*args)
 
 
 @contextlib.contextmanager
@@ -191,7 +202,7 @@ def _explaining_failure(subject: Subject) -> Iterator[None]:
 
 
 def failure_message(what: str, error: Exception, subject: Subject, advice: str | None = None) -> str:
-    where = place(*origins.locate(traceback.walk_tb(error.__traceback__), subject.root))
+    where = place(*origins.locate(traceback.walk_tb(error.__traceback__), subject))
     reason = str(error).strip().partition("\n")[0]
     if isinstance(error, GuardOnDataDependentSymNode):
         reason = "Python code needs the value of a tensor, as an `if`, a loop or `int()` does"

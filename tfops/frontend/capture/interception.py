@@ -1,8 +1,7 @@
 """Calls that `torch.export` would capture badly, and what stands in for them during a capture."""
 
 import contextlib
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -10,9 +9,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tfops.frontend.capture import origins
+from tfops.frontend.capture.gradients import GradientWatch, inference_mode_as_no_grad
+from tfops.frontend.capture.memory import MemoryWatch
 from tfops.frontend.capture.rewrites import REWRITES
+from tfops.frontend.capture.torch_calls import Call
+from tfops.structure import Nest
 
-_IN_PLACE = re.compile(r"(?!requires_grad|detach)[a-z]\w*_|__setitem__|__i(add|sub|mul|truediv|pow)__")
+_DATA: Any = torch.Tensor.data
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 STANDS_FOR = {f"tfops.{name}.default": f"aten.{name}.input" for name in _RECURRENT}
 
@@ -56,43 +59,40 @@ def without_needless_questions() -> Iterator[None]:
 
 
 class Interception(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, *, traces_backward: bool, problem: str) -> None:
         super().__init__()
-        self.warnings: set[str] = set()
-        """Where the converted model's gradients will not be PyTorch's."""
-        self._detached: list[torch.Tensor] = []
-        """What `detach` and `.data` gave for tensors that have a gradient."""
+        self.gradients = GradientWatch(traces_backward=traces_backward, problem=problem)
+        self.memory = MemoryWatch()
+
+    def call(self, module: Callable[[], Nest], inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor]) -> Nest:
+        self.gradients.watch(inputs)
+        with self.gradients.tracing_custom_functions(), inference_mode_as_no_grad(), self:
+            outputs = module()
+        self.memory.note_uses((outputs, inputs, weights))
+        return self.gradients.detached_again(outputs)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond`, whose tracer would read the code below.
-            return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        self._note_lost_gradient(name, args)
-        is_packed = len(args) > 3 and isinstance(args[3], list | tuple)
-        if name in _RECURRENT and func is getattr(torch, name) and not is_packed:
-            return getattr(torch.ops.tfops, name)(*args, **kwargs)
-        # An export would take `x.data` for a constant.
-        if func in (torch.Tensor.detach, torch.Tensor.data.__get__):  # type: ignore[attr-defined]
-            detached = args[0].detach()
-            if args[0].requires_grad:
-                self._detached.append(detached)
-            return detached
-        return REWRITES[func](func, *args, **kwargs) if func in REWRITES else func(*args, **kwargs)
+            return func(*args, **kwargs or {})
+        call = Call(func, tuple(args), kwargs or {})
+        # An export would take `x.data` for a constant, and miss an assignment to it.
+        if func in (torch.Tensor.detach, torch.detach, _DATA.__get__):
+            return self.gradients.detach(call.tensors[0], is_data=func == _DATA.__get__)
+        if func == _DATA.__set__ and (args[0].shape, args[0].dtype) == (args[1].shape, args[1].dtype):
+            target = self.gradients.detach(args[0], is_data=True)
+            call = Call(torch.Tensor.copy_, (target, args[1].detach()), {})
+        elif func is torch.Tensor.register_hook:
+            return self.gradients.register_hook(args[0])
+        elif func == torch.Tensor.requires_grad.__get__ and origins.is_users_call():  # type: ignore[attr-defined]
+            return self.gradients.has_gradient(args[0])
+        result = self.gradients.run(call, _as_captured)
+        self.memory.note(call, result)
+        return result
 
-    def _note_lost_gradient(self, name: str, args: Any) -> None:
-        if not torch.is_grad_enabled():
-            for frame in origins.callers():
-                if frame.f_code.co_qualname == "Function.apply" and "cls" in frame.f_locals:
-                    kind = frame.f_locals["cls"].__name__
-                    self.warnings.add(f"the backward of {kind} is not converted: gradients follow its forward's ops")
-                    return
-        if not (_IN_PLACE.fullmatch(name) and args and isinstance(args[0], torch.Tensor)):
-            return
-        target = args[0] if args[0]._base is None else args[0]._base
-        if any(target is x for x in self._detached) or (target.requires_grad and not torch.is_grad_enabled()):
-            frames = [(frame, frame.f_lineno) for frame in reversed(origins.callers())]
-            self.warnings.add(
-                f"no gradient passes the change in place at {origins.locate(frames, torch.nn.Module())[1]}\n"
-                "To train through it, compute a new tensor instead, such as `weight * mask` or `x + (y - x).detach()`."
-            )
+
+def _as_captured(call: Call) -> Any:
+    function, args, kwargs = call.function, call.args, call.kwargs
+    is_packed = len(args) > 3 and isinstance(args[3], list | tuple)
+    if call.name in _RECURRENT and function is getattr(torch, call.name) and not is_packed:
+        return getattr(torch.ops.tfops, call.name)(*args, **kwargs)
+    return REWRITES[function](function, *args, **kwargs) if function in REWRITES else function(*args, **kwargs)

@@ -1,7 +1,7 @@
 """The PyTorch side of `tfops.convert`: the source as a file, and as the reference for what is made of it."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 
 from tfops import structure
 from tfops.frontend.capture.examples import read_example, read_signature
-from tfops.frontend.capture.subject import as_nest, owner_of, parameters_of, without_fast_attention
+from tfops.frontend.capture.subject import Subject, as_nest, parameters_of
 from tfops.graph.errors import explain
 from tfops.structure import Nest
 
@@ -42,28 +42,19 @@ def example_call(
 
 
 class _Function(torch.nn.Module):
-    def __init__(self, function: Callable[..., Nest]) -> None:
+    def __init__(self, subject: Subject) -> None:
         super().__init__()
-        self.owner, self.function = owner_of(function), function
+        self.owner, self.others, self.function = subject.root, subject.others, subject.function
 
     def forward(self, *args: Nest, **kwargs: Nest) -> Nest:
         return self.function(*args, **kwargs)
 
 
 @contextlib.contextmanager
-def as_converted(source: Any) -> Iterator[torch.nn.Module]:
+def as_converted(subject: Subject, source: Any) -> Iterator[torch.nn.Module]:
     """The source as a module that computes and returns what its converted model does. Afterwards it is as it was."""
-    module = source.module() if isinstance(source, torch.export.ExportedProgram) else source
-    module = module if isinstance(module, torch.nn.Module) else _Function(module)
-    modes = {submodule: submodule.training for submodule in module.modules()}
-    with without_fast_attention(), module.register_forward_hook(lambda _, __, output: as_nest(output, ())):
-        try:
-            if not isinstance(source, torch.export.ExportedProgram):
-                module.eval()
-            else:  # Its mode was fixed when it was exported, and it has no `eval`.
-                for submodule in modes:
-                    submodule.training = False
-            yield module
-        finally:
-            for submodule, training in modes.items():
-                submodule.training = training
+    module = subject.root if subject.program or source is subject.root else _Function(subject)
+    with subject.in_mode(training=False), module.register_forward_hook(lambda _, __, output: as_nest(output, ())):
+        for submodule in module.modules() if subject.program else [module]:  # An exported program has no `eval`.
+            submodule.training = False
+        yield module

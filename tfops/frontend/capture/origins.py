@@ -10,7 +10,8 @@ from types import FrameType
 
 import torch
 
-from tfops.frontend.capture.subject import ROOT
+ROOT, OTHERS = "root", "others"
+"""The attributes of `Subject` that hold the user's modules, and so the first step of each path in an export."""
 
 _TORCH = Path(torch.__file__).parent
 _TFOPS = Path(__file__).parents[2]
@@ -49,12 +50,23 @@ def _frames_of_module(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[Fra
 
 def locate(frames: Iterable[tuple[FrameType, int]], root: torch.nn.Module) -> tuple[str, str]:
     """The path of the innermost submodule that these frames are in, and the innermost line of the user's."""
-    paths = {id(module): path for path, module in root.named_modules()}
+    paths = {id(module): without_root(path) for path, module in root.named_modules()}
     module, summaries = "", []
     for frame, line in _frames_of_module(frames):
         module = paths.get(id(frame.f_locals.get("self")), module)
         summaries.append(traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name))
     return module, _innermost([(each.filename, each.lineno or 0, each.line or "") for each in summaries])
+
+
+def present_line() -> str:
+    """The innermost line of the user's that is running."""
+    return locate([(frame, frame.f_lineno) for frame in reversed(callers())], torch.nn.Module())[1]
+
+
+def is_users_call() -> bool:
+    """Whether the call that tfops has just intercepted was made by the user's own code."""
+    files = (frame.f_code.co_filename for frame in callers() if frame.f_code.co_name != "__torch_function__")
+    return is_users(next(file for file in files if not Path(file).is_relative_to(_TFOPS)))
 
 
 def source_of(node: torch.fx.Node) -> str:
@@ -69,7 +81,8 @@ def module_of(node: torch.fx.Node) -> str:
 
 
 def without_root(path: str) -> str:
-    return "" if path == ROOT else path.removeprefix(f"{ROOT}.")
+    first, _, rest = path.partition(".")
+    return rest if first in (ROOT, OTHERS) else path
 
 
 def _innermost(lines: list[tuple[str, int, str]]) -> str:

@@ -22,14 +22,15 @@ from tfops.validation.torch_reference import to_numpy, to_torch
 _RTOLS = {"float16": 1e-2, "bfloat16": 4e-2, "float32": 1e-5, "complex64": 1e-5, "float64": 1e-9, "complex128": 1e-9}
 # A result may be this many times as far from that in double precision as PyTorch's own is at its worst.
 _ROUNDING_MARGIN = 16
-# What the first two leave in their results is open, and the others are checked through the ops inside them.
-_NOT_COMPARED = ("aten.empty", "aten.resize.", "higher_order.")
+# What the first two leave in their results is open,
+# the next are checked through the ops inside them, and ours only mark.
+_NOT_COMPARED = ("aten.empty", "aten.resize.", "higher_order.", "tfops.")
 # Which of several equal values these point to is open, so only the values are compared.
 _BREAK_TIES_FREELY = ("aten.topk.", "aten.kthvalue.", "aten.median.", "aten.nanmedian.")
 
 
 def tolerance_for(array: Array) -> Tolerance:
-    return Tolerance(_RTOLS[array.dtype.name], follows_graph=True) if array.dtype.name in _RTOLS else Tolerance()
+    return Tolerance(_RTOLS.get(array.dtype.name, 0.0), follows_graph=True)
 
 
 @contextlib.contextmanager

@@ -6,41 +6,66 @@ import dataclasses
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+from unittest import mock
 
 import numpy as np
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from tfops import structure
 from tfops.frontend.calls import Signature
+from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example, positional_parameters
+from tfops.frontend.capture.torch_calls import tensors_in
 from tfops.frontend.errors import ConversionError
 from tfops.structure import Constant, Nest, Position
-from tfops.validation.torch_reference import preserving
+from tfops.validation.snapshot import Path, Snapshot, keeping_random_state
+from tfops.validation.torch_reference import to_numpy
 
-ROOT = "root"
-"""The attribute of `Subject` that holds the user's module, and so the first step of each path in an export."""
+Around: TypeAlias = Callable[[Callable[[], Nest], Sequence[torch.Tensor], Sequence[torch.Tensor]], Nest]
+"""Makes the module's call, given that, its inputs and its buffers."""
 
 
 class Subject(torch.nn.Module):
+    """`root` has the weights that go by their own names. `others` has those that the call reaches in other ways."""
+
     def __init__(self, source: Any, signature: Signature) -> None:
         super().__init__()
         self.program = source if isinstance(source, torch.export.ExportedProgram) else None
         function = source.module() if self.program else source
-        self.root = owner_of(function)
+        module = module_behind(function)
+        self.is_module = module is not None
+        self.root = _named_by(function) if module is None else module
+        self.others = torch.nn.Module().eval()
+        require_values(self.root)
         self.function = functools.partial(function)  # A module would be registered a second time.
         self.signature = signature
-        self.around_call: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+        self.around_call: Around = lambda call, *_: call()
         self.note_layout: Callable[[Nest], None] = lambda layout: None
+        self.traces_backward = True
+        self.has_custom_backward = False
+        self._is_training = False
+        # A function's state is what it names. What a module's code names is not the module's, but for other modules.
+        self._before = Snapshot(self.function, through_code=not self.is_module)
+        self._reached: dict[Path, Any] = {}
+        """The modules and parameters that the call may use, by the way to them."""
+        self._parts_of_reached = set(map(id, _parts_of(self.root)))
+        for value, path in self.snapshot().found.values():
+            if isinstance(value, torch.nn.Module | torch.nn.Parameter):
+                self._reach(value, path)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         keys = structure.leaves(self.signature.layout).values()
         arguments = structure.unflatten(self.signature.layout, dict(zip(keys, tensors, strict=True)))
         args, kwargs = structure.plain_arguments(arguments)
         buffers = [(module, name, x) for module in self.modules() for name, x in module.named_buffers(recurse=False)]
-        with self.around_call():
-            outputs = as_nest(self.function(*args, **kwargs), ())
+        outputs = self.around_call(
+            lambda: as_nest(self.function(*args, **kwargs), ()), tensors, [x for *_, x in buffers]
+        )
+        _refuse_results_left_in(dict(zip(self.signature.parameters, args, strict=False)) | kwargs, tensors, outputs)
         replaced = [(module, name, x) for module, name, x in buffers if _is_new_value(getattr(module, name), x)]
         if replaced:
             outputs = structure.map_leaves(torch.clone, outputs)
@@ -50,16 +75,144 @@ class Subject(torch.nn.Module):
         return tuple(structure.flatten(layout, outputs, "output").values())
 
     def run(self, example: Example) -> tuple[torch.Tensor, ...]:
+        inputs = {key: x.clone() for key, x in example.items()}
         with torch.no_grad():
-            return self(*(x.clone() for x in example.values()))
+            outputs = self(*inputs.values())
+        if changed := [key for key, x in inputs.items() if not _is_unchanged(x, example[key])]:
+            raise changed_input_error(changed)
+        return outputs
+
+    def note_backward(self, was_met: bool) -> None:
+        self.has_custom_backward |= was_met
+
+    def changed_in_place(self) -> list[Any]:
+        """The tensors and the like whose values are no longer those that the user left."""
+        return self._before.changed_in_place(by_value=True)
+
+    def snapshot(self) -> Snapshot:
+        """Of all that the call can reach as it is now, without another copy of the module's tensors."""
+        snapshot = Snapshot(self.function, through_code=True, uncopied=self._before.found)
+        for path, value in self._reached.items():
+            snapshot.add(value, path)
+        return snapshot
 
     @contextlib.contextmanager
     def in_mode(self, training: bool) -> Iterator[None]:
         """Afterwards the module is as it was. If it is training already, its submodules in eval mode stay so."""
-        with preserving(self), without_fast_attention():
-            if self.program is None and not (training and self.root.training):
-                self.root.train(training)
-            yield
+        try:
+            with keeping_random_state(), without_fast_attention(), with_idle_hooks():
+                self._is_training = training
+                if self.program is None and not (training and self.root.training):
+                    self._set_mode(self.root, *self._reached.values())
+                yield
+        finally:
+            self._before.restore()
+
+    def discover(self, examples: Sequence[Example], modes: Sequence[bool]) -> dict[bool, list[Observation]]:
+        """Find what else the call uses, and add it to `others`. Returns what was seen, by mode and example."""
+        seen = {mode: [self.observe(example, mode) for example in examples] for mode in modes}
+        every = [one for observations in seen.values() for one in observations]
+        # One that is made during the call is made anew each time. One that comes from a cache is the same again.
+        if strangers := {id(x): x for one in every for x in self._strangers_in(one)}:
+            again = [self.observe(example, mode) for mode in modes for example in examples]
+            for stranger in (x for one in again for x in self._strangers_in(one) if id(x) in strangers):
+                self._reach(stranger, (type(stranger).__name__.lower(),))
+        used = {key for one in every for key in (*one.modules, *one.tensor_ids)}
+        for path, value in self._reached.items():
+            known = set(map(id, _parts_of(self)))
+            if not used.isdisjoint(set(map(id, _parts_of(value))) - known):
+                self._register(value, path)
+        require_values(self.others)
+        return seen
+
+    def observe(self, example: Example, training: bool) -> Observation:
+        strangers = Snapshot(None)
+
+        def on_module(module: torch.nn.Module) -> None:
+            if id(module) not in self._before.found and id(module) not in strangers.found:
+                strangers.add(module)
+                self._set_mode(module)
+
+        with self.in_mode(training), contextlib.ExitStack() as undo:
+            undo.callback(strangers.restore)
+            weights = {id(x): name for name, x in self.root.state_dict(keep_vars=True).items()}
+            if changed := [weights[id(x)] for x in self.changed_in_place() if id(x) in weights]:
+                raise ConversionError(
+                    f"going to {'training' if training else 'eval'} mode changes the weight {changed[0]!r}: "
+                    "call eval() on the module yourself first, and convert it without training=True"
+                )
+            return observe(lambda: self.run(example), on_module)
+
+    def _strangers_in(self, seen: Observation) -> list[Any]:
+        found = (*seen.modules.values(), *seen.parameters.values())
+        ours = (Subject, torch.fx.GraphModule)  # PyTorch makes the second of the branches of `torch.cond`.
+        return [x for x in found if id(x) not in self._before.found and not isinstance(x, ours)]
+
+    def _reach(self, value: Any, path: Path) -> None:
+        self._before.add(value, path)
+        if id(value) not in self._parts_of_reached:
+            while path in self._reached or not path:
+                path = (*path[:-1], f"{path[-1]}_" if path else "module")
+            self._reached[path] = value
+            self._parts_of_reached |= set(map(id, _parts_of(value)))
+
+    def _set_mode(self, *values: Any) -> None:
+        for module in dict.fromkeys(values):
+            with contextlib.suppress(NotImplementedError):  # The module of an exported program has one mode only.
+                if isinstance(module, torch.nn.Module):
+                    module.train(self._is_training)
+
+    def _register(self, value: Any, path: Path) -> None:
+        """In `others`, under a name that follows the way to it, and that nothing else has."""
+        steps = [re.sub(r"\W", "_", step) or "_" for step in path]
+        parent, twin = self.others, self.root
+        for step in steps[:-1]:
+            while hasattr(parent, step) and type(getattr(parent, step)) is not _Folder:
+                step += "_"
+            if not hasattr(parent, step):
+                setattr(parent, step, _Folder().eval())
+            parent, inner = getattr(parent, step), twin._modules.get(step)
+            twin = _Folder() if inner is None else inner
+        name = steps[-1]
+        while hasattr(parent, name) or name in (*twin._modules, *twin._parameters, *twin._buffers):
+            name += "_"
+        setattr(parent, name, value)
+
+
+class _Folder(torch.nn.Module):
+    """It only gives its place in a path to what it holds."""
+
+
+def _parts_of(value: Any) -> list[Any]:
+    return [*value.modules(), *value.parameters(), *value.buffers()] if isinstance(value, torch.nn.Module) else [value]
+
+
+def require_values(module: torch.nn.Module) -> None:
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise ConversionError(f"the weight {name!r} has no values yet: call the module once, or load its weights")
+
+
+def changed_input_error(keys: Sequence[str]) -> ConversionError:
+    return ConversionError(
+        f"the module changes its input {', '.join(keys)} in place, which no caller of a converted model could see. "
+        "Give it a copy, as in `lambda x: module(x.clone())`, and return that copy too if you need it."
+    )
+
+
+def _is_unchanged(x: torch.Tensor, before: torch.Tensor) -> bool:
+    return x.shape == before.shape and to_numpy(x).tobytes() == to_numpy(before).tobytes()
+
+
+def _refuse_results_left_in(arguments: Mapping[str, Nest], inputs: Sequence[torch.Tensor], outputs: Nest) -> None:
+    """A tensor that the module has put into a list or a dict of the caller's, and does not return, would be lost."""
+    known = {id(x) for x in (*inputs, *structure.leaves(outputs).values())}
+    for name, argument in arguments.items():
+        if any(id(x) not in known for x in tensors_in(argument)):
+            raise ConversionError(
+                f"the module puts a tensor into its argument {name!r}, which no caller of a converted model could see. "
+                "Return it, or give the module a copy of that list or dict."
+            )
 
 
 @contextlib.contextmanager
@@ -71,6 +224,19 @@ def without_fast_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
+@contextlib.contextmanager
+def with_idle_hooks() -> Iterator[None]:
+    """The module is run without gradients, where PyTorch would refuse a hook on a tensor."""
+    register: Callable[..., Any] = torch.Tensor.register_hook
+
+    def register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
+        is_idle = not (x.requires_grad or torch.is_grad_enabled())
+        return RemovableHandle(collections.OrderedDict()) if is_idle else register(x, hook)
+
+    with mock.patch.object(torch.Tensor, "register_hook", register_hook):
+        yield
 
 
 def _is_new_value(new: Any, old: torch.Tensor) -> bool:
@@ -95,13 +261,21 @@ def parameters_of(source: Any) -> list[str]:
     return positional_parameters(source.forward if isinstance(source, torch.nn.Module) else source)
 
 
-def owner_of(function: Any) -> torch.nn.Module:
-    """The module that has the weights: for a plain function, one made of the modules and parameters that it names."""
+def module_behind(function: Any) -> torch.nn.Module | None:
+    """The module itself, or the one whose method this is."""
+    function = _without_partials(function)
+    return next((x for x in (function, getattr(function, "__self__", None)) if isinstance(x, torch.nn.Module)), None)
+
+
+def _without_partials(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
-    for candidate in (function, getattr(function, "__self__", None)):
-        if isinstance(candidate, torch.nn.Module):
-            return candidate
+    return function
+
+
+def _named_by(function: Any) -> torch.nn.Module:
+    """A module made of the modules and parameters that a plain function names."""
+    function = _without_partials(function)
     owner = torch.nn.Module().eval()
     if inspect.isfunction(function):
         named = inspect.getclosurevars(function)

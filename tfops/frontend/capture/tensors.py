@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from tfops.frontend.capture.examples import dtype_name
+from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.layout import kernel_order
-from tfops.frontend.program import DTYPES, Literal, Weight
+from tfops.frontend.program import DTYPES, Literal, Spec, Weight
 from tfops.graph.state import Array
 from tfops.validation.torch_reference import to_numpy
 
@@ -18,7 +19,7 @@ LARGEST_LITERAL = 1024
 
 
 class Tensors:
-    def __init__(self, root: torch.nn.Module) -> None:
+    def __init__(self, subject: Subject) -> None:
         self.weights: dict[str, Weight] = {}
         self.literals: dict[str, Literal] = {}
         self.sources: dict[str, torch.Tensor] = {}
@@ -26,8 +27,14 @@ class Tensors:
         """For each path in the module, the name of its weight. Tied weights have one name."""
         self._constants: list[str] = []
         self._needed_in_pytorch_order: set[str] = set()
-        state = {key: x for key, x in root.state_dict(keep_vars=True).items() if isinstance(x, torch.Tensor)}
-        held = [*root.named_parameters(remove_duplicate=False), *root.named_buffers(remove_duplicate=False)]
+        # A module's `load_state_dict` takes the keys of its own weights only.
+        keyed = [subject.root] if subject.is_module else [subject.root, subject.others]
+        state = {key: x for one in keyed for key, x in one.state_dict(keep_vars=True).items() if torch.is_tensor(x)}
+        held = [
+            named
+            for one in (subject.root, subject.others)
+            for named in (*one.named_parameters(remove_duplicate=False), *one.named_buffers(remove_duplicate=False))
+        ]
         names: dict[int, str] = {}
         keys: dict[int, list[str]] = {}
         for key, tensor in state.items():
@@ -41,12 +48,22 @@ class Tensors:
     def name_of(self, path: str) -> str:
         return self._names[path]
 
+    def unused_name(self, name: str) -> str:
+        """Weights share their names with all other values of a program, and may be called `mean` or `input:x`."""
+        while name in self._names:
+            name += "'"
+        return name
+
+    def specs(self) -> dict[str, Spec]:
+        stored: list[Weight | Literal] = [*self.weights.values(), *self.literals.values()]
+        return {one.name: Spec(one.name, one.dtype, one.shape) for one in stored}
+
     def add_constant(self, tensor: torch.Tensor) -> str:
         tensor = tensor.detach()
         for name in self._constants:
             if _are_identical(self.sources[name], tensor):
                 return name
-        name = f"constant:{len(self._constants)}"
+        name = self.unused_name(f"constant:{len(self._constants)}")
         self._constants.append(name)
         if tensor.numel() > LARGEST_LITERAL:
             self._add_weight(name, tensor, ())
@@ -72,8 +89,6 @@ class Tensors:
         return to_numpy(tensor) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
 
     def _add_weight(self, name: str, tensor: torch.Tensor, state_keys: tuple[str, ...]) -> None:
-        if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
-            raise ConversionError(f"the weight {name!r} has no values yet: call the module once, or load its weights")
         trainable = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
         dtype, order = stored_dtype(tensor, f"the weight {name!r}"), tuple(range(tensor.ndim))
         self.weights[name] = Weight(name, dtype, tuple(tensor.shape), order, trainable, state_keys)

@@ -12,13 +12,16 @@ from torch.fx import Node as FxNode
 
 from tfops.frontend import program
 from tfops.frontend.capture import origins
+from tfops.frontend.capture.backward_graphs import with_backward_graphs
 from tfops.frontend.capture.examples import dtype_name
-from tfops.frontend.capture.exporting import Export, op_name, stops_gradient
+from tfops.frontend.capture.exporting import Export, is_outside_autocast, op_name, stops_gradient
 from tfops.frontend.capture.formulas import from_sympy
 from tfops.frontend.capture.operands import given_arguments
+from tfops.frontend.capture.subject import changed_input_error
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.errors import ConversionError, place
 from tfops.frontend.program import Argument, Expression, Graph, Measurement, Node, Spec, Symbol, Value
+from tfops.frontend.promotion import Promotion
 from tfops.frontend.registry import Lowering
 from tfops.structure import is_python_constant
 
@@ -36,27 +39,31 @@ class Translation:
     names: dict[FxNode, str] = field(default_factory=dict)
     """For placeholders: the input, weight or constant that each stands for."""
     updates: list[str] = field(default_factory=list)
-    changed_inputs: list[str] = field(default_factory=list)
+    from_activations: set[FxNode] = field(default_factory=set)
+    """The nodes that depend on a parameter or on a floating input."""
     refusals: dict[str, list[str]] = field(default_factory=dict)
     """Each problem, with the places that have it."""
 
     def translate(self) -> Graph:
         exported = self.export.program
         placeholders = exported.graph.find_nodes(op="placeholder")
-        keys, inputs = iter(self.export.input_keys), {}
+        keys, inputs, keys_by_node = iter(self.export.input_keys), {}, {}
         for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
             if spec.kind is not InputKind.USER_INPUT:
                 self.names[node] = self._stored_name(spec.kind, spec.target or "")
             elif key := next(keys):
-                self.names[node] = f"input:{key}"
+                self.names[node], keys_by_node[node.name] = self.tensors.unused_name(f"input:{key}"), key
                 inputs[key] = self._spec(self.names[node], node.meta["val"])
+            is_input = node.name in keys_by_node and node.meta["val"].is_floating_point()
+            if is_input or spec.kind is InputKind.PARAMETER:
+                self.from_activations.add(node)
 
         outputs, updates = [], []
         results = exported.graph.output_node().args[0]
         for result, spec in zip(results, exported.graph_signature.output_specs, strict=True):
             if spec.kind is OutputKind.USER_INPUT_MUTATION:
-                self.changed_inputs.append(self.names[next(node for node in placeholders if node.name == spec.target)])
-            elif spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+                raise changed_input_error([keys_by_node[spec.target or ""]])
+            if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
                 self.updates.append(self._stored_name(InputKind.BUFFER, spec.target or ""))
                 updates.append(result)
             elif result is not None and not isinstance(result, str):
@@ -64,7 +71,7 @@ class Translation:
         graph = self._graph(exported.graph_module, tuple(inputs.values()), [*outputs, *updates])
         if self.refusals:
             raise ConversionError(self._refusal_message())
-        return graph
+        return with_backward_graphs(graph, self.tensors.specs())
 
     def _stored_name(self, kind: InputKind, target: str) -> str:
         if kind in (InputKind.PARAMETER, InputKind.BUFFER):
@@ -74,14 +81,18 @@ class Translation:
         return self.tensors.add_constant(self.export.program.constants[target])
 
     def _graph(self, module: torch.fx.GraphModule, inputs: tuple[Spec, ...], outputs: list[Any]) -> Graph:
-        nodes = [self._node(node) for node in module.graph.nodes if _is_computed(node)]
+        for node in module.graph.nodes:
+            if node.op == "call_function" and not isinstance(node.meta.get("val"), SYMBOLIC):
+                self.from_activations.update([node] if self.from_activations & set(node.all_input_nodes) else [])
+        nodes = [self._node(node) for node in module.graph.nodes if _is_computed(node) and not _is_about_storage(node)]
         return Graph(inputs, tuple(filter(None, nodes)), tuple(self._argument(output) for output in outputs))
 
     def _inner_graph(self, module: torch.fx.GraphModule) -> Graph:
         """A branch of `cond`, or a part of `while_loop`."""
         inputs, outer_symbols = [], dict(self.symbols)
         for node in module.graph.find_nodes(op="placeholder"):
-            self.names[node] = f"operand:{len(self.names)}"
+            self.names[node] = self.tensors.unused_name(f"operand:{len(self.names)}")
+            self.from_activations.add(node)
             value = node.meta["val"]
             if isinstance(value, SYMBOLIC) and value.node.expr.is_Symbol:
                 self.symbols.setdefault(value.node.expr, Symbol(self.names[node]))
@@ -110,10 +121,23 @@ class Translation:
             module,
             self._measurements(node, results),
             stops_gradient(node),
+            self._keeps_precision(node, op),
             source,
         )
         self._note_uses(translated)
         return translated
+
+    def _keeps_precision(self, node: FxNode, op: str) -> bool:
+        """Whether it is a product that mixed precision must leave alone.
+
+        One of positions and constants alone, such as the angles of a rotary embedding, is among those. Libraries turn
+        autocast off around it only if autocast is on, so a capture does not see that.
+        """
+        is_product = Promotion.FACTOR in self.lowerings[op].promotions.values()
+        return is_product and (is_outside_autocast(node) or node not in self.from_activations)
+
+    def _name_of(self, node: FxNode, index: Any = None) -> str:
+        return self.tensors.unused_name(node.name if index is None else f"{node.name}:{index}")
 
     def _note_uses(self, node: Node) -> None:
         given = dict(zip(self.lowerings[node.op].signature.parameters, node.args, strict=False))
@@ -124,12 +148,12 @@ class Translation:
     def _results(self, node: FxNode) -> tuple[Spec | None, ...]:
         value = node.meta.get("val")
         if not isinstance(value, list | tuple):
-            return () if value is None else (self._spec(node.name, value),)
+            return () if value is None else (self._spec(self._name_of(node), value),)
         used = {0} | {user.args[1] for user in node.users if user.target is operator.getitem}
         if len(getattr(getattr(node.target, "_schema", None), "returns", ())) <= 1:  # The pieces of one list.
             used = set(range(len(value)))
         return tuple(
-            self._spec(f"{node.name}:{index}", item) if index in used and item is not None else None
+            self._spec(self._name_of(node, index), item) if index in used and item is not None else None
             for index, item in enumerate(value)
         )
 
@@ -173,8 +197,8 @@ class Translation:
         if not isinstance(node.meta.get("val"), torch.Tensor):
             return self._argument(node.meta.get("val"), is_size)
         if node.target is operator.getitem:
-            return Value(f"{node.all_input_nodes[0].name}:{node.args[1]}")
-        return Value(self.names.get(node, node.name))
+            return Value(self._name_of(node.all_input_nodes[0], node.args[1]))
+        return Value(self.names.get(node) or self._name_of(node))
 
     def _spec(self, name: str, value: Any) -> Spec:
         if isinstance(value, torch.Tensor):
@@ -217,3 +241,11 @@ def _is_computed(node: FxNode) -> bool:
         return False
     is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
     return not is_number or bool(node.meta.get("unbacked_bindings"))
+
+
+def _is_about_storage(node: FxNode) -> bool:
+    """Whether it asserts where a view starts in its memory, as after a slice from a place that may be negative."""
+    if node.target is not torch.ops.aten._assert_scalar.default:
+        return False
+    asked = [source for condition in node.all_input_nodes for source in condition.all_input_nodes]
+    return any(source.target is torch.ops.aten.sym_storage_offset.default for source in asked)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tfops.frontend import conditions, expressions
 from tfops.frontend.capture import assumptions, exporting
@@ -181,7 +182,7 @@ class Capturer:
         return False
 
 
-def sizes_of(example: Example) -> expressions.Numbers:
+def sizes_of(example: Mapping[str, Any]) -> expressions.Numbers:
     return conditions.input_sizes({key: x.shape for key, x in example.items()})
 
 

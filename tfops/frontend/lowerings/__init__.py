@@ -11,6 +11,7 @@ from tfops.frontend.lowerings import (  # noqa: F401
     control_flow,
     convolution,
     creation,
+    custom_gradients,
     indexing,
     linear_algebra,
     logic,

@@ -1,0 +1,57 @@
+"""The marks that a capture leaves where a gradient is not that of the ops. A file for inference needs none of them."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfops.destination import is_for_converter
+from tfops.frontend.layout import elementwise
+from tfops.frontend.lowerings.control_flow import Body
+from tfops.frontend.registry import lowering
+
+
+@lowering("tfops.with_gradient_of.default", layout=elementwise)
+def with_gradient_of(value: tf.Tensor, before: tf.Tensor) -> tf.Tensor:
+    """The value of a tensor after a change in place, with the gradient that it had before."""
+    if is_for_converter():
+        return value
+    finite = tf.where(tf.abs(before) < math.inf, before, tf.zeros([], before.dtype))
+    return tf.stop_gradient(value) - (tf.stop_gradient(finite) - finite)
+
+
+@lowering("tfops.with_backward.default")
+def with_backward(
+    outputs: Sequence[tf.Tensor], inputs: Sequence[tf.Tensor], backward: Body, operands: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    """`backward` takes the gradient of each output, the outputs, and the operands. It gives one for each input."""
+    if is_for_converter() or not inputs:
+        return list(outputs)
+    results: list[tf.Tensor] = []
+
+    @tf.custom_gradient
+    def attached(*arguments: tf.Tensor) -> tuple[list[tf.Tensor], Body]:
+        def gradients(*of_outputs: tf.Tensor | None) -> list[tf.Tensor]:
+            dense = [tf.zeros_like(y) if each is None else each for each, y in zip(of_outputs, results, strict=True)]
+            return [*map(tf.zeros_like, results), *backward(*dense, *results, *operands)]
+
+        return [tf.identity(y) for y in arguments[: len(outputs)]], gradients
+
+    results += attached(*outputs, *inputs)
+    return results
+
+
+@lowering("tfops.given_later.default")
+def given_later(like: tf.Tensor) -> tf.Tensor:
+    """A capture makes an input of a backward's graph of each of these, so none is ever run."""
+    raise NotImplementedError("this tensor exists only in a backward pass")
+
+
+def without_gradient(results: Sequence[tf.Tensor], sources: Sequence[tf.Tensor], problem: str) -> list[tf.Tensor]:
+    """The results, whose gradient with respect to any of the sources raises an error that states the problem."""
+    if is_for_converter():
+        return list(results)
+    tied = tf.identity_n([*results, *sources])[: len(results)]  # Even if no op between them has a gradient.
+    refuse = functools.partial(tf.raw_ops.PreventGradient, message=problem)
+    return [refuse(input=y) if y.dtype.is_floating or y.dtype.is_complex else y for y in tied]
