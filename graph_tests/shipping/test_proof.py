@@ -144,3 +144,12 @@ def test_a_llama_takes_text_that_is_padded_on_the_left(tmp_path):
     tokens["attention_mask"][0, :3] = 0
     expected = in_pytorch(llama, **tokens, use_cache=False).logits
     assert_same(run_alone(tmp_path / "m.onnx", **tokens)["logits"], expected)
+
+
+@pytest.mark.shipping
+def test_an_infinity_that_is_cast_and_selected_away_is_no_overflow(tmp_path):
+    def buckets(distance):
+        return torch.where(distance < 4, distance, (4 + distance.log().long()).clamp(max=7))
+
+    tfops.convert(buckets, tmp_path / "m.xml", torch.arange(3))
+    assert run_alone(tmp_path / "m.xml", distance=[0, 9, 500])["output"].tolist() == [0, 6, 7]

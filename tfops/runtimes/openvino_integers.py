@@ -23,6 +23,8 @@ _SHORT = (Type.i8, Type.u8, Type.i16, Type.u16)
 # A little below 2**31, since an estimate in float32 may have been rounded down.
 _MOST_IN_32_BITS = 2.0**31 - 2.0**8
 _MOST_IN_FLOAT32 = 2.0**24 - 1
+# Far below zero, as on an x86 processor, yet with room for a sum.
+_UNDEFINED = -(2.0**30)
 
 # The lowest 32 bits of these results are right even if the operands had more.
 _WRAP_AROUND = {"Add", "Subtract", "Multiply", "Negative", "CumSum", "ReduceSum"}
@@ -99,8 +101,12 @@ class _Overflow:
     def _follow_cast(self, source: Value, result: Value) -> Value:
         dtype, estimate = result.get_element_type(), self._estimates.get(source)
         if source.get_element_type().is_real() and dtype in _HELD_IN_32_BITS:
-            self.require_at_most(_as_float(source), _MOST_IN_32_BITS)
-        elif estimate is not None and dtype in _HELD_IN_32_BITS:
+            # No integer stands for NaN or an infinity. T5 casts `log(0)` all the same, and then selects it away.
+            floats = _as_float(source)
+            defined = ops.select(ops.less(ops.abs(floats), np.float32(2.0**63)), floats, np.float32(_UNDEFINED))
+            self.require_at_most(defined.output(0), _MOST_IN_32_BITS)
+            return ops.convert(defined, dtype).output(0)
+        if estimate is not None and dtype in _HELD_IN_32_BITS:
             self._estimates[result] = estimate
         elif estimate is not None and dtype == Type.boolean:
             self.require_at_most(estimate, _MOST_IN_32_BITS)
