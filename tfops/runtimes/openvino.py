@@ -26,7 +26,7 @@ def convert(job: Job, target: Path) -> None:
     from tfops.runtimes import openvino_passes
 
     try:
-        model = openvino.convert_model(str(job.folder))
+        model = openvino.convert_model(str(job.folder), extension=openvino_passes.extensions())
     except Exception as error:
         if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
             raise UnsupportedError(summary[0].removeprefix("-- ")) from error

@@ -3,6 +3,7 @@
 On a CPU, OpenVINO holds every integer in 32 bits, and computes many ops on them in float32, which holds 24.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -155,6 +156,9 @@ def _exact_form(node: Any, overflow: _Overflow) -> Value | None:
         return output_of(ops.convert(wide, dtype))
     if dtype in _LONG and kind == "Select":
         return _selected(node)
+    if dtype in _LONG and kind == "Maximum" and _is_leaky(node):
+        first, second = node.input_values()
+        return output_of(ops.select(ops.greater(first, second), first, second))
     if dtype not in _LONG or node.get_input_element_type(0) not in _LONG or kind in _EXACT:
         return None
     if kind in _EXACT_FORMS and (result := _EXACT_FORMS[kind](node)) is not None:
@@ -209,6 +213,14 @@ def _selected(node: Any) -> Value | None:
         return None
     is_chosen = ops.convert(condition, node.get_element_type())
     return output_of(ops.add(other, ops.multiply(ops.subtract(chosen, other), is_chosen)))
+
+
+def _is_leaky(maximum: Any) -> bool:
+    """The larger of a number and a multiple of it, as in `abs`, is fused into a PRelu, which computes in float32."""
+    return any(
+        product.get_node().get_type_name() in ("Multiply", "Negative") and other in product.get_node().input_values()
+        for product, other in itertools.permutations(maximum.input_values())
+    )
 
 
 def _clamped(node: Any) -> Any:

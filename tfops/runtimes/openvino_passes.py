@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from openvino import Type
 from openvino import opset15 as ops
+from openvino.frontend import ConversionExtension
 
 from tfops.graph.errors import UnsupportedError
 from tfops.runtimes.openvino_integers import make_exact, replace
@@ -16,6 +17,18 @@ _MIXING = ("MatMul", "Convolution", "GroupConvolution", "Softmax", "MVN", "Shape
 """Their own rounding hides that of a quotient before them."""
 _NEVER_INFINITE = ("Relu", "Clamp", "Sigmoid", "Tanh")
 _MOVING = ("Transpose", "Pad", "Gather", "Reshape", "Unsqueeze")
+
+
+def extensions() -> list[Any]:
+    """For the ops that go wrong during the conversion itself."""
+    return [ConversionExtension("LogSoftmax", _log_softmax)]
+
+
+def _log_softmax(node: Any) -> list[Any]:
+    """OpenVINO moves a transpose past its own LogSoftmax, and leaves the axis as it was."""
+    scores = node.get_input(0)
+    shifted = ops.subtract(scores, ops.reduce_max(scores, [-1], True))
+    return ops.subtract(shifted, ops.log(ops.reduce_sum(ops.exp(shifted), [-1], True))).outputs()
 
 
 def keep_meaning(model: Any) -> None:

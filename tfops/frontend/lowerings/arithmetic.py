@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops.destination import is_for_converter
 from tfops.frontend import exact
 from tfops.frontend.layout import elementwise
 from tfops.frontend.promotion import Compared, Operand, Stored
@@ -52,8 +53,8 @@ def truncated(x: tf.Tensor) -> tf.Tensor:
 for _name, _function in {
     "aten.neg.default": tf.negative,
     "aten.exp.default": tf.exp,
-    "aten.expm1.default": tf.math.expm1,
-    "aten.log1p.default": tf.math.log1p,
+    "aten.expm1.default": exact.expm1,
+    "aten.log1p.default": exact.log1p,
     "aten.asin.default": tf.asin,
     "aten.acos.default": tf.acos,
     "aten.atan.default": tf.atan,
@@ -216,13 +217,24 @@ def _sharing_ties(choose: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) 
     """At a tie PyTorch gives each side half of the gradient, and TensorFlow gives all of it to the first."""
     if not x.dtype.is_floating:
         return choose(x, y)
-    return tf.where(tf.equal(x - y, 0), x - (x - y) / 2, choose(x, y))
+    return tf.where(tf.equal(x - y, 0), x - (x - y) / 2, _keeping_nan(choose, x, y))
+
+
+def _keeping_nan(choose: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """XLA keeps the NaN of the first operand only, and takes a constant for the second."""
+    if is_for_converter() or not x.dtype.is_floating or _is_constant(y) or _is_constant(x):
+        return choose(x, y)
+    return tf.where(tf.equal(y, y), choose(x, y), y)
+
+
+def _is_constant(x: tf.Tensor) -> bool:
+    return not x.shape.rank and tf.get_static_value(x) is not None
 
 
 @lowering("aten.clamp.default", "aten.clamp.Tensor", layout=elementwise)
 def clamp(x: Operand, low: Operand | None = None, high: Operand | None = None) -> tf.Tensor:
-    x = x if low is None else tf.maximum(x, low)
-    return x if high is None else tf.minimum(x, high)
+    x = x if low is None else _keeping_nan(tf.maximum, x, low)
+    return x if high is None else _keeping_nan(tf.minimum, x, high)
 
 
 @lowering("aten.alias.default", "aten.clone.default", "aten.lift_fresh_copy.default", layout=elementwise)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfops.core.primitives import cut, flattened, reshape
 from tfops.core.sizes import known, product, replaced, size_of, sizes_of
+from tfops.destination import is_for_converter
 from tfops.frontend import exact
 from tfops.frontend.layout import along_dim
 from tfops.frontend.lowerings.arithmetic import except_at_zero
@@ -49,12 +50,20 @@ def multiplied(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor
 
 @lowering("aten.max.default", "aten.amax.default", layout=along_dim)
 def largest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
-    return tf.reduce_max(x, axes_of(x, dim), keepdim)
+    return _extreme(tf.reduce_max, x, axes_of(x, dim), keepdim)
 
 
 @lowering("aten.min.default", "aten.amin.default", layout=along_dim)
 def smallest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
-    return tf.reduce_min(x, axes_of(x, dim), keepdim)
+    return _extreme(tf.reduce_min, x, axes_of(x, dim), keepdim)
+
+
+def _extreme(reduce: Callable[..., tf.Tensor], x: tf.Tensor, axes: list[int], keepdim: bool) -> tf.Tensor:
+    """XLA's passes over NaN."""
+    result = reduce(x, axes, keepdim)
+    if is_for_converter() or not x.dtype.is_floating:
+        return result
+    return tf.where(tf.reduce_any(tf.not_equal(x, x), axes, keepdim), tf.constant(math.nan, x.dtype), result)
 
 
 @lowering("aten.any.default", "aten.any.dim", "aten.any.dims")
@@ -156,4 +165,9 @@ def running_product(x: Operand, dim: int) -> tf.Tensor:
 
 @lowering("aten.logcumsumexp.default", layout=along_dim)
 def running_log_sum_exp(x: Operand, dim: int) -> tf.Tensor:
-    return on_last_axis(lambda rows: tf.math.cumulative_logsumexp(rows, -1), x, dim)
+    def along_rows(rows: tf.Tensor) -> tf.Tensor:
+        """The stock op passes over NaN."""
+        nans = tf.where(tf.math.is_nan(rows), tf.stop_gradient(rows), tf.zeros([], rows.dtype))
+        return tf.math.cumulative_logsumexp(rows, -1) + tf.cumsum(nans, -1)
+
+    return on_last_axis(along_rows, x, dim)

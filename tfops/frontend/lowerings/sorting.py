@@ -137,7 +137,8 @@ def _running_best(x: tf.Tensor, dim: int, beats: Callable[[tf.Tensor, tf.Tensor]
     """Each round doubles how far back an element has looked."""
 
     def find(rows: tf.Tensor) -> tf.Tensor:
-        steps = tf.range(size_of(rows, -1))
+        length = size_of(rows, -1)  # Grappler crashes on a loop whose condition reads the size itself.
+        steps = tf.range(length)
 
         def look_back(reach: tf.Tensor, best: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             earlier = tf.gather(best, tf.maximum(steps - reach, 0), axis=-1)
@@ -145,7 +146,7 @@ def _running_best(x: tf.Tensor, dim: int, beats: Callable[[tf.Tensor, tf.Tensor]
             return reach * 2, tf.ensure_shape(tf.where(beats(mine, theirs) | is_nan(mine), best, earlier), rows.shape)
 
         start = (tf.constant(1), tf.ensure_shape(broadcast(steps, sizes_of(rows)), rows.shape))
-        return tf.while_loop(lambda reach, _: reach < size_of(rows, -1), look_back, start)[1]
+        return tf.while_loop(lambda reach, _: reach < length, look_back, start)[1]
 
     positions = on_last_axis(find, tf.stop_gradient(x), dim)
     return [gather(x, dim, positions), positions]
