@@ -9,7 +9,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 3
 
 .PHONY: demo test test-processes test-matrix test-converters test-models test-pretrained lint bench bench-costs \
 	bench-scaling bench-models bench-conversion support-table op-sweep test-dinov2 test-oldest test-oldest-matrix \
-	test-wheel test-git test-shipping test-shipping-pretrained shipping-table
+	test-wheel test-git test-shipping test-shipping-pretrained shipping-table test-differential
 
 demo: .venv/.demo
 	$(BIN)/python demo.py
@@ -42,6 +42,9 @@ test-shipping-pretrained: .venv/.dev
 
 shipping-table: .venv/.dev
 	$(BIN)/python -m graph_tests.shipping.matrix $(ARGS)
+
+test-differential: .venv/.dev
+	$(BIN)/python -m graph_tests.frontend.differential $(ARGS)
 
 op-sweep: .venv/.dev
 	$(BIN)/python -m graph_tests.frontend.op_sweep

@@ -11,21 +11,31 @@ sys.modules["openvino_telemetry"] = None
 
 
 def run_alone(path, **inputs):
-    inputs = {key: np.asarray(value) for key, value in inputs.items()}
+    return load_alone(path)({key: np.asarray(value) for key, value in inputs.items()})
+
+
+def load_alone(path):
+    """A function from a dict of arrays to another."""
     if path.suffix.lower() == ".tflite":
         from ai_edge_litert.interpreter import Interpreter
 
-        return Interpreter(model_content=path.read_bytes()).get_signature_runner()(**inputs)
+        runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
+        return lambda inputs: runner(**inputs)
     if path.suffix.lower() == ".onnx":
         import onnxruntime
 
         session = onnxruntime.InferenceSession(path)
-        return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
+        names = [output.name for output in session.get_outputs()]
+        return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
     if path.suffix.lower() == ".xml":
         import openvino
 
-        results = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)
-        return {name: value for port, value in results.items() for name in port.get_names()}
+        model = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        return lambda inputs: {name: value for port, value in model(inputs).items() for name in port.get_names()}
+    return lambda inputs: _run_in_tensorflow(path, inputs)
+
+
+def _run_in_tensorflow(path, inputs):
     if path.suffix.lower() == ".pb":
         graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
         used = {name.lstrip("^").partition(":")[0] for node in graph_def.node for name in node.input}

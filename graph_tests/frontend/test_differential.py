@@ -1,0 +1,65 @@
+"""A few of the random modules, and what the thousands have found: `make test-differential` runs those."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import tfops
+from graph_tests.frontend import differential
+from graph_tests.frontend.differential import MATCH, PLACES, STEPS, WRONG, compare
+from graph_tests.frontend.random_modules import Recipe
+
+IN_TENSORFLOW, IN_FILES = PLACES[:2], PLACES[2:]
+
+
+def statuses(recipe, places, folder):
+    return {outcome.status for outcome in compare(recipe, places, folder)}
+
+
+def of_steps(*expressions):
+    return Recipe(0, tuple((f"step{number}", expression) for number, expression in enumerate(expressions)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_module_is_right_in_tensorflow(seed, tmp_path):
+    assert statuses(Recipe.draw(seed, STEPS), IN_TENSORFLOW, tmp_path) == {MATCH}
+
+
+@pytest.mark.shipping
+@pytest.mark.parametrize("seed", range(4, 7))
+def test_a_random_module_is_right_or_refused_in_each_format(seed, tmp_path):
+    found = statuses(Recipe.draw(seed, STEPS), IN_FILES, tmp_path)
+    assert WRONG not in found
+    assert MATCH in found
+
+
+def test_a_slightly_wrong_lowering_is_noticed(tmp_path, monkeypatch):
+    def with_fault(*args, convert=tfops.from_torch, **options):
+        return convert(*args, lowerings={"aten.neg.default": lambda x: -1.001 * x}, **options)
+
+    monkeypatch.setattr(differential.tfops, "from_torch", with_fault)
+    assert statuses(of_steps("-x"), ["tensorflow"], tmp_path) == {WRONG}
+
+
+def test_nan_is_kept_and_a_running_maximum_takes_unknown_sizes(tmp_path):
+    steps = ["x * mask", "y.clamp(y, x)", "torch.maximum(y, x)", "x.amax(2)", "x.logcumsumexp(1)", "x.cummax(2)[0]"]
+    assert statuses(of_steps(*steps), IN_TENSORFLOW, tmp_path) == {MATCH}
+
+
+@pytest.mark.shipping
+@pytest.mark.parametrize("place", IN_FILES)
+def test_what_converters_fuse_or_move_stays_right(place, tmp_path):
+    steps = ["x.log_softmax(1)", "ids.abs()", "F.mish(x)", "F.elu(x)", "y.abs().log1p() * 1e3", "y.expm1() * 1e3"]
+    assert statuses(of_steps(*steps), [place], tmp_path) == {MATCH}
+
+
+@pytest.mark.xfail(reason="TensorFlow's ResizeBilinear subtracts neighbours, and so gives NaN beside an infinity")
+def test_linear_resizing_keeps_an_infinity():
+    def resized(x):
+        return F.interpolate(x, 6, mode="linear")
+
+    x = torch.tensor([[[1, -math.inf, 3]]])
+    np.testing.assert_array_equal(tfops.from_torch(resized, torch.ones(1, 1, 3))(x)[0, 0, 1:5], resized(x)[0, 0, 1:5])
