@@ -42,7 +42,8 @@ def test_a_convolution_takes_an_empty_batch(request):
     stock = tf.function(lambda x: tf.nn.conv2d(x, tf.ones([3, 3, 4, 8]), 1, "VALID"))
     traced = stock.get_concrete_function(tf.TensorSpec([None, 8, 8, 4]))
     is_faulty = traced(tf.zeros([0, 8, 8, 4])).shape != (0, 6, 6, 8)
-    request.applymarker(pytest.mark.xfail(is_faulty, reason="for an empty batch, oneDNN gives the shape of the image"))
+    reason = "for an empty batch oneDNN gives the shape of the image, so the call is refused"
+    request.applymarker(pytest.mark.xfail(is_faulty, reason=reason, raises=tf.errors.InvalidArgumentError))
     module = nn.Conv2d(4, 8, 3)
     model = tfops.from_torch(module, randn(2, 4, 8, 8), dynamic=[(randn(3, 4, 8, 8),)])
     assert_same(model(randn(0, 4, 8, 8)), in_pytorch(module, randn(0, 4, 8, 8)))

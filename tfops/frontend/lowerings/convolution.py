@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from tfops import ops
 from tfops._internals import is_taped, under_xla
+from tfops.core.checks import current_scope
 from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import cut, reshape, transposed
-from tfops.core.sizes import replaced, shape_tensor, size_of, sizes_of
+from tfops.core.sizes import known, replaced, shape_tensor, size_of, sizes_of
+from tfops.destination import is_for_converter
 from tfops.frontend.layout import channels_last
 from tfops.frontend.lowerings.matrix_products import matmul
 from tfops.frontend.promotion import Factor
@@ -48,7 +50,27 @@ def convolution(
     else:
         result = _forward(image, kernel, stride, padding, dilation, groups)
     result = result if bias is None else result + bias
+    if not is_transposed:
+        result = _unless_misshapen(result, image, kernel, stride, padding, dilation)
     return tf.squeeze(result, 1) if axes == 1 else result
+
+
+def _unless_misshapen(
+    result: tf.Tensor, image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: list[int], dilation: list[int]
+) -> tf.Tensor:
+    """For an empty batch, oneDNN's kernels return the shape of the image.
+
+    A reshape would mend that, but would keep a converter from fusing the convolution with what follows it.
+    """
+    batch, *lengths, _ = sizes_of(image)
+    if under_xla() or is_for_converter() or (known(batch) and batch > 0):
+        return result
+    axes = zip(lengths, kernel.shape, stride, padding, dilation, strict=False)
+    counts = [(length + (2 * pad - gap * (width - 1) - 1)) // step + 1 for length, width, step, pad, gap in axes]
+    is_right = tf.reduce_all(tf.raw_ops.Shape(input=result) == shape_tensor([batch, *counts, size_of(kernel, -1)]))
+    problem = "oneDNN cannot convolve an empty batch: set TF_ENABLE_ONEDNN_OPTS=0 before TensorFlow is imported"
+    with tf.control_dependencies([current_scope().assertion(is_right, problem)]):
+        return tf.identity(result)
 
 
 def _forward(
