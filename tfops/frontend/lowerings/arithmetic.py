@@ -94,6 +94,11 @@ def round_to_decimals(x: Operand, *, decimals: int) -> tf.Tensor:
 
 @lowering("aten.abs.default", layout=elementwise)
 def absolute(x: Compared) -> tf.Tensor:
+    if x.dtype.is_complex and not is_for_converter():  # XLA passes over a part that is NaN.
+        parts = tf.abs(tf.math.real(x)), tf.abs(tf.math.imag(x))
+        is_infinite = tf.math.is_inf(parts[0]) | tf.math.is_inf(parts[1])
+        finite_or_nan = tf.where(tf.equal(x, x), tf.abs(x), math.nan)
+        return tf.where(is_infinite, tf.constant(math.inf, x.dtype.real_dtype), finite_or_nan)
     return tf.maximum(x, -x) if x.dtype.is_integer else tf.abs(x)  # LiteRT has no Abs for int64.
 
 

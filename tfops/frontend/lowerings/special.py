@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 
 from tfops.frontend.layout import elementwise
-from tfops.frontend.lowerings.arithmetic import register_unary
+from tfops.frontend.lowerings.arithmetic import absolute, register_unary
 from tfops.frontend.promotion import Operand
 from tfops.frontend.registry import lowering
 
@@ -47,7 +47,7 @@ def digamma(x: Operand) -> tf.Tensor:
 @lowering("aten.hypot.default", layout=elementwise)
 def hypotenuse(x: Operand, y: Operand) -> tf.Tensor:
     zeros = tf.zeros_like(x + y)
-    return tf.abs(tf.complex(x + zeros, y + zeros))
+    return absolute(tf.complex(x + zeros, y + zeros))
 
 
 @lowering("aten.nextafter.default", layout=elementwise)
