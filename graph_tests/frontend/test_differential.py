@@ -47,6 +47,7 @@ def test_a_slightly_wrong_lowering_is_noticed(tmp_path, monkeypatch):
 def test_nan_is_kept_and_a_running_maximum_takes_unknown_sizes(tmp_path):
     steps = ["x * mask", "y.clamp(y, x)", "torch.maximum(y, x)", "x.amax(2)", "x.logcumsumexp(1)", "x.cummax(2)[0]"]
     steps += ["torch.hypot(y, x)", "torch.hypot(x, x.flip(1))", "torch.complex(x, y).to(torch.cdouble).abs()"]
+    steps += ["x.softmax(0)", "x.softmax(2)"]
     assert statuses(of_steps(*steps), IN_TENSORFLOW, tmp_path) == {MATCH}
 
 

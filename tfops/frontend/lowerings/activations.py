@@ -4,6 +4,8 @@ import math
 
 import tensorflow as tf
 
+from tfops._internals import under_xla
+from tfops.destination import is_for_converter
 from tfops.frontend import exact
 from tfops.frontend.layout import along_dim, elementwise
 from tfops.frontend.lowerings.axes import on_last_axis
@@ -76,7 +78,14 @@ def log_sigmoid(x: Operand) -> tf.Tensor:
 
 @lowering("aten._softmax.default", layout=along_dim)
 def softmax(x: Operand, dim: int, half_to_float: bool = False) -> tf.Tensor:
-    return on_last_axis(tf.nn.softmax, x, dim)
+    return on_last_axis(tf.nn.softmax if under_xla() or is_for_converter() else _softmax_spreading_nan, x, dim)
+
+
+def _softmax_spreading_nan(x: tf.Tensor) -> tf.Tensor:
+    """In a row that holds NaN or +inf, oneDNN's kernel gives one NaN and zeros. PyTorch gives NaN throughout."""
+    shares = tf.nn.softmax(x)
+    total = tf.stop_gradient(tf.reduce_sum(shares, -1, keepdims=True))
+    return shares + (total - total)
 
 
 @lowering("aten._log_softmax.default", layout=along_dim)
