@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
 from torch.nn import functional as F
 
@@ -58,10 +59,26 @@ def test_what_converters_fuse_or_move_stays_right(place, tmp_path):
     assert statuses(of_steps(*steps), [place], tmp_path) == {MATCH}
 
 
-@pytest.mark.xfail(reason="TensorFlow's ResizeBilinear subtracts neighbours, and so gives NaN beside an infinity")
-def test_linear_resizing_keeps_an_infinity():
+@pytest.mark.parametrize(
+    "place",
+    [
+        "xla",
+        pytest.param(
+            "tensorflow",
+            marks=pytest.mark.xfail(raises=tf.errors.InvalidArgumentError, reason="refused: the kernel would give NaN"),
+        ),
+        pytest.param("m.onnx", marks=pytest.mark.shipping),
+        pytest.param("m.xml", marks=pytest.mark.shipping),
+        pytest.param(
+            "m.tflite",
+            marks=[pytest.mark.shipping, pytest.mark.xfail(raises=AssertionError, reason="LiteRT's kernel gives NaN")],
+        ),
+    ],
+)
+def test_linear_resizing_keeps_an_infinity(place, tmp_path):
     def resized(x):
-        return F.interpolate(x, 6, mode="linear")
+        return {"y": F.interpolate(x, 6, mode="linear")}
 
     x = torch.tensor([[[1, -math.inf, 3]]])
-    np.testing.assert_array_equal(tfops.from_torch(resized, torch.ones(1, 1, 3))(x)[0, 0, 1:5], resized(x)[0, 0, 1:5])
+    run = differential.runner(tfops.from_torch(resized, torch.ones(1, 1, 3)), place, tmp_path)
+    np.testing.assert_array_equal(run({"x": x.numpy()})["y"][0, 0, 1:5], resized(x)["y"][0, 0, 1:5])

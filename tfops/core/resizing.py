@@ -26,6 +26,7 @@ from tfops.core.sizes import (
     select,
     surely,
 )
+from tfops.destination import is_for_converter
 
 
 @dataclass(frozen=True)
@@ -231,6 +232,11 @@ def _stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     def back(gradient: tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.ResizeBilinearGrad(grads=gradient, original_image=image, **options)
 
+    if not is_for_converter():
+        # The kernel subtracts neighbours, which gives NaN where PyTorch gives the infinity.
+        is_finite = tf.logical_not(tf.reduce_any(tf.math.is_inf(image)))
+        problem = "TensorFlow's kernel cannot interpolate an infinity: clamp the input, or use jit_compile=True"
+        current_scope().run_first(current_scope().assertion(is_finite, problem))
     return with_opaque_transpose(resize, back, image)
 
 
