@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfops
+from graph_tests.shipping.standalone import load_alone
 from tfops.graph import Graph, GraphBuilder
 from tfops.runtimes import UnsupportedError, catalogue
 from tfops.runtimes.protocol import keeps_state
@@ -53,7 +54,7 @@ def test_keeps_state_tells_the_truth_about_a_stateful_gru(runtime):
     np.testing.assert_allclose([run(x)[0][0], run(x)[0][0]], np.tanh(1) * np.array([0.5, second]), rtol=1e-5)
 
 
-def test_a_fused_lstm_starts_each_call_afresh_in_litert():
+def with_fused_lstm():
     # Keras 2 marks its LSTM in this way, and the converter then puts its own op in place of the body.
     @tf.function(experimental_attributes={"api_implements": "lstm_1", "time_major": False, "go_backwards": False})
     def lstm(x, h, c, kernel, recurrent, bias):
@@ -65,10 +66,32 @@ def test_a_fused_lstm_starts_each_call_afresh_in_litert():
     def model(x):
         return lstm(x, tf.zeros([1, 1]), tf.zeros([1, 1]), tf.ones([1, 4]), tf.ones([1, 4]), tf.zeros([4]))[1]
 
-    x = np.ones([1, 1, 1], np.float32)
-    run, gate = load("litert", Graph.from_function(model, x)), 1 / (1 + np.exp(-1))
-    np.testing.assert_allclose([run(x), run(x)], gate * np.tanh(gate * np.tanh(1)), rtol=1e-5)
-    assert "reset_all_variables" in tfops.validate(model, x, runtimes="litert").repairs[0]
+    return model
+
+
+STEP = np.ones([1, 1, 1], np.float32)
+GATE = 1 / (1 + np.exp(-1))
+
+
+@pytest.mark.shipping
+@pytest.mark.parametrize(("quantize", "tolerance"), [(None, 1e-5), ("int8", 0.03)])
+def test_a_fused_lstm_starts_each_call_afresh_in_litert(quantize, tolerance, tmp_path):
+    calibration = [STEP * value for value in np.float32(np.linspace(-2, 2, 20))] if quantize else None
+    path = tmp_path / "m.tflite"
+    report = tfops.convert(with_fused_lstm(), path, STEP, quantize=quantize, calibration=calibration)
+    assert not report.repairs
+    run = load_alone(path)
+    results = [run({"x": STEP})["output"] for _ in range(3)]
+    np.testing.assert_allclose(results, GATE * np.tanh(GATE * np.tanh(1)), rtol=tolerance)
+
+
+@pytest.mark.shipping
+def test_a_fused_lstm_from_the_plain_converter_is_reset_and_the_report_says_so(tmp_path):
+    tfops.export(with_fused_lstm(), tmp_path / "model", STEP)
+    (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "model")).convert())
+    report = tfops.validate(with_fused_lstm(), tf.TensorSpec([1, 1, 1]), runtimes=[tmp_path / "m.tflite"])
+    assert report.ok
+    assert "reset_all_variables" in report.repairs[0]
 
 
 def dense_table(**options):

@@ -79,8 +79,8 @@ class ConvertedFile:
         if opened is None:
             return Remarks(self.notes)
         notes = [f"in {self.name}, {note}" for note in opened.notes()]
-        repairs = [f"in {self.name}, {repair}" for repair in opened.outputs.repairs]
-        return Remarks((*self.notes, *notes), (*repairs, *self.format.repairs(graph)))
+        repairs = [f"in {self.name}, {repair}" for repair in (*opened.outputs.repairs, *opened.contents.repairs)]
+        return Remarks((*self.notes, *notes), repairs)
 
     @functools.cached_property
     def _opened(self) -> dict[Graph, "PairedFile | Exception"]:

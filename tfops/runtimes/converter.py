@@ -87,7 +87,7 @@ class Converter:
         elif graph.is_from_saved_model and not has_run:
             advice = "if more than this signature is in its way, try a new export of it: Graph.load(path).save(other)"
             notes.append(f"{self.name} got the folder itself; {advice}")
-        return Remarks(notes, self.format.repairs(graph) if has_run else ())
+        return Remarks(notes)
 
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
         """The SavedModel, if the converter can be given the folder itself."""

@@ -8,7 +8,6 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from tfops.graph import Graph
 from tfops.graph.errors import UnavailableError
 from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays
@@ -56,6 +55,8 @@ class Contents:
     other_signatures: Sequence[str] = ()
     integer_weights: Sequence[int] = ()
     """The sizes of the narrow integers that it scales to floats. They are quantised unless the source has them too."""
+    repairs: Sequence[str] = ()
+    """What running it takes that the runtime would not do by itself."""
 
 
 class OpenFile(Protocol):
@@ -93,8 +94,6 @@ class Format:
     """Whether one file can hold all signatures of a SavedModel."""
     reads_any_signature: bool = True
     """False if the converter cannot be told which signature or which tags to take."""
-    repairs: Callable[[Graph], list[str]] = lambda graph: []
-    """What running a graph takes that the runtime would not do by itself."""
 
     def require(self, modules: Sequence[str]) -> None:
         if not are_installed(modules):

@@ -1,4 +1,4 @@
-"""LiteRT, with builtin ops only. All but `repairs` runs in the worker."""
+"""LiteRT, with builtin ops only. All of it runs in the worker."""
 
 import collections
 import re
@@ -10,7 +10,6 @@ import flatbuffers
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.state import Array, as_array
 from tfops.runtimes.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
@@ -30,15 +29,7 @@ _REMEDIES = {
     r"\bConv2D\b": "a convolution needs a known number of channels",
     r"\bStridedSlice\b": "for x[:, None], use tf.expand_dims",
 }
-
-
-def repairs(graph: Graph) -> list[str]:
-    marks = (function.attr.get("api_implements") for function in graph.program.index.functions.values())
-    if not any(mark and mark.s.startswith(b"lstm_") for mark in marks):
-        return []
-    return [
-        "LiteRT's fused LSTM goes on from its last call; tfops called reset_all_variables() after each, as you must"
-    ]
+_RESET = "a fused op goes on from its last call; tfops called reset_all_variables() after each, as you must"
 
 
 def convert(job: Job, target: Path) -> None:
@@ -106,6 +97,7 @@ class LiteRTFile:
         self._signature = signatures.get(self._key)
         self._number = self._signature.subgraphIndex if self._signature else 0
         self._graph = self._model.subgraphs[self._number]
+        self._needs_reset = any(map(_carries_state, self._model.subgraphs))
 
     def contents(self) -> Contents:
         inputs, outputs = self._details(self._interpreter)
@@ -114,12 +106,13 @@ class LiteRTFile:
             [self._port(name, details) for name, details in outputs],
             self._quantization(),
             self._other_signatures,
+            repairs=[_RESET] if self._needs_reset else [],
         )
 
     def run(self, feeds: Feeds) -> list[Array]:
         outputs = self._invoke(self._interpreter, feeds)
-        # A fused LSTM would start from where the last call ended. The graph's own variables are not reset by this.
-        self._interpreter.reset_all_variables()
+        if self._needs_reset:  # The graph's own variables are not reset by this.
+            self._interpreter.reset_all_variables()
         return outputs
 
     def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
@@ -247,6 +240,12 @@ def _serialized(model: Any) -> bytes:
     return builder.Output()
 
 
+def _carries_state(graph: Any) -> bool:
+    """Whether an op, such as another converter's fused LSTM, starts from where its last call ended."""
+    written = {int(tensor) for operator in graph.operators or () for tensor in operator.outputs}
+    return any(tensor.isVariable and number not in written for number, tensor in enumerate(graph.tensors or ()))
+
+
 def _has_scale(tensor: Any) -> bool:
     return tensor.quantization is not None and bool(np.any(tensor.quantization.scale))
 
@@ -270,5 +269,4 @@ FORMAT = Format(
     packages=("ai-edge-litert",),
     keeps_state=True,
     holds_signatures=True,
-    repairs=repairs,
 )

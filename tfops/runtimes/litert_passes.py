@@ -9,8 +9,11 @@ from ai_edge_litert.tools import flatbuffer_utils
 _TYPES = {
     np.dtype(np.float32): schema.TensorType.FLOAT32,
     np.dtype(np.int32): schema.TensorType.INT32,
+    np.dtype(np.int16): schema.TensorType.INT16,
+    np.dtype(np.int8): schema.TensorType.INT8,
     np.dtype(bool): schema.TensorType.BOOL,
 }
+_DTYPES = {code: dtype for dtype, code in _TYPES.items()}
 # The byte that held an op's number in the first schema cannot hold a greater one.
 _LAST_OLD_CODE = 127
 # What a norm adds to a sum of squares is no larger than this.
@@ -22,6 +25,7 @@ def keep_meaning(model: Any) -> None:
         editor = _Editor(model, graph)
         for operator in list(graph.operators or ()):
             _mend_at_infinity(editor, operator)
+            _start_afresh(editor, operator)
     for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
         editor = _Editor(model, model.subgraphs[number])
         for tensor in editor.graph.inputs:
@@ -109,6 +113,20 @@ def _check_fixed_sizes(editor: _Editor, tensor: int) -> None:
             editor.operator("GATHER", [editor.constant(f"{name}/table", np.zeros(1, np.int32)), difference], check),
         ]
     editor.graph.operators[:0] = added
+
+
+def _start_afresh(editor: _Editor, operator: Any) -> None:
+    """A fused LSTM keeps its state from one call to the next, where the graph started from zeros each time."""
+    for number in (int(number) for number in operator.inputs if number >= 0):
+        state = editor.graph.tensors[number]
+        if not state.isVariable:
+            continue
+        name, dtype = state.name.decode(), _DTYPES[state.type]
+        zero_points = state.quantization.zeroPoint if state.quantization else None
+        zero = editor.constant(f"{name}/zero", dtype.type(0 if zero_points is None else zero_points[0]))
+        editor.graph.tensors[zero].quantization = state.quantization
+        shape = editor.constant(f"{name}/shape", np.array(state.shape, np.int32))
+        editor.replace(operator, [editor.operator("FILL", [shape, zero], number), operator])
 
 
 def _mend_at_infinity(editor: _Editor, operator: Any) -> None:
