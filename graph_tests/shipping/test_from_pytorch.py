@@ -122,3 +122,20 @@ def test_the_command_converts_and_checks_with_the_exit_codes_of_check(tmp_path, 
     assert main(["check", "m.keras", "--runtime", "other.tflite"]) == 2
     assert main(["convert", "m.keras", "m.pb", "--no-check"]) == 0
     assert "UNPROVED" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("function", [lambda x: x.sum(-1) / x.shape[1], lambda x: torch.ones(x.shape[1])])
+def test_a_saved_models_signature_fails_on_another_size_or_rank(function, tmp_path):
+    tfops.convert(function, tmp_path / "model", torch.randn(2, 3), dynamic=[torch.randn(4, 3)])
+    x = np.ones((5, 3), np.float32)
+    np.testing.assert_allclose(run_alone(tmp_path / "model", x=x)["output"], function(torch.from_numpy(x)))
+    for shape in [(2, 5), (2, 3, 3)]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="is not compatible with expected shape"):
+            run_alone(tmp_path / "model", x=np.ones(shape, np.float32))
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_such_a_saved_model_still_goes_through_the_converters(name, tmp_path):
+    tfops.export(tfops.from_torch(lambda x: x.sum(1) / x.shape[1], torch.randn(2, 3)), tmp_path / "model")
+    tfops.convert(tmp_path / "model", tmp_path / name)
+    np.testing.assert_allclose(run_alone(tmp_path / name, x=np.full((2, 3), 4, np.float32))["output"], [4, 4])

@@ -6,9 +6,11 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfops._internals import under_xla
 from tfops.core.checks import Policy, check, checking
 from tfops.core.primitives import reshape
 from tfops.core.sizes import Condition, all_of, any_of, possibly, sizes_of, surely
+from tfops.destination import is_for_converter
 from tfops.frontend import expressions, program
 from tfops.frontend.expressions import Numbers
 from tfops.frontend.program import Mode, Spec, Variant
@@ -71,7 +73,20 @@ def run_checked(name: str, specs: Sequence[Spec], mode: Mode, inputs: Sequence[t
             named[spec.name].set_shape(spec.shape)
         with tf.control_dependencies(None) if scope.open_sizes else contextlib.nullcontext():
             results = _dispatch(mode.variants, named, run)
-        return [scope.guarded(result) for result in results]
+        results = [scope.guarded(result) for result in results]
+    if under_xla() or is_for_converter() or tf.executing_eagerly():
+        return results
+    with tf.control_dependencies([_assert_shapes(name, specs, inputs)]):
+        return [tf.identity(result) for result in results]
+
+
+def _assert_shapes(name: str, specs: Sequence[Spec], inputs: Sequence[tf.Tensor]) -> tf.Operation:
+    """A SavedModel's signature takes a tensor of any shape, whatever it was traced for.
+
+    The optimiser believes the traced shapes, and so would drop a comparison. It keeps whatever an `Assert` may print.
+    """
+    ensured = [tf.raw_ops.EnsureShape(input=x, shape=spec.shape) for spec, x in zip(specs, inputs, strict=True)]
+    return tf.raw_ops.Assert(condition=True, data=[name, *(tf.reshape(x, [-1])[:1] for x in ensured)])
 
 
 def _dispatch(variants: Sequence[Variant], inputs: Mapping[str, tf.Tensor], run: Run) -> list[tf.Tensor]:
