@@ -39,6 +39,8 @@ def after(guard: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
 def nan_unless(ok: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
     """The result, or else NaN throughout (an extreme integer, or False): compiled XLA code has no way to fail."""
     dtype = result.dtype
+    if dtype == tf.string:  # XLA compiles no strings, so the check itself fails.
+        return result
     if dtype.is_integer:
         fill = tf.constant(dtype.max if dtype.is_unsigned else dtype.min, dtype)
     else:
