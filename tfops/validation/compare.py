@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfops.graph.state import Array
-from tfops.validation.tolerance import Tolerance, widened
+from tfops.validation.tolerance import NOISE_MARGIN, Tolerance, widened
 
 # Rounding seldom comes near what is allowed. If most of this many values use more than this share of it, they are off
 # for another reason, and are held to that share.
@@ -122,7 +122,8 @@ def compare(path: str, expected: Array, actual: Array, tolerance: Tolerance, noi
         noise = None
     errors, allowed = distance(expected, actual), tolerance.allowed(expected, noise)
     is_all_noise = noise is not None and is_inexact(expected) and _is_loose(expected, allowed)
-    is_all_noise = is_all_noise and bool(np.all(errors <= allowed))
+    # Each of the two may lie a whole noise from the run that the noise was measured from, on opposite sides.
+    is_all_noise = is_all_noise and bool(np.all(errors <= allowed * (2 / NOISE_MARGIN)))
     if tolerance.is_exact:
         differs = _differs_in_bits(expected, actual)
         wrong = differs & ((errors > allowed) | (allowed == 0))
