@@ -43,7 +43,9 @@ def read(document: Any) -> Program:
 def _from_version_1(content: Any) -> Any:
     if not isinstance(content, dict):
         return content
-    return {"lacks_training_mode" if name == "has_training_layers" else name: item for name, item in content.items()}
+    fields = dict(content)
+    has_training_layers = fields.pop("has_training_layers", False)
+    return fields | {"lacks_training_mode": has_training_layers and fields.get("training") is None}
 
 
 def digest(content: Any) -> str:
