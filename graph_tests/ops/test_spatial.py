@@ -1,5 +1,6 @@
 """What the catalogue's small, finite cases cannot show about the spatial ops."""
 
+import functools
 import itertools
 
 import keras
@@ -105,14 +106,18 @@ def test_one_graph_serves_every_fed_size(runtime):
         assert_close(tfops.run(graph, x, np.int32(size), runtime=runtime), expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"antialias": True}], ids=["plain", "antialias"])
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_uint8_images_are_within_two_levels(mode, options):
-    """PyTorch computes them with weights of 16 bits."""
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [("bilinear", False), ("bilinear", True), ("bicubic", False), ("bicubic", True), ("lanczos", True)],
+)
+def test_uint8_images_equal_pytorchs_which_have_weights_of_16_bits(mode, antialias):
     x = RANDOM.integers(0, 256, (1, 3, 37, 29), np.uint8)
-    ours = tfops.interpolate(x, (16, 40), mode=mode, **options).numpy()
-    difference = np.abs(ours.astype(int) - in_pytorch("interpolate", x, size=(16, 40), mode=mode, **options))
-    assert (ours.dtype, difference.max() <= 2, difference.mean() < 0.3) == (np.uint8, True, True)
+    corners = {} if mode == "lanczos" else {"align_corners": True}
+    for options in [{"size": (16, 40)}, {"size": (37, 2)}, {"scale_factor": (1.7, 0.3)}, {"size": (50, 9), **corners}]:
+        arguments = {"mode": mode, "antialias": antialias, **options}
+        resize, expected = functools.partial(tfops.interpolate, **arguments), in_pytorch("interpolate", x, **arguments)
+        for function in (resize, tf.function(resize)):
+            np.testing.assert_array_equal(function(x), expected, strict=True)
 
 
 def test_an_antialiased_result_one_pixel_wide():

@@ -139,3 +139,13 @@ def test_such_a_saved_model_still_goes_through_the_converters(name, tmp_path):
     tfops.export(tfops.from_torch(lambda x: x.sum(1) / x.shape[1], torch.randn(2, 3)), tmp_path / "model")
     tfops.convert(tmp_path / "model", tmp_path / name)
     np.testing.assert_allclose(run_alone(tmp_path / name, x=np.full((2, 3), 4, np.float32))["output"], [4, 4])
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_a_uint8_image_is_resized_to_the_very_level(name, tmp_path):
+    def resized(x):
+        return nn.functional.interpolate(x, (7, 20), mode="bilinear", antialias=True)
+
+    example, unseen = torch.randint(256, (2, 1, 3, 17, 13), dtype=torch.uint8)
+    tfops.convert(resized, tmp_path / name, example)
+    np.testing.assert_array_equal(run_alone(tmp_path / name, x=unseen)["output"], resized(unseen), strict=True)

@@ -67,6 +67,10 @@ class Resize:
             return exact_quotient(self.size, self.new_size, dtype)
         return _float(1 / self.factor, dtype)
 
+    def step_or_one(self, dtype: tf.DType) -> tf.Tensor:
+        """For the kernels that copy an axis whose size stays, whatever the factor."""
+        return select(self.keeps_size, _float(1, dtype), self.step(dtype))
+
     def centres(self, step: tf.Tensor) -> tf.Tensor:
         """Where the middle of each new pixel lies, counted from the edge of the input."""
         return tf.cast(tf.range(self.new_size) * 2 + 1, step.dtype) * (step / 2)
@@ -100,17 +104,17 @@ def nearest(image: tf.Tensor, axes: Sequence[Resize], *, exact: bool) -> tf.Tens
 def linear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     if len(axes) <= 2 and image.dtype == tf.float32 and _stock_kernels_serve() and all(a.follows_sizes for a in axes):
         return _stock_bilinear(image, axes)
-    for number, axis in _changing(axes):
-        step = select(axis.keeps_size, _float(1, image.dtype), axis.step(image.dtype))
-        image = _interpolated(image, number, axis, step, resampling.triangle, radius=1)
+    for number, axis in changing(axes):
+        positions, weights = neighbours(axis, axis.step_or_one(image.dtype), resampling.triangle, radius=1)
+        image = resampling.weighted_sum(image, number, positions, weights)
     return image
 
 
-def cubic(image: tf.Tensor, axes: Sequence[Resize], between: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-    """`between` is applied to the result of each axis."""
+def cubic(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     for number, axis in reversed(list(enumerate(axes, 1))):
         if not (surely(axis.keeps_size) and axis.follows_sizes):
-            image = between(_interpolated(image, number, axis, axis.step(image.dtype), resampling.cubic, radius=2))
+            positions, weights = neighbours(axis, axis.step(image.dtype), resampling.cubic, radius=2)
+            image = resampling.weighted_sum(image, number, positions, weights)
     return image
 
 
@@ -122,22 +126,24 @@ ANTIALIAS_FILTERS: dict[str, tuple[Callable[[tf.Tensor], tf.Tensor], int]] = {
 """By mode, the filter and its radius."""
 
 
-def antialiased(
-    image: tf.Tensor, axes: Sequence[Resize], mode: str, between: Callable[[tf.Tensor], tf.Tensor]
-) -> tf.Tensor:
-    """The filter widens as the image shrinks, and what falls outside the image is left out of its sum."""
-    weigh, radius = ANTIALIAS_FILTERS[mode]
-    for number, axis in _changing(axes):
-        step = select(axis.keeps_size, _float(1, image.dtype), axis.step(image.dtype))
-        widening = tf.maximum(step, 1)
-        centres = tf.expand_dims(axis.centres(step), 1)
-        reach = select(axis.keeps_size, _float(0.5, image.dtype), radius * widening)
-        starts = tf.maximum(_rounded(centres - reach), 0)
-        positions = starts + tf.range(minimum(_filter_width(axis, radius), axis.size))
-        inside = positions < tf.minimum(_rounded(centres + reach), axis.size)
-        weights = weigh(tf.abs(tf.cast(positions, image.dtype) - centres + 0.5) / widening)
-        image = between(resampling.weighted_mean(image, number, positions, inside, weights))
+def antialiased(image: tf.Tensor, axes: Sequence[Resize], mode: str) -> tf.Tensor:
+    """What falls outside the image is left out of the filter's sum."""
+    for number, axis in changing(axes):
+        image = resampling.weighted_mean(image, number, *widened_filter(axis, mode, image.dtype))
     return image
+
+
+def widened_filter(axis: Resize, mode: str, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """For each new pixel some positions, whether they count, and their weights. It widens as the image shrinks."""
+    weigh, radius = ANTIALIAS_FILTERS[mode]
+    step = axis.step_or_one(dtype)
+    widening = tf.maximum(step, 1)
+    centres = tf.expand_dims(axis.centres(step), 1)
+    reach = select(axis.keeps_size, _float(0.5, dtype), radius * widening)
+    starts = tf.maximum(_rounded(centres - reach), 0)
+    positions = starts + tf.range(minimum(_filter_width(axis, radius), axis.size))
+    inside = positions < tf.minimum(_rounded(centres + reach), axis.size)
+    return positions, inside, weigh(tf.abs(tf.cast(positions, dtype) - centres + 0.5) / widening)
 
 
 def _filter_width(axis: Resize, radius: int) -> Size:
@@ -148,19 +154,19 @@ def _filter_width(axis: Resize, radius: int) -> Size:
     return maximum(ceil_divide(2 * radius * (axis.size - ends), maximum(axis.new_size - ends, 1)), 2 * radius)
 
 
-def _changing(axes: Sequence[Resize]) -> list[tuple[int, Resize]]:
+def changing(axes: Sequence[Resize]) -> list[tuple[int, Resize]]:
     """The axes whose size may change, with their numbers in the image, in PyTorch's order: the last one first."""
     return [(number, axis) for number, axis in enumerate(axes, 1) if not surely(axis.keeps_size)][::-1]
 
 
-def _interpolated(
-    image: tf.Tensor, number: int, axis: Resize, step: tf.Tensor, weigh: Callable[[tf.Tensor], tf.Tensor], radius: int
-) -> tf.Tensor:
-    """Past the edge, the image's outermost pixels go on."""
+def neighbours(
+    axis: Resize, step: tf.Tensor, weigh: Callable[[tf.Tensor], tf.Tensor], radius: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each new pixel the positions that it reads, and their weights. Past the edge, the outermost pixels go on."""
     wanted = tf.expand_dims(axis.corners(step) if axis.align_corners else axis.centres(step) - 0.5, 1)
-    neighbours = tf.floor(wanted) + _float(np.arange(1 - radius, 1 + radius), image.dtype)
-    positions = tf.minimum(tf.maximum(tf.cast(neighbours, tf.int32), 0), axis.size - 1)
-    return resampling.weighted_sum(image, number, positions, weigh(tf.abs(neighbours - wanted)))
+    nearby = tf.floor(wanted) + _float(np.arange(1 - radius, 1 + radius), step.dtype)
+    positions = tf.minimum(tf.maximum(tf.cast(nearby, tf.int32), 0), axis.size - 1)
+    return positions, weigh(tf.abs(nearby - wanted))
 
 
 def _only_repeats(axis: Resize, exact: bool) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfops.core import resizing
+from tfops.core import byte_resizing, resizing
 from tfops.core.arguments import DataFormat, read_spatial_sizes
 from tfops.core.averages import adaptive_means
 from tfops.core.checks import MAX_SIZE, check, size_checks
@@ -83,23 +83,19 @@ def _resized(image: tf.Tensor, axes: list[resizing.Resize], mode: str, antialias
     if mode in ("nearest", "nearest-exact"):
         return resizing.nearest(image, axes, exact=mode == "nearest-exact")
 
-    is_bytes = image.dtype == tf.uint8 and _AXES_OF_MODE.get(mode) == 2
-    if not is_bytes:
-        check_floating(image)
-    x = tf.cast(image, tf.float32) if is_bytes else in_full_precision(image)
+    if image.dtype == tf.uint8 and _AXES_OF_MODE.get(mode) == 2:
+        return byte_resizing.resized(image, axes, mode, antialias=antialias)
 
-    def as_stored(x: tf.Tensor) -> tf.Tensor:
-        """PyTorch keeps uint8 between the axes too, so a filter's overshoot is cut off twice."""
-        return tf.floor(tf.minimum(tf.maximum(x, 0), 255) + 0.5) if is_bytes else x
-
+    check_floating(image)
+    x = in_full_precision(image)
     if mode == "area":
         x = adaptive_means(x, [axis.new_size for axis in axes])
     elif antialias:
-        x = resizing.antialiased(x, axes, mode, as_stored)
+        x = resizing.antialiased(x, axes, mode)
     elif mode == "bicubic":
-        x = resizing.cubic(x, axes, as_stored)
+        x = resizing.cubic(x, axes)
     else:
-        x = as_stored(resizing.linear(x, axes))
+        x = resizing.linear(x, axes)
     return tf.cast(x, image.dtype)
 
 

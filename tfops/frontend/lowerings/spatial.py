@@ -97,8 +97,6 @@ def _register_interpolation(name: str, mode: str) -> None:
     def resize(
         image: tf.Tensor, sizes: Sequence[Size] | None, align_corners: bool, factors: Sequence[float] | None = None
     ) -> tf.Tensor:
-        if not image.dtype.is_floating:
-            raise NotImplementedError("PyTorch rounds integers in a way of its own here: resize the image as float32")
         return ops.interpolate(image, sizes, factors, mode, align_corners, antialias=name.endswith("_aa"), **LAST)
 
 
