@@ -149,3 +149,9 @@ def test_a_uint8_image_is_resized_to_the_very_level(name, tmp_path):
     example, unseen = torch.randint(256, (2, 1, 3, 17, 13), dtype=torch.uint8)
     tfops.convert(resized, tmp_path / name, example)
     np.testing.assert_array_equal(run_alone(tmp_path / name, x=unseen)["output"], resized(unseen), strict=True)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.xml"])
+def test_a_mask_may_select_nothing(name, tmp_path):
+    tfops.convert(lambda x: x[x[:, 0] > 1], tmp_path / name, torch.arange(24.0).reshape(8, 3))
+    assert run_alone(tmp_path / name, x=np.zeros((8, 3), np.float32))["output"].shape == (0, 3)

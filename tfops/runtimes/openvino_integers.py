@@ -254,7 +254,10 @@ def _extreme(node: Any) -> Any:
     upper, lower = _halves(values)
     best = (ops.reduce_max if is_maximum else ops.reduce_min)(upper, axes, True)
     lower = ops.select(ops.equal(upper, best), lower, _number(0 if is_maximum else 2**16, lower))
-    return _joined(like(node, [upper, axes]), like(node, [lower, axes]))
+    upper, lower = like(node, [upper, axes]), like(node, [lower, axes])
+    # Of no numbers at all, each half is the far end of the dtype, and that is the result too.
+    is_empty = ops.less(lower, _number(0, lower)) if is_maximum else ops.greater(lower, _number(2**16, lower))
+    return ops.select(is_empty, lower, _joined(upper, lower))
 
 
 def _constant_axes(node: Any) -> list[int] | None:
