@@ -160,3 +160,20 @@ def test_a_litert_file_fails_on_another_size_than_its_fixed_one(batch, tmp_path)
             assert set(run_alone(tmp_path / "m.tflite", a=a, b=b)["output"].flat) == {1}
             taken.append(shapes)
     assert taken == [[(1, 4), ()], [(3, 4), ()]][: 1 if batch else 2]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 3)])
+@pytest.mark.parametrize(("ours", "right"), [(tf.sin, np.sin), (tf.cos, np.cos)])
+def test_a_litert_file_fails_on_an_angle_that_its_kernel_gets_wrong(ours, right, shape, tmp_path):
+    small = np.full(shape, -1e6, np.float32)
+    run = shipped(ours, tmp_path / "m.tflite", small, rank=len(shape))
+    np.testing.assert_allclose(run(small)["output"], right(small), atol=1e-5)
+    with pytest.raises(RuntimeError, match="GATHER"):
+        run(np.full(shape, -1.7e9, np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_no_integers_at_all_lie_within_any_limits_in_openvino(dtype, tmp_path):
+    none, some = np.zeros(0, dtype), np.array([-1, 5], dtype)
+    run = shipped(lambda a: (tf.reduce_min(a) >= 0, tf.reduce_max(a) < 0), tmp_path / "m.xml", none)
+    assert [[bool(flag) for flag in run(a).values()] for a in (none, some)] == [[True, True], [False, False]]
