@@ -81,6 +81,19 @@ def _select(rewrite: _Rewrite) -> None:
     rewrite.node.attr.pop("handles_nan", None)
 
 
+@_replaces("Sigmoid", dtypes=(TensorProto.FLOAT,), opset=1)
+def _sigmoid(rewrite: _Rewrite) -> None:
+    """ONNX Runtime's is a multiple of 6e-8, which spoils its logarithm or a share. In a SiLU that does no harm."""
+    op, (x,) = rewrite.op, rewrite.inputs
+    source = rewrite.node.inputs[0]
+    own = {x, *(source.input if source.type == "Mul" else ())}  # CLIP scales it first.
+    readers = rewrite.graph.find_output_consumers(rewrite.node.output[0])
+    if readers and all(reader.type == "Mul" and not own.isdisjoint(reader.input) for reader in readers):
+        rewrite.stock()
+    else:
+        rewrite.finish(op("Reciprocal", op("Add", op("Exp", op("Neg", x)), rewrite.constant(1))))
+
+
 @_replaces("MatrixBandPart", dtypes=_FLOATS, opset=11)
 def _band_part(rewrite: _Rewrite) -> None:
     """The same for the band of a matrix, which tf2onnx multiplies by a mask."""
