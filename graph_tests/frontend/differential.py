@@ -49,7 +49,8 @@ class Jitter(TorchFunctionMode):
 
 def in_pytorch(module, call):
     """For each step its value, and how far rounding can move it. None if PyTorch refuses the call."""
-    with torch.no_grad(), torch.random.fork_rng():
+    # oneDNN's GELU of an infinity is NaN, and that of PyTorch's own kernel is not.
+    with torch.no_grad(), torch.random.fork_rng(), torch.backends.mkldnn.flags(False, allow_tf32=None):
         torch.manual_seed(0)
         try:
             right = module(**call)

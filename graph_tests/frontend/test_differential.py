@@ -48,7 +48,7 @@ def test_a_slightly_wrong_lowering_is_noticed(tmp_path, monkeypatch):
 def test_nan_is_kept_and_a_running_maximum_takes_unknown_sizes(tmp_path):
     steps = ["x * mask", "y.clamp(y, x)", "torch.maximum(y, x)", "x.amax(2)", "x.logcumsumexp(1)", "x.cummax(2)[0]"]
     steps += ["torch.hypot(y, x)", "torch.hypot(x, x.flip(1))", "torch.complex(x, y).to(torch.cdouble).abs()"]
-    steps += ["x.softmax(0)", "x.softmax(2)"]
+    steps += ["x.softmax(0)", "x.softmax(2)", "(x * mask).argsort(dim=0, stable=True)"]
     assert statuses(of_steps(*steps), IN_TENSORFLOW, tmp_path) == {MATCH}
 
 
@@ -56,6 +56,7 @@ def test_nan_is_kept_and_a_running_maximum_takes_unknown_sizes(tmp_path):
 @pytest.mark.parametrize("place", IN_FILES)
 def test_what_converters_fuse_or_move_stays_right(place, tmp_path):
     steps = ["x.log_softmax(1)", "ids.abs()", "F.mish(x)", "F.elu(x)", "y.abs().log1p() * 1e3", "y.expm1() * 1e3"]
+    steps += ["F.hardsigmoid(x).frac()", "(y - 20).sigmoid().log()"]
     assert statuses(of_steps(*steps), [place], tmp_path) == {MATCH}
 
 

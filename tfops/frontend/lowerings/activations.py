@@ -8,9 +8,10 @@ from tfops._internals import under_xla
 from tfops.destination import is_for_converter
 from tfops.frontend import exact
 from tfops.frontend.layout import along_dim, elementwise
+from tfops.frontend.lowerings.arithmetic import divide
 from tfops.frontend.lowerings.axes import on_last_axis
 from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import lowering
+from tfops.frontend.registry import Need, lowering
 
 
 @lowering("aten.relu.default", layout=elementwise)
@@ -43,13 +44,13 @@ def hardtanh(x: Operand, low: Operand, high: Operand) -> tf.Tensor:
 
 
 @lowering("aten.hardsigmoid.default", layout=elementwise)
-def hardsigmoid(x: Operand) -> tf.Tensor:
-    return tf.nn.relu6(x + 3) / 6
+def hardsigmoid(x: Operand, *, needed: Need) -> tf.Tensor:
+    return divide(tf.nn.relu6(x + 3), tf.constant(6, x.dtype), needed=needed)
 
 
 @lowering("aten.hardswish.default", layout=elementwise)
-def hardswish(x: Operand) -> tf.Tensor:
-    return x * tf.nn.relu6(x + 3) / 6
+def hardswish(x: Operand, *, needed: Need) -> tf.Tensor:
+    return divide(x * tf.nn.relu6(x + 3), tf.constant(6, x.dtype), needed=needed)
 
 
 @lowering("aten.leaky_relu.default", layout=elementwise)

@@ -19,7 +19,8 @@ def _ranked(rows: tf.Tensor, count: Size | None, descending: bool) -> tf.Tensor:
     """The positions of the first so many values of each row, or of all."""
     if rows.dtype.is_floating:
         keys = tf.where(is_nan(rows), tf.constant(math.inf, rows.dtype), tf.minimum(rows, rows.dtype.max))
-        keys = (keys if descending else -keys) + 0.0  # Then -0.0 ties with 0.0 in every runtime.
+        # Then -0.0 ties with 0.0 in every runtime. XLA would drop an addition of 0.0.
+        keys = tf.where(tf.equal(keys, 0), tf.zeros([], keys.dtype), keys if descending else -keys)
     else:
         keys = rows if descending else -1 - rows
     return tf.math.top_k(keys, size_of(rows, -1) if count is None else count).indices
