@@ -54,6 +54,28 @@ def _pool(adaptive: Function, axes: int, function: Function, x: torch.Tensor, *a
     return function(x, *args, **kwargs)
 
 
+def _max_pool1d(function: Function, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Its own kernel asks for the sizes. That of two axes does not."""
+
+    def as_image(
+        x: torch.Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> torch.Tensor:
+        given = [(1, kernel_size), (1, stride or kernel_size), (0, padding), (1, dilation)]
+        kernel_size, stride, padding, dilation = (
+            (neutral, *value) if isinstance(value, list | tuple) else (neutral, value) for neutral, value in given
+        )
+        return torch.max_pool2d(x.unsqueeze(-2), kernel_size, stride, padding, dilation, ceil_mode).squeeze(-2)
+
+    is_unknown = any(isinstance(size, torch.SymInt) for size in x.shape)
+    return _pool(functional.adaptive_max_pool1d, 1, as_image if is_unknown else function, x, *args, **kwargs)
+
+
 def _convolution(function: Function, *args: Any, **kwargs: Any) -> Any:
     """The other way round: TensorFlow needs the window and the number of groups to be fixed."""
     weight = args[1] if len(args) > 1 else kwargs["weight"]
@@ -68,7 +90,7 @@ REWRITES: dict[Function, Function] = {
     torch.linspace: _linspace,
     torch.tensor_split: _tensor_split,
     torch.Tensor.tensor_split: _tensor_split,
-    functional.max_pool1d: functools.partial(_pool, functional.adaptive_max_pool1d, 1),
+    functional.max_pool1d: _max_pool1d,
     functional.max_pool2d: functools.partial(_pool, functional.adaptive_max_pool2d, 2),
     functional.max_pool3d: functools.partial(_pool, functional.adaptive_max_pool3d, 3),
     functional.avg_pool1d: functools.partial(_pool, functional.adaptive_avg_pool1d, 1),
