@@ -168,3 +168,49 @@ def test_a_gradient_penalty_through_bilinear_resizing():
             score = tf.reduce_sum(model(x))
         penalty = tf.reduce_sum(inner.gradient(score, x) ** 2) + tf.reduce_sum(x)
     assert_same(outer.gradient(penalty, x), expected)
+
+
+class Scaled(torch.autograd.Function):
+    calls = 0
+
+    @staticmethod
+    def forward(context, x, scale):
+        context.scale = scale
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        if context.scale is None:
+            Scaled.calls += 1
+        return gradient * (context.scale or Scaled.calls), None
+
+
+class Unusual(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.calls, self.linear = kind, 0, nn.Linear(3, 3)
+        self.doubled = 2 * self.linear.bias
+
+    def forward(self, x):
+        if self.kind == "requires_grad":
+            self.linear.requires_grad_(False)
+        y = self.linear(x)
+        self.linear.requires_grad_(True)
+        if self.kind == "grad_fn" and y.grad_fn is not None:
+            y.grad_fn.register_prehook(lambda gradients: (-gradients[0],))
+        if self.kind == "schedule":
+            self.calls += 1
+            y = Scaled.apply(y, self.calls / 10)
+        if self.kind == "counting backward":
+            y = Scaled.apply(y, None)
+        return y + self.doubled if self.kind == "doubled" else y
+
+
+@pytest.mark.parametrize("kind", ["requires_grad", "grad_fn", "schedule", "counting backward", "doubled"])
+def test_what_only_the_backward_pass_would_show_makes_the_gradient_raise(kind):
+    module, x = Unusual(kind), tf.constant(X.numpy())
+    model = tfops.from_torch(module, X)
+    assert_same(model(x), module(X).detach().numpy())
+    assert Scaled.calls == 0
+    with pytest.raises(LookupError, match="has no gradient"), tf.GradientTape() as tape:
+        tape.gradient(model(x), model.trainable_weights)

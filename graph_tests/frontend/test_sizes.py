@@ -223,3 +223,15 @@ def test_a_cache_of_unknown_length_may_be_empty():
 def test_a_failure_on_a_tokenizers_result_says_how_to_pass_it():
     with pytest.raises(tfops.ConversionError, match=r"(?s)not dict.*keyword arguments go in `kwargs`"):
         tfops.from_torch(nn.Embedding(4, 2), {"input": torch.ones(2, dtype=torch.int64)})
+
+
+@pytest.mark.parametrize("options", [{}, {"stride": 1, "padding": 1, "dilation": 2, "ceil_mode": True}])
+def test_a_max_pool_of_one_axis_takes_an_unknown_length(options):
+    module = nn.MaxPool1d(2, **options)
+    model = tfops.from_torch(module, randn(2, 3, 12), dynamic=[(randn(2, 3, 17),)])
+    assert_same(model(randn(2, 3, 21)), in_pytorch(module, randn(2, 3, 21)))
+
+
+def test_a_branch_that_hides_from_the_export_shows_at_a_larger_size():
+    with pytest.raises(tfops.ConversionError, match="for a larger size"):
+        tfops.from_torch(lambda x: x[:64] if np.isscalar(x.shape[0]) else x, randn(2), dynamic=[(randn(3),)])

@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import queue
 import random
 
 import numpy as np
@@ -222,3 +223,110 @@ def test_a_slice_from_an_unknown_length(length):
         return x[x.shape[0] - 6 :]
 
     assert_same(tfops.from_torch(last_six, randn(8), dynamic=[randn(11)])(randn(length)), last_six(randn(length)))
+
+
+def logging_now_and_then(self, x):
+    self.calls += 1
+    self.sizes.append(len(x))
+    if len(self.sizes) > 100:
+        self.sizes.pop(0)
+    if self.calls % 100 == 0:
+        print(self.calls, x.mean())
+    return 2 * x
+
+
+def clipping_later(self, x):
+    self.calls += 1
+    return x.clamp(-100, 100) if self.calls > 1000 else x * 1
+
+
+def test_a_branch_on_a_counter_is_refused_only_if_it_changes_how_the_result_is_computed(capsys):
+    module = Holding(logging_now_and_then, calls=0, sizes=[])
+    assert_same(tfops.from_torch(module, X)(X), (2 * X).numpy())
+    assert (module.calls, module.sizes, capsys.readouterr().out) == (0, [], "")
+    with pytest.raises(tfops.ConversionError, match="each call changes calls"):
+        tfops.from_torch(Holding(clipping_later, calls=0), X)
+
+
+def test_the_containers_of_the_standard_library_are_put_back():
+    def keeping(self, x):
+        self.waiting.put(x)
+        self.seen.append(x)
+        self.counts["calls"] += 1
+        return 2 * x
+
+    held = {"waiting": queue.Queue(), "seen": collections.UserList(), "counts": collections.UserDict(calls=0)}
+    tfops.from_torch(Holding(keeping, **held), X)
+    assert (held["waiting"].empty(), held["seen"], held["counts"]) == (True, [], {"calls": 0})
+
+
+def test_a_delay_line_in_a_queue_is_refused():
+    def delayed(self, x):
+        self.waiting.put(x)
+        return self.waiting.get() if self.waiting.qsize() > 30 else x
+
+    with pytest.raises(tfops.ConversionError, match="each call changes waiting"):
+        tfops.from_torch(Holding(delayed, waiting=queue.Queue()), X)
+
+
+def test_the_largest_size_so_far_is_refused_only_if_the_result_depends_on_it():
+    def scaled(self, x):
+        self.longest = max(self.longest, x.shape[0])
+        return x / self.longest if self.divides else x + 1
+
+    with pytest.raises(tfops.ConversionError, match="each call changes longest"):
+        tfops.from_torch(Holding(scaled, longest=10**6, divides=True), X, dynamic=[(X[:2],)])
+    model = tfops.from_torch(Holding(scaled, longest=10**6, divides=False), X, dynamic=[(X[:2],)])
+    assert_same(model(X), (X + 1).numpy())
+
+
+def test_a_branch_on_a_value_that_hides_from_the_export_is_refused():
+    def normalized(x):
+        return x / 255 if not torch.compiler.is_exporting() and x.max() > 10 else x * 1
+
+    with pytest.raises(tfops.ConversionError, match="1000 times as large"):
+        tfops.from_torch(normalized, X)
+
+
+def without_gradient_in_training(self, x):
+    with torch.set_grad_enabled(not self.training):
+        return self.first(x)
+
+
+def hooked_in_training(self, x):
+    y = self.first(x)
+    if self.training and y.requires_grad:
+        y.register_hook(torch.neg)
+    return y
+
+
+def warming_up(self, x):
+    self.steps += self.training
+    return 2 * x if self.steps > 5 else x
+
+
+OTHER_IN_TRAINING = {
+    "weights": lambda self, x: (self.first if self.training else self.second)(x),
+    "result": lambda self, x: [self.first(x), self.second(x)][self.training],
+    "gradient mode": without_gradient_in_training,
+    "hook": hooked_in_training,
+    "counter": warming_up,
+    "second example": lambda self, x: x - x.mean(0) if self.training and x.shape[0] > 1 else x,
+}
+
+
+@pytest.mark.parametrize("name", OTHER_IN_TRAINING)
+def test_a_training_mode_is_noticed_though_it_runs_the_same_ops(name):
+    module = Holding(OTHER_IN_TRAINING[name], first=nn.Linear(3, 3), second=nn.Linear(3, 3), steps=0)
+    model = tfops.from_torch(module, X[:1], dynamic=[(X,)], check=False)
+    with pytest.raises(ValueError, match="converted in eval mode only"):
+        model(X, training=True)
+
+
+def test_the_look_at_the_backward_pass_leaves_a_buffer_without_one():
+    def averaging(self, x):
+        return self.mean.add_(self.linear(x).mean(0)) * x
+
+    module = Holding(averaging, {"mean": torch.zeros(3)}, linear=nn.Linear(3, 3))
+    tfops.from_torch(module, X)
+    assert (module.mean.tolist(), module.mean.requires_grad) == ([0, 0, 0], False)

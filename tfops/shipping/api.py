@@ -76,7 +76,10 @@ def convert(
 
     with target.publishing(destination, overwrite) as draft, contextlib.ExitStack() as stack:
         with reading:
-            source = stack.enter_context(sources.in_tensorflow(subject, inputs, settings, lowerings, check=check))
+            is_keras = destination.suffix == ".keras"
+            source = stack.enter_context(
+                sources.in_tensorflow(subject, inputs, settings, lowerings, check=check, may_be_trained=is_keras)
+            )
         settings, rng = source.options, np.random.default_rng(settings.seed)
         others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
         calls = procedure.read_calls(source.subject, source.inputs, settings)

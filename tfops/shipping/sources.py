@@ -53,6 +53,7 @@ def in_tensorflow(
     lowerings: Mapping[str, Callable[..., Any]] | None,
     *,
     check: bool,
+    may_be_trained: bool,
 ) -> Iterator[Source]:
     if not (is_program_file(subject) or _is_from_pytorch(subject, (inputs, options.kwargs))):
         if lowerings:
@@ -69,7 +70,8 @@ def in_tensorflow(
 
     module = original.load_program(with_home(subject)) if is_program_file(subject) else subject
     inputs, kwargs = original.example_call(module, inputs, options.kwargs or {})
-    model, captured = convert_with_subject(module, inputs, kwargs, options.dynamic, None, lowerings, check)
+    training = None if may_be_trained else False  # False spares the look at the module's training mode.
+    model, captured = convert_with_subject(module, inputs, kwargs, options.dynamic, training, lowerings, check)
     with original.as_converted(captured, module) as reference:
         if options.reference is None and options.expected is None:
             options = replace(options, reference=reference)

@@ -4,10 +4,12 @@ PyTorch is never imported here. It is used if the user has imported it.
 """
 
 import argparse
+import array
 import collections
 import contextlib
 import functools
 import numbers
+import queue
 import random
 import sys
 import sysconfig
@@ -24,7 +26,11 @@ Path: TypeAlias = tuple[str, ...]
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # What their objects hold is their own business, but for modules, tensors and generators.
 _OPAQUE_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy", "tensorflow", "keras", "tfops", "sympy", "_pytest"}
-_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+# These of the standard library hold the user's values.
+_CONTAINERS = (
+    *(types.SimpleNamespace, argparse.Namespace),
+    *(collections.UserDict, collections.UserList, collections.ChainMap),
+)
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 _PLAIN = (numbers.Number, str, bytes, type(None))
 
@@ -112,6 +118,10 @@ class Snapshot:
     def slots_of(self, value: Any) -> list[Slot]:
         return [Slot(holder, key) for holder, held in self._held.items() for key, item in held.items() if item is value]
 
+    def now_holding(self, kind: type) -> dict[Slot, Any]:
+        items = ((holder, key, item) for holder in self._held for key, item in holder.read().items())
+        return {Slot(holder, key): item for holder, key, item in items if isinstance(item, kind)}
+
     def restore(self) -> None:
         for holder, before in self._held.items():
             now = holder.read()
@@ -193,7 +203,7 @@ def _is_module(value: Any) -> bool:
 
 
 def _shows_attributes(value: Any) -> bool:
-    if _is_module(value) or isinstance(value, _NAMESPACES):
+    if _is_module(value) or isinstance(value, _CONTAINERS):
         return True
     if isinstance(value, types.FunctionType):
         return _is_users_file(value.__code__.co_filename)
@@ -295,11 +305,11 @@ def _is_same(key: Any, before: dict[Any, Any], now: dict[Any, Any]) -> bool:
         return all(_is_same(position, *pairs) for position in pairs[0] | pairs[1])
     torch = sys.modules.get("torch")
     if torch and torch.is_tensor(first):
-        return _is_dense(first) and _is_dense(second) and _place_of(first) == _place_of(second)
+        return is_dense(first) and is_dense(second) and _place_of(first) == _place_of(second)
     return isinstance(first, _PLAIN) and bool(first == second)
 
 
-def _is_dense(tensor: Any) -> bool:
+def is_dense(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not (tensor.is_nested or tensor.is_meta)
     return is_plain and tensor.layout == torch.strided
@@ -312,9 +322,13 @@ def _place_of(tensor: Any) -> tuple[Any, ...]:
 def _content_of(value: Any, *, copies: bool) -> _Content | None:
     torch = sys.modules.get("torch")
     if torch and torch.is_tensor(value):
-        return _tensor_content(value, copies) if _is_dense(value) else _Content(lambda: False, lambda: None)
+        return _tensor_content(value, copies) if is_dense(value) else _Content(lambda: False, lambda: None)
     if isinstance(value, np.ndarray) and value.flags.writeable and not isinstance(value, np.memmap):
         return _saved_state(value.copy, functools.partial(np.copyto, value), np.ndarray.tobytes)
+    if isinstance(value, bytearray | array.array):
+        return _saved_state(lambda: value[:], functools.partial(value.__setitem__, slice(None)), bytes)
+    if isinstance(value, queue.Queue):
+        return _saved_state(value.queue.copy, functools.partial(_refill, value), lambda items: list(map(id, items)))
     if torch and isinstance(value, torch.Generator):
         return _saved_state(value.get_state, value.set_state, torch.Tensor.tolist)
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
@@ -329,6 +343,11 @@ def _content_of(value: Any, *, copies: bool) -> _Content | None:
     return None
 
 
+def _refill(pending: queue.Queue[Any], items: Any) -> None:
+    pending.unfinished_tasks -= len(pending.queue) - len(items)
+    pending.queue = items.copy()
+
+
 def _saved_state(get: Callable[[], Any], put: Callable[[Any], Any], comparable: Callable[[Any], Any]) -> _Content:
     before = get()
 
@@ -341,7 +360,7 @@ def _saved_state(get: Callable[[], Any], put: Callable[[Any], Any], comparable: 
 def _tensor_content(tensor: Any, copies: bool) -> _Content:
     torch = sys.modules["torch"]
     storage, requires_grad = tensor.data, tensor.requires_grad  # `x.data = y` gives a tensor other memory.
-    values = storage.clone() if copies else None
+    values, was_leaf = storage.clone() if copies else None, tensor.is_leaf
 
     def version() -> int:
         return 0 if tensor.is_inference() else tensor._version  # noqa: SLF001
@@ -357,6 +376,8 @@ def _tensor_content(tensor: Any, copies: bool) -> _Content:
                 tensor.data = storage
             if has_other_values():
                 storage.copy_(values)
+        if was_leaf and not tensor.is_leaf and tensor._base is None:  # noqa: SLF001
+            tensor.detach_()  # It was changed in place by something that has a gradient.
         if tensor.requires_grad != requires_grad and tensor.is_leaf:
             tensor.requires_grad_(requires_grad)
 

@@ -1,7 +1,6 @@
 """Run PyTorch and the converted model on several inputs in turn, and say why they differ if they do."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,10 +33,13 @@ from tfops.validation.domain import has_nan_or_overflow
 from tfops.validation.noise import NoiseMeter
 from tfops.validation.progress import showing
 from tfops.validation.repeatability import after_random_nodes
-from tfops.validation.snapshot import global_random_state
+from tfops.validation.snapshot import Slot, global_random_state
 from tfops.validation.torch_reference import breaking_ties_by_position, to_numpy, to_torch
 
 _NAMES_SHOWN = 4
+_SMALL_TENSOR = 2**18
+# A module that reads a tensor's value, and could be captured all the same, may hide a branch from the export.
+_FACTORS = (1000, -1000, 0.001)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class Checker:
         other = {key: values.like([call[key] for call in calls], x.shape, rng) for key, x in calls[0].items()}
         base = first_taken("other values", _in_turn(calls[0], other), calls[0])
         first_taken("zeros and ties", _in_turn(base, {key: values.with_zeros(x, rng) for key, x in base.items()}), base)
+        for factor in _FACTORS if self.subject.reads_values and any(map(is_inexact, base.values())) else ():
+            scaled = {key: np.asarray(x * factor, x.dtype) if is_inexact(x) else x for key, x in base.items()}
+            first_taken(f"values {factor} times as large", [scaled], base)
         if not all(x.size for x in base.values()):
             return
         groups = sizes.unknown_axes({spec.name: spec.shape for spec in self.runner.specs}, calls)
@@ -88,6 +93,17 @@ class Checker:
                 arrays = next(filter(self._takes_sizes, resized), arrays)
             if arrays is not base:
                 first_taken(name, [arrays], base)
+        for choices in groups:
+            if (arrays := self._grown(base, choices)) is not base:
+                first_taken("a larger size", [arrays], base)
+
+    def _grown(self, arrays: Arrays, choices: Sequence[sizes.Axes]) -> Arrays:
+        """With one axis doubled for as long as that is cheap, even if the work grows by the square."""
+        largest = self.subject.largest_tensor
+        while 0 < (largest := 4 * largest) <= _SMALL_TENSOR:
+            doubled = (sizes.repeated_all(arrays, shapes) for shapes in sizes.doubled(arrays, choices))
+            arrays = next(filter(self._takes_sizes, doubled), arrays)
+        return arrays
 
     def _takes_sizes(self, example: Mapping[str, Any]) -> bool:
         variants = self.runner.mode(self.training).variants
@@ -209,36 +225,59 @@ class Checker:
         before, random_state = self.subject.snapshot(), global_random_state()
         buffers = {name: self.tensors.sources[name].detach().clone() for name in self._updated}
         torch_state = torch.get_rng_state()
+
+        def go_back() -> None:
+            before.restore()
+            torch.set_rng_state(torch_state)
+            for name, value in buffers.items():
+                self.tensors.sources[name].data.copy_(value)
+
         expected = self._on_example(example, f"when it is called again for {_spell(example)}")
         state = State.changed_since(before, updated, has_random_numbers=global_random_state() != random_state)
         changed = set(map(id, self.subject.changed_in_place())) - updated
-        missed = [name for name, x in self.tensors.sources.items() if id(x) in changed]
-        if not (missed or state.names):
-            return
-        before.restore()
-        torch.set_rng_state(torch_state)
-        for name, value in buffers.items():
-            self.tensors.sources[name].data.copy_(value)
+        names = [name for name, x in self.tensors.sources.items() if id(x) in changed]
         try:
-            if not missed and self._ignores(state, example, expected):
-                return
+            if not names and state.names and not self._ignores(state, example, go_back):
+                names = list(state.names)
+            for slot in () if names else self.subject.running_extremes:
+                if self._depends_on(slot, example, expected, go_back):
+                    names = [slot.name]
         finally:
             before.restore()
-        raise ConversionError(
-            f"what torch.export captured is not what the module computes, because each call changes "
-            f"{', '.join((missed or state.names)[:_NAMES_SHOWN])}, and a capture holds one value of that for good.\n"
-            "Keep state in buffers of a fixed shape, or pass it in and out as tensors. "
-            "Draw random numbers with PyTorch."
-        )
-
-    def _ignores(self, state: State, example: Example, expected: dict[str, Array]) -> bool:
-        unknown, random_state = Unknown(), global_random_state()
-        with contextlib.suppress(Exception), state.replaced_by(unknown):
-            results = self._in_pytorch(example)
-            is_same = all(are_identical(x, expected[path]) for path, x in results.items())
-            return (
-                is_same and state.slots is not None and not unknown.was_needed and global_random_state() == random_state
+        if names:
+            raise ConversionError(
+                f"what torch.export captured is not what the module computes, because each call changes "
+                f"{', '.join(names[:_NAMES_SHOWN])}, and a capture holds one value of that for good.\n"
+                "Keep state in buffers of a fixed shape, or pass it in and out as tensors. "
+                "Draw random numbers with PyTorch. If no result depends on that state, turn off the code that keeps it."
             )
+
+    def _ignores(self, state: State, example: Example, go_back: Callable[[], None]) -> bool:
+        """Whether the results are computed in the same way, whatever the state is."""
+        if state.slots is None or (self.subject.has_custom_backward and self.subject.traces_backward):
+            return False  # The backward pass may read it. The next attempt is made without that pass.
+        go_back()
+        usual, untried = self.subject.observe_in_place(example), [Unknown()]
+        while untried:
+            go_back()
+            with state.replaced_by(unknown := untried.pop()):
+                seen = self.subject.observe_in_place(example)
+            if seen.error or unknown.was_needed or seen.draws_outside_pytorch or seen.results != usual.results:
+                return False
+            untried += map(Unknown, unknown.other_answers())
+        return True
+
+    def _depends_on(self, slot: Slot, example: Example, expected: Arrays, go_back: Callable[[], None]) -> bool:
+        """For the largest or the smallest size so far, which the calls that were tried may not have changed."""
+        go_back()
+        if not isinstance(size := slot.holder.read().get(slot.key), int):
+            return False
+        for other in (1, 2 * size + 1):
+            go_back()
+            slot.holder.write(slot.holder.read() | {slot.key: other})
+            results = self._on_example(example, f"with {slot.name} at {other}")
+            if not all(are_identical(x, expected[path]) for path, x in results.items()):
+                return True
         return False
 
 

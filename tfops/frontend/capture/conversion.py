@@ -58,7 +58,7 @@ def convert(
         with showing("running the module"):
             seen = subject.discover(examples, modes)
             _refuse_own_seed([one for observations in seen.values() for one in observations])
-            lacks_training_mode = training is None and _trains_otherwise(subject, examples[0], seen[False][0])
+            lacks_training_mode = training is None and _trains_otherwise(subject, examples, seen[False])
 
     def attempt() -> ConvertedModel:
         tensors, captures = Tensors(subject), {}
@@ -106,13 +106,19 @@ def _refuse_own_seed(observations: Sequence[Observation]) -> None:
         )
 
 
-def _trains_otherwise(subject: Subject, example: Example, in_eval: Observation) -> bool:
+def _trains_otherwise(subject: Subject, examples: Sequence[Example], in_eval: Sequence[Observation]) -> bool:
     try:
-        in_training = subject.observe(example, training=True)
+        pairs = zip(examples, in_eval, strict=True)
+        if any(_differs(subject.observe(example, training=True), seen) for example, seen in pairs):
+            return True
+        return _differs(*(subject.observe(examples[0], training, with_gradients=True) for training in (True, False)))
     except ConversionError:
         return True
-    fails_otherwise = type(in_training.error) is not type(in_eval.error)
-    return fails_otherwise or in_training.draws_outside_pytorch or in_training.ops != in_eval.ops
+
+
+def _differs(in_training: Observation, in_eval: Observation) -> bool:
+    steps = [(seen.ops, seen.results, seen.backward, type(seen.error)) for seen in (in_training, in_eval)]
+    return steps[0] != steps[1] or in_training.draws_outside_pytorch or not in_training.changed <= in_eval.changed
 
 
 def _trace_gradients(runner: Runner, training: bool) -> None:

@@ -1,20 +1,25 @@
 """Run a module once in eager PyTorch, to see which modules, tensors and random numbers it really uses."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
+from tfops.frontend.capture.memory import Memory, memory_of
 from tfops.frontend.capture.torch_calls import tensors_in
-from tfops.validation.snapshot import global_random_state
+from tfops.validation.snapshot import global_random_state, is_dense
+from tfops.validation.torch_reference import to_numpy
 
 # No module seeds with this number, so one that sets a seed of its own is seen to.
 _SEED = 0x7F0B5_2B1D_93A7
+_READING_VALUES = ("aten._local_scalar_dense.default", "aten.is_nonzero.default", "aten.equal.default")
 
 
 @dataclass
@@ -24,8 +29,19 @@ class Observation:
     parameters: dict[int, torch.Tensor] = field(default_factory=dict)
     """By id, the parameters that went into an op."""
     tensor_ids: set[int] = field(default_factory=set)
-    ops: list[str] = field(default_factory=list)
-    """Each op with its arguments, of which the tensors are told by their shapes."""
+    derived_ids: set[int] = field(default_factory=set)
+    """Those of the tensors that an earlier call has computed from weights, and that still lead back to them."""
+    ops: list[int] = field(default_factory=list)
+    """A hash of each op and its arguments. A tensor counts by how it was computed, and a weight by its identity."""
+    results: list[int] = field(default_factory=list)
+    """The same for the tensors that the call gave."""
+    backward: list[Any] = field(default_factory=list)
+    """The steps of their backward pass, if they have one."""
+    reads_values: bool = False
+    """Whether Python got to see the value of a tensor."""
+    largest_tensor: int = 0
+    changed: set[str] = field(default_factory=set)
+    """The names of the state that the call changed."""
     draws: bool = False
     sets_seed: bool = False
     draws_outside_pytorch: bool = False
@@ -35,9 +51,11 @@ class Observation:
 class _Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, seen: Observation) -> None:
+    def __init__(self, seen: Observation, lasting: Container[int]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._seen = seen
+        self._seen, self._lasting = seen, lasting
+        self._origins = WeakIdKeyDictionary()
+        self._last_writes: dict[Memory, int] = {}
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -49,9 +67,30 @@ class _Recorder(TorchDispatchMode):
             seen.tensor_ids.add(id(tensor))
             if isinstance(tensor, torch.nn.Parameter):
                 seen.parameters[id(tensor)] = tensor
+            elif id(tensor) in self._lasting and tensor.grad_fn is not None:
+                seen.derived_ids.add(id(tensor))
         if not isinstance(op, torch._ops.OpOverload):
             return op(*args, **kwargs)
-        seen.ops.append(f"{op}{tree_map_only(torch.Tensor, _described, (args, kwargs))}")
+        origin = hash(f"{op}{tree_map_only(torch.Tensor, self.origin_of, (args, kwargs))}")
+        seen.ops.append(origin)
+        seen.reads_values |= str(op) in _READING_VALUES
+        result = self._run(op, args, kwargs)
+        for position, tensor in enumerate(tensors_in(result)):
+            self._origins[tensor] = hash((origin, position))
+            seen.largest_tensor = max(seen.largest_tensor, tensor.numel())
+        if op._schema.is_mutable:
+            written = tensors_in(args if result is None else result)
+            self._last_writes |= dict.fromkeys(map(memory_of, written), origin)
+        return result
+
+    def origin_of(self, tensor: torch.Tensor) -> int:
+        if tensor not in self._origins:
+            is_lasting = id(tensor) in self._lasting or not is_dense(tensor)
+            self._origins[tensor] = id(tensor) if is_lasting else hash((tensor.shape, to_numpy(tensor).tobytes()))
+        return hash((self._origins[tensor], self._last_writes.get(memory_of(tensor))))
+
+    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        seen = self._seen
         if torch.Tag.nondeterministic_seeded not in op.tags:
             return op(*args, **kwargs)
         before = torch.get_rng_state()
@@ -62,12 +101,31 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def _described(tensor: torch.Tensor) -> Any:
-    return tensor.dtype, () if tensor.is_nested else tuple(tensor.shape)
+def _backward_steps(results: Sequence[torch.Tensor]) -> list[Any]:
+    """Each node's name, what a custom function left in it, and the numbers of the nodes that follow it."""
+    nodes = list(dict.fromkeys(result.grad_fn for result in results if result.grad_fn))
+    numbers = {node: number for number, node in enumerate(nodes)}
+    steps = []
+    for node in nodes:  # The list grows meanwhile.
+        following = [after for after, _ in node.next_functions]
+        for after in following:
+            if after is not None and after not in numbers:
+                numbers[after] = len(nodes)
+                nodes.append(after)
+        kept = {name: value for name, value in getattr(node, "__dict__", {}).items() if isinstance(value, int | float)}
+        steps.append((node.name(), kept, [numbers.get(after) for after in following]))  # type: ignore[arg-type]
+    return steps
 
 
-def observe(call: Callable[[], Any], on_module: Callable[[torch.nn.Module], None]) -> Observation:
-    """`on_module` gets each module just before its first call. An exception is noted, not raised."""
+def observe(
+    call: Callable[[], Sequence[torch.Tensor]],
+    lasting: Container[int],
+    on_module: Callable[[torch.nn.Module], None] = lambda module: None,
+) -> Observation:
+    """An exception is noted, not raised.
+
+    `lasting` are the ids of the tensors that were there before, and `on_module` gets each module before its first call.
+    """
     seen, random_state = Observation(), global_random_state()
 
     def note(module: torch.nn.Module, _: Any) -> None:
@@ -75,12 +133,19 @@ def observe(call: Callable[[], Any], on_module: Callable[[torch.nn.Module], None
             seen.modules[id(module)] = module
             on_module(module)
 
+    def register_hook(tensor: torch.Tensor, hook: Any, register: Any = torch.Tensor.register_hook) -> Any:
+        seen.backward.append("a hook")
+        return register(tensor, hook)
+
     with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as watching:
         torch.default_generator.manual_seed(_SEED)
         watching.enter_context(register_module_forward_pre_hook(note))
+        watching.enter_context(mock.patch.object(torch.Tensor, "register_hook", register_hook))
         try:
-            with _Recorder(seen):
-                call()
+            with (recorder := _Recorder(seen, lasting)):
+                results = call()
+            seen.results = list(map(recorder.origin_of, results))
+            seen.backward += _backward_steps(results)
         except Exception as error:
             seen.error = error
         seen.sets_seed |= seen.draws and torch.initial_seed() != _SEED

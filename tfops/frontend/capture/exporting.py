@@ -19,14 +19,16 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from tfops import structure
 from tfops.frontend.capture import origins
 from tfops.frontend.capture.examples import Axis, Example
-from tfops.frontend.capture.gradients import hook_problem
+from tfops.frontend.capture.gradients import known_problem
 from tfops.frontend.capture.guards import Guards, sorting_guards
 from tfops.frontend.capture.interception import STANDS_FOR, Interception, without_needless_questions
 from tfops.frontend.capture.memory import Assumption
+from tfops.frontend.capture.python_state import running_extremes
 from tfops.frontend.capture.stand_ins import keeping_sizes_unknown
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError, place
 from tfops.structure import Nest
+from tfops.validation.snapshot import Slot
 
 _STOPS_GRADIENT, _WITHOUT_AUTOCAST = "tfops_stops_gradient", "tfops_without_autocast"
 
@@ -61,12 +63,19 @@ def export(subject: Subject, example: Example, unknown: Collection[Axis], lowere
 
 def _export(subject: Subject, example: Example, unknown: Collection[Axis], lowered: Collection[str]) -> Export:
     layouts: list[Nest] = []
-    interception = Interception(traces_backward=subject.traces_backward, problem=hook_problem(subject))
+    interception = Interception(traces_backward=subject.traces_backward, problem=known_problem(subject))
     shapes = tuple({axis: Dim.AUTO for name, axis in unknown if name == key} for key in example)
+    before = subject.snapshot()
+    extremes: list[Slot] = []
+
+    def after_call(layout: Nest) -> None:
+        layouts.append(layout)
+        extremes.extend(running_extremes(before))  # Later the export has put the attributes back.
+
     with contextlib.ExitStack() as context:
-        context.callback(subject.snapshot().restore)  # Nothing may be left holding one of the export's tensors.
+        context.callback(before.restore)  # Nothing may be left holding one of the export's tensors.
         context.callback(lambda: subject.note_backward(interception.gradients.met_backward))
-        context.enter_context(mock.patch.multiple(subject, around_call=interception.call, note_layout=layouts.append))
+        context.enter_context(mock.patch.multiple(subject, around_call=interception.call, note_layout=after_call))
         context.enter_context(_explaining_failure(subject))
         context.enter_context(_tracing())
         context.enter_context(without_needless_questions())
@@ -74,6 +83,7 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
         tensors = tuple(x.clone() for x in example.values())
         program = torch.export.export(subject, tensors, dynamic_shapes=(shapes,) if unknown else None, strict=False)
         program = _decomposed(program, lowered)
+    subject.running_extremes += extremes
     if not structure.leaves(layouts[-1]):
         raise ConversionError("the module returns no tensor: return at least one")
     return Export(

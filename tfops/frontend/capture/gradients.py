@@ -14,14 +14,16 @@ from unittest import mock
 import torch
 from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
 from torch.nn.modules import module as modules
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import RemovableHandle
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tfops.frontend.capture import origins
+from tfops.frontend.capture.subject import Subject
 from tfops.frontend.capture.torch_calls import Call, tensors_in
-from tfops.validation.snapshot import global_random_state
+from tfops.validation.snapshot import Snapshot, global_random_state
 
 _LIBRARY = torch.library.Library("tfops", "FRAGMENT")
 _MARKERS: dict[str, Callable[..., Any]] = {
@@ -36,8 +38,10 @@ for _schema, _shapes in _MARKERS.items():
     torch.library.register_fake(f"tfops::{_LIBRARY.define(_schema)}", _shapes, lib=_LIBRARY)
 
 
-def hook_problem(root: torch.nn.Module) -> str:
-    """About the hooks that were registered before the call."""
+def known_problem(root: Subject) -> str:
+    """About what was registered or computed before the call."""
+    if root.derived_attributes:
+        return f"{root.derived_attributes[0]} was computed from a weight before the call: compute it in forward"
     if modules._global_backward_hooks or modules._global_backward_pre_hooks:
         return "a global backward hook is not converted"
     for module in root.modules():
@@ -111,6 +115,15 @@ class GradientWatch:
         if self.has_gradient(x):
             self._give_up(f"the hook in {origins.file_and_line(origins.present_line())} is not converted")
         return RemovableHandle(collections.OrderedDict())
+
+    def note_grad_fn(self, x: torch.Tensor) -> None:
+        if self.has_gradient(x):
+            self._give_up(f"the use of grad_fn in {origins.file_and_line(origins.present_line())} is not converted")
+
+    def note_requires_grad(self, x: torch.Tensor, requires_grad: bool) -> None:
+        if isinstance(x, torch.nn.Parameter) and x.requires_grad != requires_grad:
+            where = origins.file_and_line(origins.present_line())
+            self._give_up(f"the change of requires_grad in {where} is not converted: make it before converting")
 
     def run(self, call: Call, function: Callable[[Call], Any]) -> Any:
         target = call.target
@@ -210,11 +223,18 @@ class GradientWatch:
 
     def _backward(self, function: Any, context: _Context, of_results: Sequence[Any]) -> Sequence[Any]:
         backward = function.vjp if function.backward is torch.autograd.Function.backward else function.backward
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            before = Snapshot(backward, through_code=True)
         random_state, self._is_in_backward = global_random_state(), True
         try:
             gradients = backward(context, *of_results)
         finally:
             self._is_in_backward = False
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                changed_slots, _ = before.changes()
+                before.restore()
+        if changed_slots:
+            raise NotImplementedError(f"the backward of {function.__name__} keeps state")
         if global_random_state() != random_state:
             raise NotImplementedError(f"the backward of {function.__name__} draws random numbers outside PyTorch")
         return gradients if isinstance(gradients, tuple) else [gradients]

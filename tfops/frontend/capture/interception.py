@@ -16,6 +16,8 @@ from tfops.frontend.capture.torch_calls import Call
 from tfops.structure import Nest
 
 _DATA: Any = torch.Tensor.data
+_GRAD_FN: Any = torch.Tensor.grad_fn
+_REQUIRES_GRAD: Any = torch.Tensor.requires_grad
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 STANDS_FOR = {f"tfops.{name}.default": f"aten.{name}.input" for name in _RECURRENT}
 
@@ -83,8 +85,12 @@ class Interception(TorchFunctionMode):
             call = Call(torch.Tensor.copy_, (target, args[1].detach()), {})
         elif func is torch.Tensor.register_hook:
             return self.gradients.register_hook(args[0])
-        elif func == torch.Tensor.requires_grad.__get__ and origins.is_users_call():  # type: ignore[attr-defined]
+        elif func == _REQUIRES_GRAD.__get__ and origins.is_users_call():
             return self.gradients.has_gradient(args[0])
+        elif func == _GRAD_FN.__get__ and origins.is_users_call():
+            self.gradients.note_grad_fn(args[0])
+        elif func in (torch.Tensor.requires_grad_, _REQUIRES_GRAD.__set__):
+            self.gradients.note_requires_grad(args[0], args[1] if args[1:] else call.kwargs.get("requires_grad", True))
         result = self.gradients.run(call, _as_captured)
         self.memory.note(call, result)
         return result

@@ -37,17 +37,17 @@ class MemoryWatch:
         if next(tensors_in(result), call.target) is not None:
             self.note_uses(call.tensors)
         if call.target is not None and self._partners:
-            for partner, assumptions in self._partners.pop(_memory_of(call.target), ()):
+            for partner, assumptions in self._partners.pop(memory_of(call.target), ()):
                 self._in_doubt.setdefault(partner, []).extend(assumptions)
         if call.name in _COPY_OR_VIEW and call.args and isinstance(result, torch.Tensor):
             source = call.args[0]
             if assumptions := _assumptions_about(source, call.name, "memory_format" in call.kwargs):
-                for one, other in itertools.permutations(map(_memory_of, (source, result))):
+                for one, other in itertools.permutations(map(memory_of, (source, result))):
                     self._partners.setdefault(one, []).append((other, assumptions))
 
     def note_uses(self, tensors: Any) -> None:
         for tensor in tensors_in(tensors) if self._in_doubt else ():
-            self._rely_on(self._in_doubt.pop(_memory_of(tensor), []))
+            self._rely_on(self._in_doubt.pop(memory_of(tensor), []))
 
     def _rely_on(self, assumptions: list[Assumption]) -> None:
         for condition, step in assumptions:
@@ -59,7 +59,7 @@ class MemoryWatch:
         self.assumptions += assumptions
 
 
-def _memory_of(tensor: torch.Tensor) -> Memory:
+def memory_of(tensor: torch.Tensor) -> Memory:
     with torch._C.DisableTorchFunction():
         return StorageWeakRef(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
 

@@ -13,16 +13,18 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.hooks import RemovableHandle
 
 from tfops import structure
 from tfops.frontend.calls import Signature
 from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example, positional_parameters
+from tfops.frontend.capture.python_state import State
 from tfops.frontend.capture.torch_calls import tensors_in
 from tfops.frontend.errors import ConversionError
 from tfops.structure import Constant, Nest, Position
-from tfops.validation.snapshot import Path, Snapshot, keeping_random_state
+from tfops.validation.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.validation.torch_reference import to_numpy
 
 Around: TypeAlias = Callable[[Callable[[], Nest], Sequence[torch.Tensor], Sequence[torch.Tensor]], Nest]
@@ -47,6 +49,12 @@ class Subject(torch.nn.Module):
         self.note_layout: Callable[[Nest], None] = lambda layout: None
         self.traces_backward = True
         self.has_custom_backward = False
+        self.reads_values = False
+        self.largest_tensor = 0
+        self.derived_attributes: list[str] = []
+        """The tensors that it uses and that were computed from its weights before the call."""
+        self.running_extremes: list[Slot] = []
+        """Where a capture saw it keep the largest or the smallest size so far."""
         self._is_training = False
         # A function's state is what it names. What a module's code names is not the module's, but for other modules.
         self._before = Snapshot(self.function, through_code=not self.is_module)
@@ -81,6 +89,11 @@ class Subject(torch.nn.Module):
         if changed := [key for key, x in inputs.items() if not _is_unchanged(x, example[key])]:
             raise changed_input_error(changed)
         return outputs
+
+    def _run_with_gradients(self, example: Example) -> tuple[torch.Tensor, ...]:
+        """To look at the backward pass, and not to run it. So no tensor is kept for it."""
+        with torch.inference_mode(False), torch.enable_grad(), saved_tensors_hooks(lambda x: None, lambda x: x):
+            return self(*(x.clone().requires_grad_(x.is_floating_point()).clone() for x in example.values()))
 
     def note_backward(self, was_met: bool) -> None:
         self.has_custom_backward |= was_met
@@ -123,10 +136,18 @@ class Subject(torch.nn.Module):
             if not used.isdisjoint(set(map(id, _parts_of(value))) - known):
                 self._register(value, path)
         require_values(self.others)
+        self.reads_values = any(one.reads_values for one in every)
+        self.largest_tensor = max(one.largest_tensor for one in every)
+        derived = {key for one in every for key in one.derived_ids} - set(map(id, self.buffers()))
+        self.derived_attributes = sorted(".".join(self._before.found[key][1]) for key in derived)
         return seen
 
-    def observe(self, example: Example, training: bool) -> Observation:
-        strangers = Snapshot(None)
+    def observe_in_place(self, example: Example) -> Observation:
+        """In the present mode, and with nothing put back. The buffers count among the results."""
+        return observe(lambda: (*self.run(example), *self.buffers()), self._before.found)
+
+    def observe(self, example: Example, training: bool, *, with_gradients: bool = False) -> Observation:
+        strangers, run = Snapshot(None), self._run_with_gradients if with_gradients else self.run
 
         def on_module(module: torch.nn.Module) -> None:
             if id(module) not in self._before.found and id(module) not in strangers.found:
@@ -141,7 +162,10 @@ class Subject(torch.nn.Module):
                     f"going to {'training' if training else 'eval'} mode changes the weight {changed[0]!r}: "
                     "call eval() on the module yourself first, and convert it without training=True"
                 )
-            return observe(lambda: self.run(example), on_module)
+            before = self.snapshot()
+            seen = observe(lambda: run(example), self._before.found, on_module)
+            seen.changed = set(State.changed_since(before, set(), has_random_numbers=False).names)
+            return seen
 
     def _strangers_in(self, seen: Observation) -> list[Any]:
         found = (*seen.modules.values(), *seen.parameters.values())
