@@ -177,3 +177,64 @@ def test_no_integers_at_all_lie_within_any_limits_in_openvino(dtype, tmp_path):
     none, some = np.zeros(0, dtype), np.array([-1, 5], dtype)
     run = shipped(lambda a: (tf.reduce_min(a) >= 0, tf.reduce_max(a) < 0), tmp_path / "m.xml", none)
     assert [[bool(flag) for flag in run(a).values()] for a in (none, some)] == [[True, True], [False, False]]
+
+
+def smooth(a):
+    return dict(softplus=tf.nn.softplus(a), log1p=tf.math.log1p(tf.abs(a)), expm1=tf.math.expm1(-tf.abs(a)))
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_a_smooth_function_keeps_its_smallest_and_largest_values(name, tmp_path):
+    a = np.float32([-INF, -50, -20, -10, -1e-5, 0, 1e-10, 0.12, 0.13, 3, 20, 100, 1e4, INF])
+    found, a = shipped(smooth, tmp_path / name, a)(a), np.float64(a)
+    for key, right in dict(softplus=np.logaddexp(a, 0), log1p=np.log1p(abs(a)), expm1=np.expm1(-abs(a))).items():
+        np.testing.assert_allclose(found[key], right, rtol=1e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_floor_division_of_floats_is_that_of_their_rounded_quotient(name, tmp_path):
+    a = np.float32([41, 82, 123, -41, 1, 0.7, 0.3])
+    found = shipped(lambda a: (a // 41, a // 0.1), tmp_path / name, a)(a)
+    np.testing.assert_equal(found, {"output_0": np.floor(a / 41), "output_1": np.floor(a / np.float32(0.1))})
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_two_infinities_have_an_angle(name, tmp_path):
+    a, b = np.float32([[INF, INF, -INF, -INF, 1, INF, 2], [INF, -INF, INF, -INF, INF, 1, -3]])
+    found = shipped(lambda a, b: tf.atan2(a, b), tmp_path / name, a, b)(a, b)
+    np.testing.assert_allclose(found["output"], np.arctan2(a, b), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_a_stored_model_is_corrected_in_its_loops_too_and_left_as_it_is(name, tmp_path):
+    model = tf.Module()
+    model.shift = tf.Variable(1.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([3], name="a"), tf.TensorSpec([], tf.int32, "b")])
+    def serve(a, b):
+        return tf.while_loop(lambda i, _: i < b, lambda i, x: (i + 1, tf.nn.softplus(x + model.shift)), (0, a))[1]
+
+    tf.saved_model.save(model, str(tmp_path / "stored"), serve)
+    before = (tmp_path / "stored/saved_model.pb").read_bytes()
+    tfops.convert(tmp_path / "stored", tmp_path / name, check=False)
+    a = np.float32([-21, 0, 99])
+    found = run_alone(tmp_path / name, a=a, b=np.int32(1))
+    np.testing.assert_allclose(found["output_0"], np.logaddexp(np.float64(a) + 1, 0), rtol=1e-5)
+    assert (tmp_path / "stored/saved_model.pb").read_bytes() == before
+
+
+def test_a_loop_of_tensorflow_1_is_corrected(tmp_path):
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder(tf.float32, [3], "a")
+            _, y = tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, tf.nn.softplus(x)), (0, x))
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    source = tfops.graph.Graph.from_graph_def(graph.as_graph_def(), y.name)
+    assert "Switch" in source.op_types
+    a = np.float32([-21, 0, 99])
+    for name in ("m.tflite", "m.xml"):
+        tfops.convert(source, tmp_path / name, check=False)
+        (found,) = run_alone(tmp_path / name, a=a).values()
+        np.testing.assert_allclose(found, np.logaddexp(np.logaddexp(a, 0), 0), rtol=1e-5)

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from tfops.core.primitives import around, cut, reshape
 from tfops.core.sizes import ceil_divide, known, sizes_of
-from tfops.destination import is_for_converter
 
 _BLOCK = 1024
 """The error of a running sum grows with its length, so a longer one is taken in blocks."""
@@ -68,22 +67,6 @@ def logarithm(x: tf.Tensor, base: float) -> tf.Tensor:
     if base == math.e:
         rest = rounded_here(rest + tf.gather(trailing, position))
     return tf.gather(leading, position) + rest
-
-
-def log1p(x: tf.Tensor) -> tf.Tensor:
-    """Converters add the 1, which loses a small `x`. So that gets the series of `2 * atanh(x / (2 + x))`."""
-    if not is_for_converter() or x.dtype != tf.float32:
-        return tf.math.log1p(x)
-    ratio = x / (2 + x)
-    square = ratio * ratio
-    return tf.where(tf.abs(x) < 0.125, ratio * (2 + square * (2 / 3 + square * 0.4)), tf.math.log(1 + x))
-
-
-def expm1(x: tf.Tensor) -> tf.Tensor:
-    """Converters take away the 1, which loses a small `x`."""
-    if not is_for_converter() or x.dtype != tf.float32:
-        return tf.math.expm1(x)
-    return tf.tanh(x / 2) * (tf.exp(x) + 1)
 
 
 def running_sum(x: tf.Tensor, axis: int) -> tf.Tensor:

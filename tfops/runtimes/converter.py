@@ -1,6 +1,8 @@
 """A runtime that converts a graph with a stock converter, and then runs the file. `tfops.convert` ships that file."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+import shutil
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,12 +12,15 @@ from tfops import structure
 from tfops.destination import tracing_for_converter
 from tfops.graph import Graph
 from tfops.graph.errors import UnsupportedError
+from tfops.graph.files import main_file, read_message
 from tfops.graph.graph import SavedSignature, trace_for_export
 from tfops.graph.program import import_graph
+from tfops.graph.rewriting import rewrite
 from tfops.graph.state import is_only_read
 from tfops.runtimes import worker
 from tfops.runtimes.converted_file import ConvertedFile
 from tfops.runtimes.formats import Format, Job, Quantization, are_installed
+from tfops.runtimes.formulas import FORMULAS
 from tfops.runtimes.forward import stored_model
 from tfops.runtimes.protocol import Arrays, Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
@@ -112,7 +117,25 @@ class Converter:
 
     def _run(self, job: Job, target: Path) -> None:
         job = replace(job, quantize=self.quantize, opset=self.opset)
-        worker.convert(self.modules, self.timeout, self.format.convert, job, target)
+        with _rewritten(job.folder, self.format.rewritten_ops) as folder:
+            worker.convert(self.modules, self.timeout, self.format.convert, replace(job, folder=folder), target)
+
+
+@contextlib.contextmanager
+def _rewritten(folder: Path, ops: Sequence[str]) -> Iterator[Path]:
+    """The SavedModel itself, or a temporary copy with formulas in the place of these ops."""
+    model, formulas = read_message(main_file(folder)), {op: FORMULAS[op] for op in ops}
+    has_changed = [rewrite(meta.graph_def, formulas) for meta in model.meta_graphs]
+    with contextlib.ExitStack() as stack:
+        copy = folder
+        if any(has_changed):
+            copy = stack.enter_context(Scratch()).path
+            (copy / "saved_model.pb").write_bytes(model.SerializeToString())
+            for part in ("variables", "assets"):
+                if (folder / part).is_dir():
+                    shutil.copytree(folder / part, copy / part)
+        del model  # It may hold the weights, and the converter needs the memory.
+        yield copy
 
 
 def _export(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:

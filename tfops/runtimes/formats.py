@@ -94,6 +94,8 @@ class Format:
     """Whether one file can hold all signatures of a SavedModel."""
     reads_any_signature: bool = True
     """False if the converter cannot be told which signature or which tags to take."""
+    rewritten_ops: tuple[str, ...] = ()
+    """Those that the converter lacks or gets wrong, for which it is given their `formulas`."""
 
     def require(self, modules: Sequence[str]) -> None:
         if not are_installed(modules):

@@ -269,4 +269,5 @@ FORMAT = Format(
     packages=("ai-edge-litert",),
     keeps_state=True,
     holds_signatures=True,
+    rewritten_ops=("Expm1", "FloorDiv", "Log1p", "Softplus"),
 )

@@ -185,4 +185,5 @@ FORMAT = Format(
     converter_modules=("tf2onnx.convert",),
     runtime_modules=("onnx", "onnxruntime"),
     packages=("tf2onnx", "onnxruntime"),
+    rewritten_ops=("Atan2", "Expm1", "Log1p"),
 )

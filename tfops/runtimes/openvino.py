@@ -189,4 +189,5 @@ FORMAT = Format(
     packages=("openvino",),
     companions=(".bin",),
     reads_any_signature=False,
+    rewritten_ops=("Atan2", "Expm1", "FloorDiv", "Log1p", "Softplus"),
 )

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from tfops._internals import under_xla
 from tfops.destination import is_for_converter
-from tfops.frontend import exact
 from tfops.frontend.layout import along_dim, elementwise
 from tfops.frontend.lowerings.arithmetic import divide
 from tfops.frontend.lowerings.axes import on_last_axis
@@ -63,18 +62,18 @@ def leaky_relu(x: Operand, slope: float) -> tf.Tensor:
 @lowering("aten.elu.default", layout=elementwise)
 def elu(x: Operand, alpha: float, scale: float, input_scale: float) -> tf.Tensor:
     # The minimum keeps the side that is not chosen finite, and so its gradient.
-    return tf.where(x > 0, x * scale, exact.expm1(tf.minimum(x, 0) * input_scale) * (alpha * scale))
+    return tf.where(x > 0, x * scale, tf.math.expm1(tf.minimum(x, 0) * input_scale) * (alpha * scale))
 
 
 @lowering("aten.softplus.default", layout=elementwise)
 def softplus(x: Operand, beta: float, threshold: float) -> tf.Tensor:
-    return tf.where(x * beta > threshold, x, exact.log1p(tf.exp(tf.minimum(x * beta, threshold))) / beta)
+    return tf.where(x * beta > threshold, x, tf.math.log1p(tf.exp(tf.minimum(x * beta, threshold))) / beta)
 
 
 @lowering("aten.log_sigmoid.default", layout=elementwise)
 def log_sigmoid(x: Operand) -> tf.Tensor:
     negative = tf.minimum(x, 0)
-    return negative - exact.log1p(tf.exp(tf.where(x <= 0, x, -x)))
+    return negative - tf.math.log1p(tf.exp(tf.where(x <= 0, x, -x)))
 
 
 @lowering("aten._softmax.default", layout=along_dim)

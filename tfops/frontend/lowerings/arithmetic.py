@@ -53,8 +53,8 @@ def truncated(x: tf.Tensor) -> tf.Tensor:
 for _name, _function in {
     "aten.neg.default": tf.negative,
     "aten.exp.default": tf.exp,
-    "aten.expm1.default": exact.expm1,
-    "aten.log1p.default": exact.log1p,
+    "aten.expm1.default": tf.math.expm1,
+    "aten.log1p.default": tf.math.log1p,
     "aten.asin.default": tf.asin,
     "aten.acos.default": tf.acos,
     "aten.atan.default": tf.atan,

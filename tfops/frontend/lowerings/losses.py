@@ -2,7 +2,6 @@
 
 import tensorflow as tf
 
-from tfops.frontend import exact
 from tfops.frontend.lowerings.arithmetic import except_at_zero
 from tfops.frontend.promotion import Operand
 from tfops.frontend.registry import lowering
@@ -17,7 +16,7 @@ def binary_cross_entropy(
 ) -> tf.Tensor:
     of_ones = except_at_zero(tf.math.log, probabilities, _LOWEST_LOG)
     is_certain = tf.equal(probabilities, 1)
-    of_zeros = exact.log1p(-tf.where(is_certain, tf.zeros([], probabilities.dtype), probabilities))
+    of_zeros = tf.math.log1p(-tf.where(is_certain, tf.zeros([], probabilities.dtype), probabilities))
     of_zeros = tf.where(is_certain, tf.constant(_LOWEST_LOG, probabilities.dtype), of_zeros)
     losses = (targets - 1) * of_zeros - targets * tf.maximum(of_ones, _LOWEST_LOG)
     return _REDUCTIONS[reduction](losses if weights is None else losses * weights)
