@@ -62,9 +62,33 @@ def test_integer_arithmetic_is_exact(name, dtype, tmp_path):
     np.testing.assert_equal(shipped(ours, tmp_path / name, a, b)(a, b), expected)
 
 
-def test_onnx_adds_integers_that_a_float64_cannot_hold(tmp_path):
-    a = LARGE * (2**31 + 11) + 1
-    assert shipped(tf.reduce_sum, tmp_path / "m.onnx", a)(a)["output"] == a.sum()
+@pytest.mark.parametrize("a", [LARGE * (2**31 + 11) + 1, np.int32(abs(LARGE) + 2**30)], ids=["int64", "int32"])
+def test_onnx_adds_integers_that_a_float64_cannot_hold_and_wraps(a, tmp_path):
+    groups = np.arange(12) // 4
+
+    def ours(a):
+        return tf.reduce_sum(a), tf.math.segment_sum(a, groups), tf.math.unsorted_segment_sum(a, 2 - groups, 3)
+
+    sums = a.reshape(3, 4).sum(1, a.dtype)
+    found = shipped(ours, tmp_path / "m.onnx", a)(a)
+    np.testing.assert_equal(list(found.values()), [a.sum(dtype=a.dtype), sums, sums[::-1]])
+
+
+@pytest.mark.parametrize(
+    ("function", "right", "large"),
+    [
+        (tf.reduce_prod, -40001 * 39999, np.int64([2**55 + 1, 3])),
+        (tf.reduce_prod, -40001 * 39999, np.int32([2**30, 77])),
+        (lambda a: tf.math.unsorted_segment_prod(a, [0, 0], 1), -40001 * 39999, np.int64([2**55 + 1, 3])),
+        (tf.reduce_mean, 1, np.int64([2**55 + 2, -(2**55)])),
+    ],
+    ids=["a product", "one that wraps", "a product by groups", "a mean"],
+)
+def test_onnx_fails_on_an_integer_whose_last_bits_it_would_lose(function, right, large, tmp_path):
+    run = shipped(function, tmp_path / "m.onnx", large)
+    assert run(np.array([40001, -39999], large.dtype))["output"] == right
+    with pytest.raises(Exception, match="an_integer_is_too_large_for_ONNX_Runtime"):
+        run(large)
 
 
 def hashed_in_a_loop(a):
@@ -238,3 +262,11 @@ def test_a_loop_of_tensorflow_1_is_corrected(tmp_path):
         tfops.convert(source, tmp_path / name, check=False)
         (found,) = run_alone(tmp_path / name, a=a).values()
         np.testing.assert_allclose(found, np.logaddexp(np.logaddexp(a, 0), 0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
+def test_a_pool_of_negative_infinities_is_one(name, tmp_path):
+    a = np.full((1, 4, 4, 32), -INF, np.float32)
+    a[0, :2, :2], a[0, 3, 3] = np.finfo(np.float32).min, 5
+    tfops.convert(lambda a: tfops.max_pool2d(a, 2, data_format="channels_last"), tmp_path / name, a, check=False)
+    np.testing.assert_equal(run_alone(tmp_path / name, a=a)["output"], a.reshape(1, 2, 2, 2, 2, 32).max((2, 4)))

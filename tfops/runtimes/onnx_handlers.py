@@ -18,6 +18,8 @@ _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _SIGNED = (TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64)
 # A float32 cannot hold every value of these.
 _LONG = (TensorProto.INT32, TensorProto.INT64)
+_MOVING = ("Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Gather", "Cast", "MaxPool")
+_NEVER_INFINITE = ("Relu", "Sigmoid", "Tanh")
 _FROM_TENSORFLOW = "a Reshape of TensorFlow's"
 
 
@@ -39,6 +41,24 @@ class _Rewrite:
     def constant(self, value: Any, dtype: int | None = None) -> str:
         array = np.array(value, helper.tensor_dtype_to_np_dtype(dtype or self.dtype))
         return self.graph.make_const(utils.make_name(f"{self.node.name}_constant"), array).output[0]
+
+    def stock_on(self, first: str, dtype: int) -> str:
+        """The result of tf2onnx's own handler for a copy of the node, with another first input of the same shape."""
+        graph, node = self.graph, self.node
+        graph.copy_shape(self.inputs[0], first)
+        graph.set_dtype(first, dtype)
+        inputs = [first, *self.inputs[1:]]
+        copy = graph.make_node(node.type, inputs, dict(node.attr), shapes=node.output_shapes, dtypes=[dtype])
+        reader = graph.make_node("Identity", copy.output)  # The handler may put further nodes before this.
+        self.stock(copy)
+        return reader.output[0]
+
+    def origin(self) -> Any:
+        """The node whose values are in the first input, whatever moved or picked them since."""
+        source = self.node.inputs[0]
+        while source.type in _MOVING and source.inputs[0] is not None:
+            source = source.inputs[0]
+        return source
 
     def finish(self, *results: str) -> None:
         node = self.node
@@ -183,26 +203,56 @@ def _one_hot(rewrite: _Rewrite) -> None:
     rewrite.stock()
 
 
-@_replaces("Sum", dtypes=(TensorProto.INT64,), opset=1)
+@_replaces("MaxPool", "MaxPoolV2", "MaxPool3D", dtypes=(TensorProto.FLOAT,), opset=1)
+def _max_pool(rewrite: _Rewrite) -> None:
+    """A maximum starts from the lowest finite number. Of halved values only -inf leaves it so, and twice it is -inf."""
+    if rewrite.origin().type in _NEVER_INFINITE:
+        rewrite.stock()
+    else:
+        halved = rewrite.op("Mul", rewrite.inputs[0], rewrite.constant(0.5))
+        rewrite.finish(rewrite.op("Mul", rewrite.stock_on(halved, rewrite.dtype), rewrite.constant(2)))
+
+
+@_replaces("Sum", "SegmentSum", "UnsortedSegmentSum", dtypes=_LONG, opset=1)
 def _long_sum(rewrite: _Rewrite) -> None:
-    """ONNX Runtime adds in float64, so the upper and the lower half of the bits are added apart."""
-    op, graph, node, (terms, axes) = rewrite.op, rewrite.graph, rewrite.node, rewrite.inputs
-    source = node.inputs[0]
-    if source.type == "Cast" and graph.get_dtype(source.input[0]) == TensorProto.BOOL:
-        return rewrite.stock()
+    """ONNX Runtime adds in float64 and never wraps, so the upper and the lower half of 64 bits are added apart."""
+    op, terms, source = rewrite.op, rewrite.inputs[0], rewrite.node.inputs[0]
+    if source.type == "Cast" and rewrite.graph.get_dtype(source.input[0]) == TensorProto.BOOL:
+        rewrite.stock()
+    elif rewrite.dtype == TensorProto.INT32:
+        total = rewrite.stock_on(op("Cast", terms, to=TensorProto.INT64), TensorProto.INT64)
+        rewrite.finish(op("Cast", total, to=rewrite.dtype))
+    else:
+        unit = rewrite.constant(2**32)
+        upper = op("Div", terms, unit)
+        lower = op("Sub", terms, op("Mul", upper, unit))
+        upper, lower = (rewrite.stock_on(half, rewrite.dtype) for half in (upper, lower))
+        rewrite.finish(op("Add", op("Mul", upper, unit), lower))
 
-    def total(half: str) -> str:
-        graph.copy_shape(terms, half)
-        graph.set_dtype(half, rewrite.dtype)
-        keeps = {"keep_dims": node.get_attr_value("keep_dims", False)}
-        part = graph.make_node(node.type, [half, axes], keeps, shapes=node.output_shapes, dtypes=node.output_dtypes)
-        rewrite.stock(part)
-        return part.output[0]
 
-    unit = rewrite.constant(2**32)
-    upper = op("Div", terms, unit)
-    lower = op("Sub", terms, op("Mul", upper, unit))
-    return rewrite.finish(op("Add", op("Mul", total(upper), unit), total(lower)))
+@_replaces("Prod", "SegmentProd", "UnsortedSegmentProd", dtypes=_LONG, opset=1)
+def _long_product(rewrite: _Rewrite) -> None:
+    if rewrite.origin().type == "Shape":
+        rewrite.stock()
+    else:
+        product = rewrite.stock_on(rewrite.inputs[0], rewrite.dtype)
+        _finish_if_exact(rewrite, product, rewrite.op("Abs", rewrite.op("Cast", product, to=TensorProto.DOUBLE)))
+
+
+@_replaces("Mean", dtypes=(TensorProto.INT64,), opset=1)
+def _long_mean(rewrite: _Rewrite) -> None:
+    op, (terms, _) = rewrite.op, rewrite.inputs
+    largest_sum = op("ReduceSum", op("Abs", op("Cast", terms, to=TensorProto.DOUBLE)), keepdims=0)
+    _finish_if_exact(rewrite, rewrite.stock_on(terms, rewrite.dtype), largest_sum)
+
+
+def _finish_if_exact(rewrite: _Rewrite, result: str, size: str) -> None:
+    """ONNX Runtime works in float64. Where `size` is too large for that, the call fails by a read past a table."""
+    op, limit = rewrite.op, 2**31 - 1 if rewrite.dtype == TensorProto.INT32 else 2**53
+    index = op("Cast", op("Not", op("Less", size, rewrite.constant(limit, TensorProto.DOUBLE))), to=TensorProto.INT64)
+    name = utils.make_name(f"{rewrite.node.name}/an_integer_is_too_large_for_ONNX_Runtime")
+    zero = rewrite.graph.make_node("Gather", [rewrite.constant([0]), index], name=name).output[0]
+    rewrite.finish(op("Add", result, zero))
 
 
 @_replaces("Reshape", dtypes=_LONG, opset=1, position=1)
