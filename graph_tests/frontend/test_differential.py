@@ -72,7 +72,7 @@ def test_what_converters_fuse_or_move_stays_right(place, tmp_path):
         pytest.param("m.xml", marks=pytest.mark.shipping),
         pytest.param(
             "m.tflite",
-            marks=[pytest.mark.shipping, pytest.mark.xfail(raises=AssertionError, reason="LiteRT's kernel gives NaN")],
+            marks=[pytest.mark.shipping, pytest.mark.xfail(raises=RuntimeError, reason="refused, for the same reason")],
         ),
     ],
 )

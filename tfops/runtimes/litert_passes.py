@@ -18,8 +18,13 @@ _DTYPES = {code: dtype for dtype, code in _TYPES.items()}
 _LAST_OLD_CODE = 127
 # What a norm adds to a sum of squares is no larger than this.
 _LARGEST_EPSILON = 1e-2
-# Up to here the CPU's sine and cosine are within 1e-4. Four times further on, they are not even below 1.
-_LARGEST_ANGLE = np.array([2**26], np.float32)
+_LARGEST_INPUT = {
+    # Up to here the CPU's sine and cosine are within 1e-4. Four times further on, they are not even below 1.
+    "SIN": 2.0**26,
+    "COS": 2.0**26,
+    # It subtracts neighbours, which gives NaN beside an infinity.
+    "RESIZE_BILINEAR": float(np.finfo(np.float32).max),
+}
 
 
 def keep_meaning(model: Any) -> None:
@@ -28,7 +33,7 @@ def keep_meaning(model: Any) -> None:
         for operator in list(graph.operators or ()):
             _mend_at_infinity(editor, operator)
             _start_afresh(editor, operator)
-            _check_angles(editor, operator)
+            _check_range(editor, operator)
     for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
         editor = _Editor(model, model.subgraphs[number])
         for tensor in editor.graph.inputs:
@@ -118,24 +123,25 @@ def _check_fixed_sizes(editor: _Editor, tensor: int) -> None:
     editor.graph.operators[:0] = added
 
 
-def _check_angles(editor: _Editor, operator: Any) -> None:
-    """Make a call fail, in the same way, if an angle is too large for the kernel."""
-    if editor.name_of(operator) not in ("SIN", "COS"):
+def _check_range(editor: _Editor, operator: Any) -> None:
+    """Make a call fail, in the same way, if a value is too large for the kernel."""
+    op = editor.name_of(operator)
+    if op not in _LARGEST_INPUT:
         return
-    source = int(operator.inputs[0])
-    angles = editor.graph.tensors[source]
-    if angles.type != schema.TensorType.FLOAT32:
+    source, limit = int(operator.inputs[0]), np.array([_LARGEST_INPUT[op]], np.float32)
+    values = editor.graph.tensors[source]
+    if values.type != schema.TensorType.FLOAT32:
         return
-    name = f"{angles.name.decode()}/angle_is_too_large"
+    name = f"{values.name.decode()}/is_too_large_for_{op}"
     sizes, largest = editor.tensor_like(source, "size"), editor.tensor(f"{name}/largest", np.float32, [])
     is_large, index = editor.tensor(name, bool, [1]), editor.tensor(f"{name}/index", np.int32, [1])
     check = editor.tensor(f"{name}/check", np.int32, [1])
     table = editor.constant(f"{name}/table", np.zeros(1, np.int32))
-    axes = editor.constant(f"{name}/axes", np.arange(0 if angles.shape is None else len(angles.shape), dtype=np.int32))
+    axes = editor.constant(f"{name}/axes", np.arange(0 if values.shape is None else len(values.shape), dtype=np.int32))
     added = [
         editor.operator("ABS", [source], sizes),
         editor.operator("REDUCE_MAX", [sizes, axes], largest),
-        editor.operator("GREATER", [largest, editor.constant(f"{name}/limit", _LARGEST_ANGLE)], is_large),
+        editor.operator("GREATER", [largest, editor.constant(f"{name}/limit", limit)], is_large),
         editor.operator("CAST", [is_large], index),
         editor.operator("GATHER", [table, index], check),
     ]
