@@ -41,6 +41,9 @@ class Jitter(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
+        if function is torch.nn.functional.interpolate and "linear" in kwargs["mode"] and result.is_floating_point():
+            # It also rounds the positions that it reads at, which no change in its result would show.
+            result = function(args[0].double(), *args[1:], **kwargs).to(result.dtype)
         if not (torch.is_tensor(result) and result.is_floating_point()) or result._base is not None:
             return result
         is_round = (result * 256).frac() == 0
