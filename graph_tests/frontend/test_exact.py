@@ -82,6 +82,15 @@ def test_the_logarithm_of_every_power_is_whole(place, tmp_path):
 
 
 @pytest.mark.parametrize("place", PLACES)
+def test_a_certain_class_and_an_even_split_are_exact(place, tmp_path):
+    def shares(x):
+        return dict(certain=x.softmax(1).floor(), at_least_half=x.softmax(1) >= 0.5)
+
+    scores = torch.tensor([[3, -200, -200], [0.7, 0.7, -200], [1, 2, 4]])
+    assert_right(shares, torch.randn(2, 3), torch.randn(5, 3), [scores, scores.repeat(20, 1)], place, tmp_path)
+
+
+@pytest.mark.parametrize("place", PLACES)
 def test_the_phase_of_a_long_sum(place, tmp_path):
     def tone(x):
         steps = x / 24000

@@ -77,15 +77,20 @@ def log_sigmoid(x: Operand) -> tf.Tensor:
 
 
 @lowering("aten._softmax.default", layout=along_dim)
-def softmax(x: Operand, dim: int, half_to_float: bool = False) -> tf.Tensor:
-    return on_last_axis(tf.nn.softmax if under_xla() or is_for_converter() else _softmax_spreading_nan, x, dim)
+def softmax(x: Operand, dim: int, half_to_float: bool = False, *, needed: Need) -> tf.Tensor:
+    if under_xla() or is_for_converter():
+        return on_last_axis(tf.nn.softmax, x, dim)
+    return on_last_axis(lambda scores: _mended_softmax(scores, needed), x, dim)
 
 
-def _softmax_spreading_nan(x: tf.Tensor) -> tf.Tensor:
-    """In a row that holds NaN or +inf, oneDNN's kernel gives one NaN and zeros. PyTorch gives NaN throughout."""
+def _mended_softmax(x: tf.Tensor, needed: Need) -> tf.Tensor:
+    """In a row that holds NaN or +inf, oneDNN's kernel gives one NaN and zeros. PyTorch gives NaN throughout.
+
+    That kernel also gives a certain class 0.99999994, which a division by the total makes 1.
+    """
     shares = tf.nn.softmax(x)
     total = tf.stop_gradient(tf.reduce_sum(shares, -1, keepdims=True))
-    return shares + (total - total)
+    return shares / total if Need.LAST_BIT in needed else shares + (total - total)
 
 
 @lowering("aten._log_softmax.default", layout=along_dim)
