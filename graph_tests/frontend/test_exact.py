@@ -90,6 +90,13 @@ def test_a_certain_class_and_an_even_split_are_exact(place, tmp_path):
     assert_right(shares, torch.randn(2, 3), torch.randn(5, 3), [scores, scores.repeat(20, 1)], place, tmp_path)
 
 
+def test_nan_is_not_at_least_zero_even_after_a_square(tmp_path):
+    def signs(x):
+        return x.abs() >= 0, x.relu() >= 0, torch.zeros(()) <= x * x
+
+    assert_right(signs, torch.randn(2), torch.randn(5), [torch.tensor([math.nan, 0, -1])], "tensorflow", tmp_path)
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_the_phase_of_a_long_sum(place, tmp_path):
     def tone(x):
