@@ -15,10 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfops
+from tfops.compare.comparison import compare
+from tfops.compare.hints import Hints
+from tfops.compare.tolerance import Tolerance
 from tfops.graph import Graph
-from tfops.validation.compare import compare
-from tfops.validation.hints import Hints
-from tfops.validation.tolerance import Tolerance
 
 ROUNDS = 2
 

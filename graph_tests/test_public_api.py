@@ -13,11 +13,11 @@ import pytest
 
 import tfops
 from tfops.cli.arguments import make_parser
+from tfops.compare.comparison import Deviation
+from tfops.compare.snr import SignalToNoise
 from tfops.frontend.model import ConvertedModel
 from tfops.savedmodel import LoadedModel
 from tfops.validation import Mismatch, Report, Result
-from tfops.validation.compare import Deviation
-from tfops.validation.snr import SignalToNoise
 
 ROOT = Path(__file__).parents[1]
 

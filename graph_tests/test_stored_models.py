@@ -14,7 +14,7 @@ from savedmodels.converted import recipe as converted
 from savedmodels.demo import recipe as demo
 from savedmodels.demo.twin import in_pytorch
 from savedmodels.record import PORT_RECIPES
-from tfops import structure
+from tfops.base import structure
 from tfops.cli import main
 from tfops.testing import assert_valid
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tfops import structure
+from tfops.base import structure
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -18,7 +18,7 @@ import tfops
 from graph_tests.planted import Truncating
 from tfops.cli.arguments import make_parser, parse_shape
 from tfops.graph import Graph, GraphBuilder
-from tfops.runtimes import catalogue
+from tfops.validation import catalogue
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 import torch
 
-from tfops import structure
+from tfops.base import structure
 
 
 def randn(*sizes, seed=0):

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from graph_tests.frontend.op_samples import DTYPES, MATCH, NOT_CAPTURED, REFUSED, WRONG, entries, try_entry, verdict
-from tfops.frontend.registry import LOWERINGS
+from tfops.frontend.execute.registry import LOWERINGS
 
 PAGE = Path(__file__).parents[2] / "docs" / "torch_ops.md"
 SAMPLES = {dtype: 20 if dtype.is_floating_point else 6 for dtype in DTYPES}

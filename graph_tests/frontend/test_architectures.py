@@ -10,7 +10,8 @@ import tfops
 from graph_tests.frontend.architectures import ARCHITECTURES, COMMON, FURTHER
 from graph_tests.frontend.comparing import arrays, assert_same, in_pytorch
 from savedmodels.fine_tuning.recipe import fine_tune
-from tfops import structure
+from tfops.base import structure
+from tfops.validation import catalogue
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:the backward of")]
 
@@ -23,7 +24,7 @@ def test_matches_pytorch(name):
     model = tfops.from_torch(module, kwargs=calls[0], dynamic=calls[1:2])
     graph = tfops.graph.Graph.from_function(model)
     runtimes = ["session", "function"] if name in WITH_SIZES_FROM_DATA else ["session", "function", "xla"]
-    loaded = [tfops.runtimes.catalogue.resolve(runtime, 240).load(graph) for runtime in runtimes]
+    loaded = [catalogue.resolve(runtime, 240).load(graph) for runtime in runtimes]
     for call in calls:
         expected = list(structure.leaves(in_pytorch(module, **call)).values())
         for run in loaded:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import tfops
 from graph_tests.frontend.comparing import assert_same
 from graph_tests.shipping.standalone import run_alone
-from tfops import structure
+from tfops.base import structure
 
 PLACES = ["tensorflow", *(pytest.param(name, marks=pytest.mark.shipping) for name in ("m.tflite", "m.onnx", "m.xml"))]
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import tfops
 from graph_tests.frontend.comparing import arrays, assert_same, in_pytorch, randn, tensors
-from tfops import structure
+from tfops.base import structure
 
 
 @dataclass

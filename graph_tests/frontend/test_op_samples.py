@@ -9,7 +9,7 @@ import torch
 import tfops
 from graph_tests.frontend.comparing import assert_same, randn
 from graph_tests.frontend.op_sweep import PAGE
-from tfops.frontend.registry import LOWERINGS
+from tfops.frontend.execute.registry import LOWERINGS
 
 aten = torch.ops.aten
 

@@ -12,8 +12,8 @@ from torch import nn
 
 import tfops
 from graph_tests.frontend.comparing import assert_same, in_pytorch, randn
-from tfops import structure
-from tfops.frontend import program_file
+from tfops.base import structure
+from tfops.frontend.ir import program_file
 from tfops.frontend.model import ConvertedModel
 
 

@@ -8,6 +8,7 @@ from torch import nn
 
 import tfops
 from graph_tests.frontend.comparing import assert_same, in_pytorch, randn
+from tfops.validation import catalogue
 
 CONVERTERS = [pytest.param(name, marks=pytest.mark.converters) for name in ("litert", "onnx", "openvino")]
 RUNTIMES = ["session", "function", "xla", "savedmodel", *CONVERTERS]
@@ -119,7 +120,7 @@ def test_the_other_side_of_a_branch_is_refused_with_its_condition(one_side, tmp_
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_other_side_fails_in_every_runtime(one_side, runtime):
-    run = tfops.runtimes.catalogue.resolve(runtime, 120).load(tfops.graph.Graph.from_function(one_side))
+    run = catalogue.resolve(runtime, 120).load(tfops.graph.Graph.from_function(one_side))
     assert_same(run({"x": randn(7, 3).numpy()})["output"], randn(7, 3) * 2)
     with pytest.raises(Exception, match=r"."):
         run({"x": randn(3, 3).numpy()})
@@ -139,7 +140,7 @@ def test_a_branch_that_is_not_taken_need_not_fit_the_input(runtime):
         return x.view(2, 2) * 2 if x.shape[0] == 4 else x[None] + 1
 
     model = tfops.from_torch(function, randn(4), dynamic=[(randn(3),)])
-    run = tfops.runtimes.catalogue.resolve(runtime, 120).load(tfops.graph.Graph.from_function(model))
+    run = catalogue.resolve(runtime, 120).load(tfops.graph.Graph.from_function(model))
     for length in (3, 4, 9):
         assert_same(run({"x": randn(length).numpy()})["output"], function(randn(length)))
 

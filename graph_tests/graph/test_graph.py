@@ -208,7 +208,7 @@ def test_a_wrong_output_name(outputs, message):
 
 
 def test_a_model_past_the_protobuf_limit_runs_where_it_can(monkeypatch):
-    monkeypatch.setattr("tfops.graph.program.PROTOBUF_LIMIT", 4000)
+    monkeypatch.setattr("tfops.graph.frozen.PROTOBUF_LIMIT", 4000)
     weights = tf.Variable(tf.ones([1000]))
     graph = Graph.from_function(lambda x: x * tf.reduce_sum(weights), X)
     report = assert_valid(graph, X, expected=1000 * X, runtimes="all")
@@ -228,7 +228,7 @@ def test_a_model_past_the_protobuf_limit_keeps_the_status_of_any_other_failure(m
         def load(self, graph):
             raise RuntimeError("out of luck")
 
-    monkeypatch.setattr("tfops.graph.program.PROTOBUF_LIMIT", 4000)
+    monkeypatch.setattr("tfops.graph.frozen.PROTOBUF_LIMIT", 4000)
     weights = tf.Variable(tf.ones([1000]))
     result = tfops.validate(lambda x: x * tf.reduce_sum(weights), X, runtimes=[Broken()]).results["broken"]
     assert (result.status, result.reason) == ("error", "out of luck")

@@ -14,8 +14,9 @@ from tensorflow.python.client import pywrap_tf_session
 
 import tfops
 from tfops.cli.inspect import inspect
-from tfops.graph import Graph, GraphBuilder, safety, stock_ops
+from tfops.graph import Graph, GraphBuilder, stock_ops
 from tfops.graph.effects import is_random, state_writer
+from tfops.graph.load import safety
 from tfops.graph.nodes import Index, NodeDef
 
 v1 = tf.compat.v1

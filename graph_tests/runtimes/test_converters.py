@@ -10,8 +10,9 @@ import tensorflow as tf
 
 import tfops
 from tfops.graph import Graph, GraphBuilder
-from tfops.runtimes import UnsupportedError, catalogue
+from tfops.runtimes import UnsupportedError
 from tfops.testing import assert_valid
+from tfops.validation import catalogue
 
 pytestmark = pytest.mark.converters
 

@@ -10,8 +10,9 @@ import torch
 
 import tfops
 from tfops.graph import Graph, GraphBuilder
-from tfops.runtimes import UnsupportedError, catalogue
+from tfops.runtimes import UnsupportedError
 from tfops.runtimes.gradients import gradient_graph
+from tfops.validation import catalogue
 
 X = np.float32([[0.3, -1.6, 2.2]])
 W = np.float32([[1, 10, 100]])

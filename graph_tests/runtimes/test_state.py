@@ -8,8 +8,9 @@ import tensorflow as tf
 import tfops
 from graph_tests.shipping.standalone import load_alone
 from tfops.graph import Graph, GraphBuilder
-from tfops.runtimes import UnsupportedError, catalogue
+from tfops.runtimes import UnsupportedError
 from tfops.runtimes.protocol import keeps_state
+from tfops.validation import catalogue
 
 ONE = np.float32([1])
 

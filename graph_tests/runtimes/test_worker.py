@@ -15,9 +15,10 @@ import pytest
 import tensorflow as tf
 
 import tfops
+from tfops.base import scratch
 from tfops.graph import Graph
-from tfops.runtimes import CrashError, UnavailableError, worker
-from tfops.savedmodel import scratch
+from tfops.runtimes import CrashError, UnavailableError
+from tfops.targets import worker
 
 pytestmark = pytest.mark.processes
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfops
-from tfops import structure
+from tfops.base import structure
 from tfops.savedmodel import nest_file
 
 Pair = collections.namedtuple("Pair", "left right")

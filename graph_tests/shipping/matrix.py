@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tfops
 from graph_tests.frontend.architectures import ARCHITECTURES, COMMON
-from tfops import structure
+from tfops.base import structure
 
 PAGE = Path(__file__).parents[2] / "docs/shipping.md"
 FORMATS = {".tflite": "LiteRT", ".onnx": "ONNX Runtime", ".xml": "OpenVINO"}

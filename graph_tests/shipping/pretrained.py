@@ -17,7 +17,7 @@ import torch
 import transformers as hf
 
 import tfops
-from tfops.runtimes import worker
+from tfops.targets import worker
 
 RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
 PHOTOGRAPHS = ["astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "immunohistochemistry", "retina"]

@@ -14,7 +14,7 @@ import tensorflow as tf
 import tfops
 from graph_tests.shipping.standalone import run_alone
 from tfops.graph import Graph, GraphBuilder
-from tfops.runtimes import worker
+from tfops.targets import worker
 
 pytestmark = pytest.mark.shipping
 

@@ -11,7 +11,8 @@ import tensorflow as tf
 import tfops
 from graph_tests.shipping import standalone  # noqa: F401  # It turns the runtimes' telemetry off.
 from tfops.graph import Graph
-from tfops.runtimes import catalogue, worker
+from tfops.targets import worker
+from tfops.validation import catalogue
 
 pytestmark = pytest.mark.shipping
 

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 import tfops
 from graph_tests.validation.twins import Torch, normal
+from tfops.compare.comparison import Noise, compare_all
+from tfops.compare.tolerance import Tolerance
 from tfops.graph import GraphBuilder
 from tfops.testing import assert_valid
-from tfops.validation.compare import Noise, compare_all
-from tfops.validation.tolerance import Tolerance
 
 X = np.float32([1, 2, 4])
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tfops.validation import snr
+from tfops.compare import snr
 
 RANDOM = np.random.default_rng(0)
 SIGNAL, NOISE = RANDOM.normal(size=(2, 200, 30)).astype(np.float32)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tfops.validation import Report
-from tfops.validation.plot import require_plottable
-from tfops.validation.replay import require_empty
+from tfops.validation.report.plot import require_plottable
+from tfops.validation.report.reproduction import require_empty
 
 
 def require_writable(plot: Path | None, failure: Path | None, inputs: Iterable[Path | None]) -> None:

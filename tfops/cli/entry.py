@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from tfops.base.errors import explain
 from tfops.cli.arguments import make_parser
 from tfops.cli.check import check
 from tfops.cli.convert import convert
@@ -20,10 +21,9 @@ from tfops.cli.destinations import require_writable, write_plot
 from tfops.cli.imports import importing
 from tfops.cli.inspect import as_lines, inspect
 from tfops.cli.signals import ending_on_signals
-from tfops.graph.errors import explain
-from tfops.validation.report import Report
-from tfops.validation.result import FAILURES
-from tfops.validation.table import printable
+from tfops.validation.report.report import Report
+from tfops.validation.report.result import FAILURES
+from tfops.validation.report.table import printable
 
 OK, NOT_OK, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import keras
 
-from tfops.graph.errors import explain
+from tfops.base.errors import explain
 
 
 @contextlib.contextmanager

@@ -8,16 +8,16 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import eager_mode
-from tfops.graph import loading, safety, tf2_loader
-from tfops.graph.assemble import outline
 from tfops.graph.effects import is_random, state_writer
+from tfops.graph.frozen import Program
 from tfops.graph.functions import to_program
-from tfops.graph.keras_file import KerasFile
+from tfops.graph.load import loading, safety, tf2_loader
+from tfops.graph.load.assemble import outline
+from tfops.graph.load.keras_file import KerasFile
+from tfops.graph.load.signatures import StoredModel
+from tfops.graph.load.source import bare_source
 from tfops.graph.nodes import GraphDef, describe, every_node, short_name
-from tfops.graph.program import Program
-from tfops.graph.signatures import StoredModel
-from tfops.graph.source import bare_source
-from tfops.validation.inputs import describe as describe_spec
+from tfops.validation.inputs.binding import describe as describe_spec
 
 
 @eager_mode()

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-from tfops.runtimes import worker
-from tfops.savedmodel.scratch import Scratch
+from tfops.base.scratch import Scratch
+from tfops.targets import worker
 
 _SECONDS_TO_UNWIND = 1.0
 

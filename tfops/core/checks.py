@@ -16,7 +16,7 @@ from typing import Any, NoReturn, ParamSpec
 import tensorflow as tf
 
 from tfops._internals import under_xla
-from tfops.core import guards, messages
+from tfops.core import messages, traps
 from tfops.core.sizes import Condition, Size, all_of
 from tfops.destination import is_for_converter
 
@@ -52,10 +52,10 @@ class Scope:
     def guarded(self, result: tf.Tensor) -> tf.Tensor:
         """The result, made to depend on every open check. Pass each result through this before the scope closes."""
         if self.open_values:
-            result = guards.nan_unless(all_of(*self.open_values), result)
+            result = traps.nan_unless(all_of(*self.open_values), result)
         if under_xla() or not (self.exportable and self.open_sizes):
             return result
-        return guards.after(self._size_guard, result)
+        return traps.after(self._size_guard, result)
 
     def take_open_values(self) -> Condition:
         """Whether the checks on data that XLA left open hold. If not, the caller must fill its result with NaN."""
@@ -84,7 +84,7 @@ class Scope:
 
     @functools.cached_property
     def _size_guard(self) -> tf.Tensor:
-        return guards.size_guard(all_of(*self.open_sizes), "bad argument or shape")
+        return traps.size_guard(all_of(*self.open_sizes), "bad argument or shape")
 
 
 _current: ContextVar[Scope] = ContextVar("tfops_scope")
@@ -160,7 +160,7 @@ def check(ok: Condition, problem: str, error: type[Exception] = ValueError, *, a
     scope = current_scope()
     scope.open_sizes.append(ok)
     # XLA knows such a condition while it compiles, and quotes the name of the node that it cannot compile.
-    scope.run_first(guards.size_guard(ok, problem) if under_xla() else scope.assertion(ok, problem))
+    scope.run_first(traps.size_guard(ok, problem) if under_xla() else scope.assertion(ok, problem))
 
 
 def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = ValueError) -> Size:
@@ -180,7 +180,7 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
         return values
     if not is_for_converter():  # The graph may yet be compiled, or be stored and then compiled.
         scope.open_values.append(ok)
-    return values + guards.value_guard(ok, problem)
+    return values + traps.value_guard(ok, problem)
 
 
 def check_length(length: Size, *, always: bool = False) -> None:

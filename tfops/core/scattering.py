@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfops._internals import under_xla
 from tfops.core.checks import check, current_scope
-from tfops.core.guards import nan_unless
 from tfops.core.primitives import around, elements_at, flat_positions, flattened, reshape, tiled
 from tfops.core.sizes import Size, product, sizes_of, surely
+from tfops.core.traps import nan_unless
 
 _FLOAT32_INTEGERS = 2**24
 

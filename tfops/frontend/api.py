@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tfops.base.structure import Nest
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.model import ConvertedModel
-from tfops.structure import Nest
 
 
 def from_torch(

@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
-from tfops.frontend.program import Program, Spec
+from tfops.base import structure
+from tfops.base.structure import Nest
+from tfops.frontend.ir.program import Program, Spec
 from tfops.savedmodel import nest_file
-from tfops.structure import Nest
 from tfops.validation.torch_reference import to_numpy
 
 

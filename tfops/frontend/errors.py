@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from tfops.validation.report import Report
+from tfops.validation.report.report import Report
 
 
 class ConversionError(Exception):

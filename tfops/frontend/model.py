@@ -10,16 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
 from tfops._internals import in_stateless_scope
-from tfops.frontend import program_file
+from tfops.base import structure
+from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
 from tfops.frontend.errors import needing_torch
+from tfops.frontend.execute.executor import Runner
+from tfops.frontend.ir import program_file
+from tfops.frontend.ir.program import Program, all_nodes
 from tfops.frontend.lowerings import with_user_lowerings
-from tfops.frontend.program import Program, all_nodes
-from tfops.frontend.runner import Runner
 from tfops.frontend.weights import Values, add_weights, freeze, frozen_parts, in_pytorch_order
-from tfops.structure import Nest
 from tfops.validation.torch_reference import to_torch
 
 

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
-from tfops.frontend.interpreter import node_name
-from tfops.frontend.program import Weight
+from tfops.base import structure
+from tfops.frontend.execute.interpreter import node_name
+from tfops.frontend.ir.program import Weight
 from tfops.graph.state import Array
 
 Values: TypeAlias = Callable[[str], Array]

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from tfops import structure
 from tfops._internals import eager_mode
+from tfops.base import structure
+from tfops.base.structure import Nest, Position
 from tfops.graph.graph import Graph, from_source
-from tfops.graph.source import Source
-from tfops.structure import Nest, Position
+from tfops.graph.load.source import Source
 
 
 class GraphBuilder:

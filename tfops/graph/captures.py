@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
+from tfops.graph.frozen import Program
 from tfops.graph.nodes import NodeDef
-from tfops.graph.program import Program
 from tfops.graph.state import STATIC_TABLE, TABLES, as_tensors, read
 from tfops.savedmodel.tracing import Traced
 

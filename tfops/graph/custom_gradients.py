@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from tfops._internals import is_registered_gradient
+from tfops.graph.frozen import Program
 from tfops.graph.nodes import NodeDef, node_name
-from tfops.graph.program import Program
 
 ATTRIBUTE = "_gradient_op_type"
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfops._internals import eager_mode, import_with_gradients
 from tfops.graph import captures, custom_gradients, tables
+from tfops.graph.frozen import Program
 from tfops.graph.nodes import (
     GraphDef,
     Index,
@@ -20,7 +21,6 @@ from tfops.graph.nodes import (
     node_name,
     short_name,
 )
-from tfops.graph.program import Program
 from tfops.graph.state import (
     REFERENCE_VARIABLES,
     TABLES,

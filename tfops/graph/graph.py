@@ -10,21 +10,21 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 
-from tfops import structure
 from tfops._internals import eager_mode
-from tfops.graph import remarks
-from tfops.graph.assemble import assemble
-from tfops.graph.errors import UnsupportedError
+from tfops.base import structure
+from tfops.base.errors import UnsupportedError
+from tfops.base.structure import Nest
+from tfops.graph.frozen import Program
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
-from tfops.graph.naming import as_node_name
+from tfops.graph.load import remarks
+from tfops.graph.load.assemble import assemble
+from tfops.graph.load.source import Source, bare_source, select
 from tfops.graph.nodes import GraphDef, Index, every_node, make_node, short_name
-from tfops.graph.program import Program
-from tfops.graph.source import Source, bare_source, select
 from tfops.savedmodel.model import write
 from tfops.savedmodel.paths import local_path, require_apart, with_home
 from tfops.savedmodel.publish import publishing, publishing_file
 from tfops.savedmodel.tracing import Traced, trace
-from tfops.structure import Nest
+from tfops.targets.naming import as_node_name
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Graph:
         >>> list(tfops.graph.Graph.load("square").inputs)
         ['x']
         """
-        from tfops.graph.loading import load  # Here, because that module makes graphs.
+        from tfops.graph.load.loading import load  # Here, because that module makes graphs.
 
         path = with_home(path)
         return replace(load(path, signature, outputs, tags, allow_unsafe), path=path.absolute())

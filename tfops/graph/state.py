@@ -14,9 +14,9 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfops.graph.errors import UnsupportedError, explain
+from tfops.base.errors import UnsupportedError, explain
+from tfops.base.graph_mode import evaluate, is_symbolic
 from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, make_node, node_name
-from tfops.savedmodel.graph_mode import evaluate, is_symbolic
 
 Array: TypeAlias = npt.NDArray[Any]
 State: TypeAlias = Mapping[str, tuple[Array, ...]]

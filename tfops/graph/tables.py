@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import trace_creation
+from tfops.graph.frozen import import_graph
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import Index, NodeDef, data_inputs, make_constant, make_node
-from tfops.graph.program import import_graph
 from tfops.graph.state import DENSE_TABLE, STATIC_TABLE, TABLES, Array, as_array, value_dtypes
 
 

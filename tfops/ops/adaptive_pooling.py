@@ -6,12 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfops.core.arguments import DataFormat, read_spatial_sizes
-from tfops.core.averages import adaptive_means
 from tfops.core.checks import check, size_checks
 from tfops.core.dtypes import check_floating, check_real, in_full_precision
-from tfops.core.images import check_not_empty, read_image, spatial_sizes
-from tfops.core.maxima import Pooled, adaptive_maxima, as_results
 from tfops.core.sizes import Size, all_of
+from tfops.core.spatial.averages import adaptive_means
+from tfops.core.spatial.images import check_not_empty, read_image, spatial_sizes
+from tfops.core.spatial.maxima import Pooled, adaptive_maxima, as_results
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import Amounts, Data, OptionalAmounts

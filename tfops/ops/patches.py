@@ -7,10 +7,10 @@ import tensorflow as tf
 from tfops.core.arguments import DataFormat, Ints, is_channels_last, read_spatial_sizes
 from tfops.core.checks import check, check_length, size_checks
 from tfops.core.dtypes import in_full_precision
-from tfops.core.images import Layout, check_not_empty, read_image
 from tfops.core.primitives import cut, flattened, reshape, slices_at, transposed
 from tfops.core.sizes import Size, all_of, equal, product, sizes_of, wide
-from tfops.core.windows import Window, check_windows_fit, padded_for, read_windows
+from tfops.core.spatial.images import Layout, check_not_empty, read_image
+from tfops.core.spatial.windows import Window, check_windows_fit, padded_for, read_windows
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import dropped
 from tfops.ops.composite.roles import Amounts, Data

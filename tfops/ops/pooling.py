@@ -3,13 +3,13 @@
 import tensorflow as tf
 
 from tfops.core.arguments import DataFormat, Ints, read_int
-from tfops.core.averages import integer_means, sliding_means
 from tfops.core.checks import check, size_checks
 from tfops.core.dtypes import check_floating, check_real, in_full_precision
-from tfops.core.images import Layout, check_not_empty, read_image, spatial_sizes
-from tfops.core.maxima import Pooled, as_results, sliding_maxima
 from tfops.core.sizes import all_of
-from tfops.core.windows import Window, check_windows_fit, read_pooling_windows
+from tfops.core.spatial.averages import integer_means, sliding_means
+from tfops.core.spatial.images import Layout, check_not_empty, read_image, spatial_sizes
+from tfops.core.spatial.maxima import Pooled, as_results, sliding_maxima
+from tfops.core.spatial.windows import Window, check_windows_fit, read_pooling_windows
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import Data

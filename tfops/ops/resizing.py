@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfops.core import byte_resizing, resizing
 from tfops.core.arguments import DataFormat, read_spatial_sizes
-from tfops.core.averages import adaptive_means
 from tfops.core.checks import MAX_SIZE, check, size_checks
 from tfops.core.dtypes import check_floating, in_full_precision
-from tfops.core.images import check_not_empty, read_image, spatial_sizes
 from tfops.core.scaling import scaled_size
 from tfops.core.sizes import Size, all_of
+from tfops.core.spatial import byte_resizing, resizing
+from tfops.core.spatial.averages import adaptive_means
+from tfops.core.spatial.images import check_not_empty, read_image, spatial_sizes
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import moved
 from tfops.ops.composite.op import Arguments

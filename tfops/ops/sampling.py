@@ -10,11 +10,11 @@ import tensorflow as tf
 from tfops.core.arguments import DataFormat, is_channels_last, read_sizes
 from tfops.core.checks import check, check_length, size_checks
 from tfops.core.dtypes import check_floating, in_full_precision
-from tfops.core.images import check_not_empty, read_image
 from tfops.core.primitives import flattened, reshape
-from tfops.core.resampling import cubic_far, cubic_near, with_zero_slice
 from tfops.core.scaling import product_less_half
 from tfops.core.sizes import Size, all_of, equal, maximum, product, size_of, sizes_of, wide
+from tfops.core.spatial.images import check_not_empty, read_image
+from tfops.core.spatial.resampling import cubic_far, cubic_near, with_zero_slice
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import dropped
 from tfops.ops.composite.roles import Data, OptionalAmounts

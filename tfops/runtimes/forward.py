@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfops.base.errors import UnsupportedError, explain
+from tfops.base.scratch import Scratch
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
-from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.graph import SavedSignature
 from tfops.graph.state import is_only_read
 from tfops.savedmodel.model import load, write
-from tfops.savedmodel.scratch import Scratch
 from tfops.savedmodel.tracing import Traced
 
 Function: TypeAlias = Callable[..., dict[str, tf.Tensor]]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tfops._internals import stored_gradients
+from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
 from tfops.graph.custom_gradients import (
@@ -13,7 +14,6 @@ from tfops.graph.custom_gradients import (
     is_differentiable,
     nodes_after_inputs,
 )
-from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
 from tfops.graph.nodes import NodeDef, describe
 from tfops.graph.state import Array

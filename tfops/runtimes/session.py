@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
-from tfops.graph.errors import UnsupportedError, explain
+from tfops.graph.frozen import Program, import_graph
 from tfops.graph.nodes import GraphDef, make_node
-from tfops.graph.program import Program, import_graph
 from tfops.graph.state import as_array, fill_node, unshared, value_dtypes
 from tfops.runtimes.gradients import Backward, gradient_graph
 from tfops.runtimes.protocol import Arrays, GradientRunner, Runner

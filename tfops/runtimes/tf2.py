@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState
-from tfops.graph.errors import UnsupportedError, explain
 from tfops.graph.functions import to_function
 from tfops.graph.graph import flat_function, trace_for_export
 from tfops.graph.state import Array, as_array

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfops.graph.errors import UnsupportedError, explain
+from tfops.base.errors import UnsupportedError, explain
 from tfops.runtimes.forward import Function
 
 _MISSING_KERNEL = re.compile(r"No registered '(\w+)' OpKernel")

@@ -9,14 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfops import structure
 from tfops._internals import eager_mode
+from tfops.base import structure
+from tfops.base.structure import Nest
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.contents import MODEL_FILES
 from tfops.savedmodel.paths import local_path, with_home
 from tfops.savedmodel.publish import publishing
 from tfops.savedmodel.tracing import Traced, as_arguments, captured_assets, captured_resources, trace
-from tfops.structure import Nest
 
 SIGNATURE = "serving_default"
 

@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfops import structure
-from tfops.structure import Nest
+from tfops.base import structure
+from tfops.base.structure import Nest
 
 LOCATION = Path("assets.extra", "tfops_nest.json")
 VERSION = 2

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfops.base.scratch import Scratch, new_folder
 from tfops.savedmodel.contents import MODEL_FILES, OWN_ENTRIES, added_files
 from tfops.savedmodel.paths import require_loadable_folder
-from tfops.savedmodel.scratch import Scratch, new_folder
 
 _STAGING = ".tfops-export-"
 _IS_WINDOWS = os.name == "nt"

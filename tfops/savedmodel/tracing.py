@@ -12,10 +12,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
 from tfops._internals import eager_mode, keras_inference, resource_of
-from tfops.savedmodel.graph_mode import detach
-from tfops.structure import Nest, Position
+from tfops.base import structure
+from tfops.base.graph_mode import detach
+from tfops.base.structure import Nest, Position
 
 
 @dataclass(frozen=True)

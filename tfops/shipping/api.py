@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 
 from tfops._internals import eager_mode
+from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
-from tfops.runtimes import catalogue
-from tfops.runtimes.formats import Quantization
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
 from tfops.savedmodel.paths import local_path
 from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources, targets
 from tfops.shipping.calibration import Calibration
-from tfops.structure import Nest
-from tfops.validation import Report, procedure
-from tfops.validation.cases import Given
+from tfops.targets.formats import Quantization
+from tfops.validation import Report, catalogue, pipeline
+from tfops.validation.inputs.cases import Given
 from tfops.validation.options import Options
 
 DEFAULT_TIMEOUT = 3600.0
@@ -82,16 +81,16 @@ def convert(
             )
         settings, rng = source.options, np.random.default_rng(settings.seed)
         others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
-        calls = procedure.read_calls(source.subject, source.inputs, settings)
-        graph = sources.exportable(procedure.read_graph(source.subject, calls, settings))
+        calls = pipeline.read_calls(source.subject, source.inputs, settings)
+        graph = sources.exportable(pipeline.read_graph(source.subject, calls, settings))
         feeds = calibrating.as_feeds(examples, graph)
         calls = calibrating.filled(calls, feeds, graph)
-        given = procedure.complete_calls(graph, calls, others.values(), settings, rng, may_run=check)
+        given = pipeline.complete_calls(graph, calls, others.values(), settings, rng, may_run=check)
 
         file = target.write(given.graph, draft, name, feeds)
         if check or isinstance(file, targets.Unwritten):
             given = calibrating.with_cases(given, feeds)
-            report = procedure.examine(given, {name: file, **others}, settings, rng, like_examples=True)
+            report = pipeline.examine(given, {name: file, **others}, settings, rng, like_examples=True)
             report = sources.with_submodules(replace(report, required=frozenset({name, *required})), given.graph)
             if not report.ok:
                 raise ConversionError(f"{name} was not written:\n{report}", report=report)

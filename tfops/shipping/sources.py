@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.structure import Nest
 from tfops.frontend.api import convert_with_subject
 from tfops.frontend.errors import needing_torch
-from tfops.frontend.interpreter import scope_of
+from tfops.frontend.execute.interpreter import scope_of
+from tfops.frontend.ir.program import all_nodes
 from tfops.frontend.model import ConvertedModel, runner_of
-from tfops.frontend.program import all_nodes
 from tfops.graph import Graph
 from tfops.savedmodel.paths import require_apart, with_home
 from tfops.savedmodel.tracing import declared_inputs
-from tfops.structure import Nest
 from tfops.validation import Report
 from tfops.validation.options import Options
 from tfops.validation.subject import Subject

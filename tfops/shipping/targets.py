@@ -9,22 +9,22 @@ from pathlib import Path
 
 import keras
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.progress import showing
 from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.graph import Graph
 from tfops.graph.graph import layouts, trace_for_export, write_graph_def
-from tfops.graph.keras_file import load_model
-from tfops.graph.naming import name_of_output, named_by_keys
-from tfops.runtimes import catalogue
-from tfops.runtimes.converted_file import ConvertedFile
-from tfops.runtimes.converter import Converter
-from tfops.runtimes.formats import Quantization
-from tfops.runtimes.ports import Spelling
+from tfops.graph.load.keras_file import load_model
 from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
 from tfops.savedmodel.model import write
 from tfops.savedmodel.publish import places_beside, publishing, publishing_file
+from tfops.targets.converted_file import ConvertedFile
+from tfops.targets.converter import Converter
+from tfops.targets.formats import Quantization
+from tfops.targets.naming import name_of_output, named_by_keys
+from tfops.targets.ports import Spelling
+from tfops.validation import catalogue
 from tfops.validation.options import Options
-from tfops.validation.progress import showing
 from tfops.validation.reference import Reference
 
 _SUFFIXES = ".tflite, .onnx, .xml, .keras or .pb, or none for a SavedModel"

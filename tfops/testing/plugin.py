@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from tfops.runtimes import catalogue
+from tfops.validation import catalogue
 
 __all__: list[str] = []
 

@@ -6,20 +6,19 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
 from tfops._internals import eager_mode
-from tfops.graph.errors import explain
+from tfops.base import structure
+from tfops.base.errors import explain
+from tfops.base.structure import Nest
 from tfops.graph.graph import layouts
 from tfops.graph.state import as_array
-from tfops.runtimes import catalogue
-from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, Choice
 from tfops.runtimes.protocol import Runtime, needs_python
-from tfops.structure import Nest
-from tfops.validation import procedure
+from tfops.validation import catalogue, pipeline
+from tfops.validation.catalogue import DEFAULT_TIMEOUT, Choice
 from tfops.validation.options import Options
 from tfops.validation.repeatability import rewinding
-from tfops.validation.report import Report
-from tfops.validation.result import Result
+from tfops.validation.report.report import Report
+from tfops.validation.report.result import Result
 from tfops.validation.subject import Subject
 
 
@@ -92,17 +91,17 @@ def validate(
         allow_unsafe=allow_unsafe,
     )
     chosen, required = catalogue.choose(runtimes, timeout, is_callable=callable(subject))
-    calls = procedure.read_calls(subject, inputs, options)
+    calls = pipeline.read_calls(subject, inputs, options)
     try:
-        graph = procedure.read_graph(subject, calls, options)
+        graph = pipeline.read_graph(subject, calls, options)
     except Exception as error:
         if not (callable(subject) and tags is None and _runs_eagerly(subject, calls[0])):
             raise
         return _untraceable(chosen, error, dynamic is not False)
 
     rng = np.random.default_rng(seed)
-    given = procedure.complete_calls(graph, calls, chosen.values(), options, rng)
-    report = procedure.examine(given, chosen, options, rng)
+    given = pipeline.complete_calls(graph, calls, chosen.values(), options, rng)
+    report = pipeline.examine(given, chosen, options, rng)
     left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
     not_run = {**report.not_run, **dict.fromkeys(left_out, "not asked for")}
     return replace(report, required=frozenset(required), not_run=not_run)
@@ -128,10 +127,10 @@ def run(
     """
     options = Options(kwargs, seed=seed, timeout=timeout, tags=tags, allow_unsafe=allow_unsafe)
     chosen = catalogue.resolve(runtime, timeout)
-    calls = procedure.read_calls(subject, inputs, options)
-    graph = procedure.read_graph(subject, calls, options)
+    calls = pipeline.read_calls(subject, inputs, options)
+    graph = pipeline.read_graph(subject, calls, options)
     # There is no report in which to say that an input was rounded.
-    given = procedure.complete_calls(graph, calls, [chosen], options, np.random.default_rng(seed), may_round=False)
+    given = pipeline.complete_calls(graph, calls, [chosen], options, np.random.default_rng(seed), may_round=False)
     graph = given.graph
     with rewinding(graph):
         outputs = chosen.load(graph)(given.cases[0].inputs)

@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tfops.compare.comparison import Comparison, Mismatch, compare_all, largest, type_difference
+from tfops.compare.hints import Hints
+from tfops.compare.tolerance import Tolerance
 from tfops.graph.nodes import describe
+from tfops.noise.meter import NoiseMeter
 from tfops.runtimes.protocol import Arrays
 from tfops.validation.answers import Answer
-from tfops.validation.cases import Case
-from tfops.validation.compare import Comparison, Mismatch, compare_all, largest, type_difference
-from tfops.validation.hints import Hints
-from tfops.validation.noise import NoiseMeter
+from tfops.validation.inputs.cases import Case
 from tfops.validation.repeatability import Randomness
-from tfops.validation.result import Result
+from tfops.validation.report.result import Result
 from tfops.validation.running import Run
-from tfops.validation.tolerance import Tolerance
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfops.runtimes.catalogue import DEFAULT_TIMEOUT, Choice
-from tfops.structure import Nest
+from tfops.base.structure import Nest
+from tfops.validation.catalogue import DEFAULT_TIMEOUT, Choice
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
+from tfops.compare import snr
+from tfops.compare.comparison import Mismatch
+from tfops.graph.frozen import Program
 from tfops.graph.nodes import Index, NodeDef, data_inputs
-from tfops.graph.program import Program
 from tfops.graph.state import Array
-from tfops.runtimes.converted_file import PairedFile
+from tfops.noise.rounding import downstream_of, is_float
 from tfops.runtimes.protocol import Arrays
-from tfops.validation import files, snr
-from tfops.validation.cases import Case
-from tfops.validation.compare import Mismatch
+from tfops.targets.converted_file import PairedFile
+from tfops.validation.inputs import files
+from tfops.validation.inputs.cases import Case
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.options import Options
-from tfops.validation.result import Result
-from tfops.validation.rounding import downstream_of, is_float
+from tfops.validation.report.result import Result
 from tfops.validation.running import Run
 
 _CHOOSING = re.compile(r"Arg(Max|Min)|Where|Unique.*|.*NonMaxSuppression.*|CTC.*Decoder")

@@ -10,15 +10,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.structure import Nest
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
 from tfops.graph.state import Array
 from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import as_in_predict
-from tfops.structure import Nest
 from tfops.validation import torch_reference
-from tfops.validation.inputs import convert, find_key
+from tfops.validation.inputs.binding import convert, find_key
 from tfops.validation.repeatability import rewinding
 from tfops.validation.torch_reference import is_torch_module, to_numpy, to_torch
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tfops.compare.comparison import are_identical
 from tfops.graph import Graph
 from tfops.graph.effects import is_random
+from tfops.graph.frozen import Program
 from tfops.graph.functions import rewind
 from tfops.graph.nodes import Index, NodeDef, describe, holds_values, node_name, port, reachable
-from tfops.graph.program import Program
 from tfops.graph.stock_ops import CHANGES_STATE, listed_effect
+from tfops.noise.rounding import downstream_of, results_of
 from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Arrays, Runtime
 from tfops.savedmodel.tracing import Traced
-from tfops.validation.compare import are_identical
-from tfops.validation.rounding import downstream_of, results_of
 
 # Many values show randomness at the second run, but a single coin needs more.
 _FEWEST_RUNS, _MOST_RUNS = 4, 24

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tfops.base.errors import CrashError, UnavailableError, UnsupportedError, explain
+from tfops.base.progress import showing
 from tfops.graph import Graph
-from tfops.graph.errors import CrashError, UnavailableError, UnsupportedError, explain
 from tfops.graph.state import as_array
 from tfops.runtimes.protocol import Arrays, DifferentiatingRuntime, Runtime
-from tfops.validation.progress import showing
 from tfops.validation.repeatability import rewinding
-from tfops.validation.result import Status
+from tfops.validation.report.result import Status
 
 _STATUSES: dict[type[Exception], Status] = {
     UnsupportedError: "unsupported",

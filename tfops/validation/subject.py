@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.structure import Nest, Position
 from tfops.graph import Graph
 from tfops.graph.graph import from_trace
 from tfops.graph.nodes import GraphDef
 from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
-from tfops.structure import Nest, Position
-from tfops.validation.inputs import describe, find_key
+from tfops.validation.inputs.binding import describe, find_key
 from tfops.validation.torch_reference import is_torch_module
 
 Subject: TypeAlias = Callable[..., Nest] | Graph | GraphDef | str | os.PathLike[str]

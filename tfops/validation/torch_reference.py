@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.snapshot import Snapshot, keeping_random_state
+from tfops.base.structure import Nest
 from tfops.graph.state import Array, as_array
-from tfops.structure import Nest
-from tfops.validation.snapshot import Snapshot, keeping_random_state
 
 
 def is_torch_module(reference: object) -> bool:

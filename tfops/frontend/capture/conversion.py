@@ -9,27 +9,27 @@ from typing import Any
 import tensorflow as tf
 import torch
 
-from tfops.frontend import program
+from tfops.base.progress import showing
+from tfops.base.structure import Nest
 from tfops.frontend.calls import Signature
 from tfops.frontend.capture import examples as calls
-from tfops.frontend.capture.checking import Checker
+from tfops.frontend.capture.check.checking import Checker
+from tfops.frontend.capture.check.op_by_op import blaming_ops
 from tfops.frontend.capture.discovery import Observation
 from tfops.frontend.capture.examples import Axis, Example, axes_of, size_at
-from tfops.frontend.capture.exporting import failure_message
-from tfops.frontend.capture.replay import blaming_ops
+from tfops.frontend.capture.export.exporting import failure_message
 from tfops.frontend.capture.subject import Subject, parameters_of
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.variants import Captured, Capturer
 from tfops.frontend.errors import ConversionError
-from tfops.frontend.expressions import formula
-from tfops.frontend.interpreter import node_name
+from tfops.frontend.execute.executor import Runner
+from tfops.frontend.execute.interpreter import node_name
+from tfops.frontend.ir import program
+from tfops.frontend.ir.expressions import formula
+from tfops.frontend.ir.program import Mode, Program, Spec, Variant, size_symbol
 from tfops.frontend.lowerings import with_user_lowerings
 from tfops.frontend.model import ConvertedModel, runner_of
-from tfops.frontend.program import Mode, Program, Spec, Variant, size_symbol
-from tfops.frontend.runner import Runner
 from tfops.savedmodel import nest_file
-from tfops.structure import Nest
-from tfops.validation.progress import showing
 
 
 def convert(

@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
+from tfops.base.snapshot import global_random_state, is_dense
 from tfops.frontend.capture.memory import Memory, memory_of
 from tfops.frontend.capture.torch_calls import tensors_in
-from tfops.validation.snapshot import global_random_state, is_dense
 from tfops.validation.torch_reference import to_numpy
 
 # No module seeds with this number, so one that sets a seed of its own is seen to.

@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 import torch
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import Signature
 from tfops.frontend.errors import ConversionError
-from tfops.structure import Constant, Nest, Position
 from tfops.validation.torch_reference import to_numpy, to_torch
 
 Example: TypeAlias = dict[str, torch.Tensor]

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.errors import explain
+from tfops.base.structure import Nest
 from tfops.frontend.capture.examples import read_example, read_signature
 from tfops.frontend.capture.subject import Subject, as_nest, parameters_of
-from tfops.graph.errors import explain
-from tfops.structure import Nest
 
 
 def load_program(path: Path) -> torch.export.ExportedProgram:

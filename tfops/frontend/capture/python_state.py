@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tfops.validation.snapshot import Slot, Snapshot
+from tfops.base.snapshot import Slot, Snapshot
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _SPREADING = (

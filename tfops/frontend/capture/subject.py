@@ -16,15 +16,15 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.hooks import RemovableHandle
 
-from tfops import structure
+from tfops.base import structure
+from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
+from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import Signature
 from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example, positional_parameters
 from tfops.frontend.capture.python_state import State
 from tfops.frontend.capture.torch_calls import tensors_in
 from tfops.frontend.errors import ConversionError
-from tfops.structure import Constant, Nest, Position
-from tfops.validation.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.validation.torch_reference import to_numpy
 
 Around: TypeAlias = Callable[[Callable[[], Nest], Sequence[torch.Tensor], Sequence[torch.Tensor]], Nest]

@@ -9,8 +9,8 @@ import torch
 from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError
-from tfops.frontend.layout import kernel_order
-from tfops.frontend.program import DTYPES, Literal, Spec, Weight
+from tfops.frontend.execute.axis_order import kernel_order
+from tfops.frontend.ir.program import DTYPES, Literal, Spec, Weight
 from tfops.graph.state import Array
 from tfops.validation.torch_reference import to_numpy
 

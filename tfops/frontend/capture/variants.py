@@ -6,17 +6,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfops.frontend import conditions, expressions
-from tfops.frontend.capture import assumptions, exporting
-from tfops.frontend.capture.equivalence import is_special_case
+from tfops.base.progress import showing
 from tfops.frontend.capture.examples import Axis, Example, axes_of, resized, size_at
+from tfops.frontend.capture.export import exporting
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.capture.tensors import Tensors
-from tfops.frontend.capture.translation import Translation
+from tfops.frontend.capture.translate import assumptions
+from tfops.frontend.capture.translate.equivalence import is_special_case
+from tfops.frontend.capture.translate.translation import Translation
 from tfops.frontend.errors import ConversionError, place
-from tfops.frontend.program import Condition, Expression, Formula, Graph, size_symbol
-from tfops.frontend.registry import Lowering
-from tfops.validation.progress import showing
+from tfops.frontend.execute import conditions
+from tfops.frontend.execute.registry import Lowering
+from tfops.frontend.ir import expressions
+from tfops.frontend.ir.program import Condition, Expression, Formula, Graph, size_symbol
 
 # PyTorch traces a size of 0 or 1 in ways of its own, so an unknown one is enlarged to one that few layers have.
 _ENLARGED = 5

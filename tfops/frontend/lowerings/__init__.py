@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tfops.frontend.execute.registry import LOWERINGS, Lowering
 from tfops.frontend.lowerings import (  # noqa: F401
     activations,
     arithmetic,
@@ -29,7 +30,6 @@ from tfops.frontend.lowerings import (  # noqa: F401
     special,
     spectral,
 )
-from tfops.frontend.registry import LOWERINGS, Lowering
 
 
 def with_user_lowerings(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Lowering]:

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from tfops._internals import under_xla
 from tfops.destination import is_for_converter
-from tfops.frontend.layout import along_dim, elementwise
+from tfops.frontend.execute.axis_order import along_dim, elementwise
+from tfops.frontend.execute.promotion import Operand
+from tfops.frontend.execute.registry import Need, lowering
 from tfops.frontend.lowerings.arithmetic import divide
 from tfops.frontend.lowerings.axes import on_last_axis
-from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import Need, lowering
 
 
 @lowering("aten.relu.default", layout=elementwise)

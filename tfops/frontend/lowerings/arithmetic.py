@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops.core import exact
 from tfops.destination import is_for_converter
-from tfops.frontend import exact
-from tfops.frontend.layout import elementwise
-from tfops.frontend.promotion import Compared, Operand, Stored
-from tfops.frontend.registry import Need, lowering
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.promotion import Compared, Operand, Stored
+from tfops.frontend.execute.registry import Need, lowering
 
 Unary = Callable[[tf.Tensor], tf.Tensor]
 

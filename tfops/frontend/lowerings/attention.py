@@ -7,12 +7,12 @@ import tensorflow as tf
 from tfops import ops
 from tfops.core.dtypes import in_full_precision
 from tfops.core.sizes import size_of
-from tfops.frontend import expressions
+from tfops.frontend.execute.promotion import Factor
+from tfops.frontend.execute.registry import lowering
+from tfops.frontend.ir import expressions
 from tfops.frontend.lowerings.arithmetic import scaled
 from tfops.frontend.lowerings.creation import diagonal_numbers
 from tfops.frontend.lowerings.random import dropout
-from tfops.frontend.promotion import Factor
-from tfops.frontend.registry import lowering
 
 
 @lowering("aten.scaled_dot_product_attention.default")

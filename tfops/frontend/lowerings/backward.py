@@ -8,10 +8,10 @@ import tensorflow as tf
 from tfops import ops
 from tfops.core.primitives import reshape
 from tfops.core.sizes import Size, product, sizes_of
-from tfops.frontend import layout
+from tfops.frontend.execute import axis_order
+from tfops.frontend.execute.promotion import Operand
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.convolution import convolution
-from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import lowering
 
 
 def _gradients(function: Callable[..., tf.Tensor], gradient: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -49,12 +49,12 @@ def convolution_backward(
 ) -> list[tf.Tensor]:
     *geometry, _wanted = options
     rank = image.shape.rank
-    order = layout.channels_last_order(rank, rank - 2)
+    order = axis_order.channels_last_order(rank, rank - 2)
 
     def forward(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return convolution(
-            layout.arranged(x, order), layout.arranged(kernel, layout.kernel_order(rank)), None, *geometry
+            axis_order.arranged(x, order), axis_order.arranged(kernel, axis_order.kernel_order(rank)), None, *geometry
         )
 
     bias_gradient = tf.reduce_sum(gradient, [0, *range(2, rank)])
-    return [*_gradients(forward, layout.arranged(gradient, order), image, weight), bias_gradient]
+    return [*_gradients(forward, axis_order.arranged(gradient, order), image, weight), bias_gradient]

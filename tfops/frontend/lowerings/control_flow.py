@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfops.core.primitives import reshape
 from tfops.core.sizes import Condition
-from tfops.frontend.promotion import as_dtype
-from tfops.frontend.registry import lowering
+from tfops.frontend.execute.promotion import as_dtype
+from tfops.frontend.execute.registry import lowering
 
 Body: TypeAlias = Callable[..., list[tf.Tensor]]
 

@@ -11,10 +11,10 @@ from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import cut, reshape, transposed
 from tfops.core.sizes import known, replaced, shape_tensor, size_of, sizes_of
 from tfops.destination import is_for_converter
-from tfops.frontend.layout import channels_last
+from tfops.frontend.execute.axis_order import channels_last
+from tfops.frontend.execute.promotion import Factor
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.matrix_products import matmul
-from tfops.frontend.promotion import Factor
-from tfops.frontend.registry import lowering
 
 _MOST_TAPS = 49
 """A larger depthwise window is not written out tap by tap, since each tap takes time to compile."""

@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfops.core import exact
 from tfops.core.primitives import broadcast, reshape
 from tfops.core.sizes import Size, maximum, shape_tensor, sizes_of
-from tfops.frontend import exact, expressions
-from tfops.frontend.promotion import Stored, as_dtype, widened
-from tfops.frontend.registry import lowering
+from tfops.frontend.execute.promotion import Stored, as_dtype, widened
+from tfops.frontend.execute.registry import lowering
+from tfops.frontend.ir import expressions
 
 _LIMITS = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 """The overloads of an op each of whose two limits may be a number or a tensor."""

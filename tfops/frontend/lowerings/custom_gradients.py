@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfops.destination import is_for_converter
-from tfops.frontend.layout import elementwise
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.control_flow import Body
-from tfops.frontend.registry import lowering
 
 
 @lowering("tfops.with_gradient_of.default", layout=elementwise)

@@ -11,9 +11,9 @@ from tfops.core.arguments import are_indices
 from tfops.core.checks import checked
 from tfops.core.primitives import broadcast, flattened, reshape, slices_at, transposed
 from tfops.core.sizes import Size, product, shape_tensor, size_of, sizes_of
+from tfops.frontend.execute.promotion import Operand, Stored, as_dtype
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import at_least_1d
-from tfops.frontend.promotion import Operand, Stored, as_dtype
-from tfops.frontend.registry import lowering
 
 # The modes of an embedding bag, beside the sum.
 _MEAN, _MAXIMUM = 1, 2

@@ -4,11 +4,11 @@ import tensorflow as tf
 
 from tfops.core.primitives import flattened, slices_at
 from tfops.core.sizes import size_of, sizes_of
+from tfops.frontend.execute.promotion import Compared, Operand
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.creation import diagonal_numbers
 from tfops.frontend.lowerings.indexing import broadcast_together
 from tfops.frontend.lowerings.reductions import vector_norm
-from tfops.frontend.promotion import Compared, Operand
-from tfops.frontend.registry import lowering
 
 
 @lowering("aten._cdist_forward.default")

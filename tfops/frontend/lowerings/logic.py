@@ -5,9 +5,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfops._internals import under_xla
-from tfops.frontend.layout import elementwise
-from tfops.frontend.promotion import Compared, Operand, Stored, as_dtype
-from tfops.frontend.registry import lowering
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.promotion import Compared, Operand, Stored, as_dtype
+from tfops.frontend.execute.registry import lowering
 
 Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from tfops.frontend.execute.promotion import Operand
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.arithmetic import except_at_zero
-from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import lowering
 
 _REDUCTIONS = (tf.identity, tf.reduce_mean, tf.reduce_sum)
 _LOWEST_LOG = -100

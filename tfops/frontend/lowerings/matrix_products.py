@@ -10,18 +10,18 @@ import tensorflow as tf
 from tfops._internals import is_taped
 from tfops.core.primitives import reshape
 from tfops.core.sizes import product, size_of, sizes_of
-from tfops.frontend import layout
+from tfops.frontend.execute import axis_order
+from tfops.frontend.execute.promotion import Factor
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.arithmetic import scaled
-from tfops.frontend.promotion import Factor
-from tfops.frontend.registry import lowering
 
 
-def _kernel_as_it_lies(lower: Callable[[layout.Arguments], Any], arguments: layout.Arguments) -> Any:
+def _kernel_as_it_lies(lower: Callable[[axis_order.Arguments], Any], arguments: axis_order.Arguments) -> Any:
     """A product can read the kernel in either order, and is faster with the inputs first."""
-    kernel, order = layout.stored(arguments["kernel"])
-    if order == layout.kernel_order(2):
+    kernel, order = axis_order.stored(arguments["kernel"])
+    if order == axis_order.kernel_order(2):
         arguments = arguments | {"kernel": kernel, "inputs_first": True}
-    return lower(layout.plain(arguments))
+    return lower(axis_order.plain(arguments))
 
 
 @lowering("aten.linear.default", layout=_kernel_as_it_lies)

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from tfops.core.primitives import reshape
 from tfops.core.sizes import Size, product, sizes_of
-from tfops.frontend.layout import channels_last
-from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import lowering
+from tfops.frontend.execute.axis_order import channels_last
+from tfops.frontend.execute.promotion import Operand
+from tfops.frontend.execute.registry import lowering
 
 
 def _standardized(x: tf.Tensor, axes: Sequence[int], eps: float, keepdims: bool = True) -> list[tf.Tensor]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfops.core.sizes import Size, shape_tensor, sizes_of
-from tfops.frontend.layout import elementwise
-from tfops.frontend.promotion import Compared, Operand, widened
-from tfops.frontend.registry import lowering
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.promotion import Compared, Operand, widened
+from tfops.frontend.execute.registry import lowering
 
 
 @lowering("aten.rand.default")

@@ -8,10 +8,10 @@ from tfops import ops
 from tfops.core.checks import check
 from tfops.core.primitives import around, cut, flattened, reshape
 from tfops.core.sizes import Size, known, product, shape_tensor, sizes_of
-from tfops.frontend.layout import along_dim, channels_last, reordering
+from tfops.frontend.execute.axis_order import along_dim, channels_last, reordering
+from tfops.frontend.execute.promotion import Stored
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import Dims, axes_of, axis_of
-from tfops.frontend.promotion import Stored
-from tfops.frontend.registry import lowering
 
 
 @lowering("aten.view.default", "aten._unsafe_view.default", "aten.view_copy.default")

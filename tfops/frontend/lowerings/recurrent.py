@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from tfops.core.primitives import transposed
 from tfops.core.sizes import shape_tensor, size_of, sizes_of
+from tfops.frontend.execute.promotion import Operand
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.matrix_products import linear
 from tfops.frontend.lowerings.random import dropout
-from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import lowering
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfops.core import exact
 from tfops.core.primitives import cut, flattened, reshape
 from tfops.core.sizes import known, product, replaced, size_of, sizes_of
 from tfops.destination import is_for_converter
-from tfops.frontend import exact
-from tfops.frontend.layout import along_dim
+from tfops.frontend.execute.axis_order import along_dim
+from tfops.frontend.execute.promotion import Compared, Operand, as_dtype
+from tfops.frontend.execute.registry import Need, lowering
 from tfops.frontend.lowerings.arithmetic import except_at_zero
 from tfops.frontend.lowerings.axes import Dims, at_least_1d, axes_of, axis_of, on_last_axis, without_axis
 from tfops.frontend.lowerings.indexing import gather
-from tfops.frontend.promotion import Compared, Operand, as_dtype
-from tfops.frontend.registry import Need, lowering
 
 # Up to this many terms, the rounding of a sum in float32 is as small as that of any other op.
 _SHORT_SUM = 64

@@ -19,12 +19,12 @@ from tfops.core.sizes import (
     size_of,
     sizes_of,
 )
-from tfops.frontend.layout import along_dim
+from tfops.frontend.execute.axis_order import along_dim
+from tfops.frontend.execute.promotion import Stored
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import axis_of, without_axis
 from tfops.frontend.lowerings.indexing import valid_indices
 from tfops.frontend.lowerings.scattering import with_slices
-from tfops.frontend.promotion import Stored
-from tfops.frontend.registry import lowering
 
 
 @lowering("aten.slice.Tensor", "aten.slice_copy.Tensor", layout=along_dim)

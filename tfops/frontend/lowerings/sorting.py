@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from tfops.core.primitives import broadcast, cut, flattened, reshape
 from tfops.core.sizes import Size, maximum, product, size_of, sizes_of
+from tfops.frontend.execute.promotion import Compared
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import on_last_axis
 from tfops.frontend.lowerings.indexing import gather
 from tfops.frontend.lowerings.logic import is_nan
 from tfops.frontend.lowerings.reductions import with_values
-from tfops.frontend.promotion import Compared
-from tfops.frontend.registry import lowering
 
 
 def _ranked(rows: tf.Tensor, count: Size | None, descending: bool) -> tf.Tensor:

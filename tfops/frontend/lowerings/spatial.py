@@ -6,25 +6,26 @@ from typing import Any
 import tensorflow as tf
 
 from tfops import ops
+from tfops.core import exact
 from tfops.core.sizes import Size
-from tfops.frontend import exact, layout
-from tfops.frontend.layout import channels_last
-from tfops.frontend.promotion import Stored
-from tfops.frontend.registry import Need, lowering
+from tfops.frontend.execute import axis_order
+from tfops.frontend.execute.axis_order import channels_last
+from tfops.frontend.execute.promotion import Stored
+from tfops.frontend.execute.registry import Need, lowering
 
 FIRST = "channels_first"
 LAST: Any = {"data_format": "channels_last"}
 
 
-def _where_the_channels_are(lower: Callable[[layout.Arguments], Any], arguments: layout.Arguments) -> Any:
+def _where_the_channels_are(lower: Callable[[axis_order.Arguments], Any], arguments: axis_order.Arguments) -> Any:
     """Padding leaves an image channels-last if it is, unless its channels are padded too."""
-    tensor, order = layout.stored(arguments["x"])
+    tensor, order = axis_order.stored(arguments["x"])
     spatial_axes = len(order) - 2
-    if 0 < len(arguments["amounts"]) <= 2 * spatial_axes and order == layout.channels_last_order(
+    if 0 < len(arguments["amounts"]) <= 2 * spatial_axes and order == axis_order.channels_last_order(
         len(order), spatial_axes
     ):
-        return layout.permuted(lower(layout.plain(arguments | {"x": tensor} | LAST)), order)
-    return lower(layout.plain(arguments))
+        return axis_order.permuted(lower(axis_order.plain(arguments | {"x": tensor} | LAST)), order)
+    return lower(axis_order.plain(arguments))
 
 
 @lowering("aten.pad.default", layout=_where_the_channels_are)

@@ -4,10 +4,10 @@ import math
 
 import tensorflow as tf
 
-from tfops.frontend.layout import elementwise
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.promotion import Operand
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.arithmetic import absolute, register_unary
-from tfops.frontend.promotion import Operand
-from tfops.frontend.registry import lowering
 
 _functions = tf.math.special
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfops.core.sizes import Size, product, size_of
+from tfops.frontend.execute.promotion import Compared, Operand
+from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import moved, on_last_axis
-from tfops.frontend.promotion import Compared, Operand
-from tfops.frontend.registry import lowering
 
 # The result is divided by the number of points to this power, for each of PyTorch's kinds of normalisation.
 _EXPONENTS = (0, 0.5, 1)

@@ -1,0 +1,1 @@
+"""What every other package stands on: arrays, nests, calls, errors, progress and temporary folders."""

@@ -1,0 +1,1 @@
+"""Pooling and resizing, on batches of channels-last images."""

@@ -1,0 +1,298 @@
+"""Run PyTorch and the converted model on several inputs in turn, and say why they differ if they do."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import torch
+
+from tfops.base import structure
+from tfops.base.errors import explain
+from tfops.base.progress import showing
+from tfops.base.snapshot import Slot, global_random_state
+from tfops.compare.comparison import Comparison, are_identical, compare_all, is_inexact
+from tfops.frontend.capture.check.op_by_op import blaming_ops, check_op, tolerance_for
+from tfops.frontend.capture.examples import Example, describe
+from tfops.frontend.capture.export.exporting import failure_message
+from tfops.frontend.capture.python_state import State, Unknown
+from tfops.frontend.capture.subject import Subject
+from tfops.frontend.capture.tensors import Tensors
+from tfops.frontend.capture.variants import sizes_of
+from tfops.frontend.errors import ConversionError
+from tfops.frontend.execute import conditions
+from tfops.frontend.execute.executor import Runner, updated_weights
+from tfops.graph.graph import from_trace
+from tfops.graph.state import Array
+from tfops.noise.meter import NoiseMeter
+from tfops.runtimes.protocol import Arrays
+from tfops.runtimes.session import Session
+from tfops.savedmodel import nest_file
+from tfops.savedmodel.tracing import trace
+from tfops.synthetic import sizes, values
+from tfops.validation.catalogue import DEFAULT_TIMEOUT
+from tfops.validation.inputs.domain import has_nan_or_overflow
+from tfops.validation.repeatability import after_random_nodes
+from tfops.validation.torch_reference import breaking_ties_by_position, to_numpy, to_torch
+
+_NAMES_SHOWN = 4
+_SMALL_TENSOR = 2**18
+# A module that reads a tensor's value, and could be captured all the same, may hide a branch from the export.
+_FACTORS = (1000, -1000, 0.001)
+
+
+@dataclass(frozen=True)
+class Checker:
+    subject: Subject
+    runner: Runner
+    tensors: Tensors
+    training: bool
+
+    def check(self, examples: Sequence[Example]) -> None:
+        """Raises ConversionError. State is carried from one call to the next, and then put back."""
+        with self.subject.in_mode(self.training):
+            for example in examples:
+                self._check_call(example, f"for {_spell(example)}", is_made_up=False)
+            self._check_made_up(examples)
+            # Back at the first example, a cache has settled, and whatever has counted the other calls shows.
+            self._check_call(examples[0], f"for {_spell(examples[0])} after other calls", is_made_up=False)
+            self._check_state(examples[0])
+        self._copy_state()
+
+    @property
+    def _updated(self) -> list[str]:
+        return updated_weights(self.runner.mode(self.training))
+
+    def _check_made_up(self, examples: Sequence[Example]) -> None:
+        rng = np.random.default_rng(0)
+        calls = [{key: to_numpy(x) for key, x in example.items()} for example in examples]
+
+        def first_taken(name: str, choices: Iterable[Arrays], otherwise: Arrays) -> Arrays:
+            for arrays in choices:
+                example = {key: to_torch(x) for key, x in arrays.items()}
+                if self._takes_sizes(example) and self._check_call(
+                    example, f"for {name} ({_spell(example)})", is_made_up=True
+                ):
+                    return arrays
+            return otherwise
+
+        other = {key: values.like([call[key] for call in calls], x.shape, rng) for key, x in calls[0].items()}
+        base = first_taken("other values", _in_turn(calls[0], other), calls[0])
+        first_taken("zeros and ties", _in_turn(base, {key: values.with_zeros(x, rng) for key, x in base.items()}), base)
+        for factor in _FACTORS if self.subject.reads_values and any(map(is_inexact, base.values())) else ():
+            scaled = {key: np.asarray(x * factor, x.dtype) if is_inexact(x) else x for key, x in base.items()}
+            first_taken(f"values {factor} times as large", [scaled], base)
+        if not all(x.size for x in base.values()):
+            return
+        groups = sizes.unknown_axes({spec.name: spec.shape for spec in self.runner.specs}, calls)
+        for name, resize in (("odd sizes", sizes.odd), ("sizes of 1", sizes.one)):
+            arrays = base
+            for choices in groups:
+                resized = (sizes.repeated_all(arrays, shapes) for shapes in resize(arrays, choices))
+                arrays = next(filter(self._takes_sizes, resized), arrays)
+            if arrays is not base:
+                first_taken(name, [arrays], base)
+        for choices in groups:
+            if (arrays := self._grown(base, choices)) is not base:
+                first_taken("a larger size", [arrays], base)
+
+    def _grown(self, arrays: Arrays, choices: Sequence[sizes.Axes]) -> Arrays:
+        """With one axis doubled for as long as that is cheap, even if the work grows by the square."""
+        largest = self.subject.largest_tensor
+        while 0 < (largest := 4 * largest) <= _SMALL_TENSOR:
+            doubled = (sizes.repeated_all(arrays, shapes) for shapes in sizes.doubled(arrays, choices))
+            arrays = next(filter(self._takes_sizes, doubled), arrays)
+        return arrays
+
+    def _takes_sizes(self, example: Mapping[str, Any]) -> bool:
+        variants = self.runner.mode(self.training).variants
+        return any(conditions.covers(variant.cases, sizes_of(example)) for variant in variants)
+
+    def _copy_state(self) -> None:
+        for name in self._updated:
+            self.runner.variables[name].assign(self.tensors.value_of(name).transpose(self.tensors.weights[name].order))
+
+    def _check_call(self, example: Example, label: str, *, is_made_up: bool) -> bool:
+        """False if the call was dropped, which only one that is made up can be."""
+        with showing(f"comparing with PyTorch {label}"):
+            self._copy_state()
+            expected = self._on_made_up(example) if is_made_up else self._on_example(example, label)
+            if expected is None:
+                return False
+            inputs = [tf.constant(to_numpy(x)) for x in example.values()]
+            try:
+                converted = self._in_tensorflow(inputs)
+            except tf.errors.OpError as error:
+                if is_made_up:  # To refuse a call is no wrong result.
+                    return False
+                self._check_each_op(inputs)
+                raise ConversionError(f"the converted model fails {label}: {explain(error)}") from error
+            if not _wrong(compare_all(expected, converted, {path: tolerance_for(x) for path, x in converted.items()})):
+                return True
+            self._check_each_op(inputs)
+            if unexplained := self._unexplained(inputs, expected, converted):
+                raise ConversionError(
+                    f"what torch.export captured is not what the module computes {label}:\n"
+                    f"  {unexplained[0].mismatch}\n"
+                    "Each op agrees with PyTorch's, and rounding does not explain it. Look for state in Python "
+                    "attributes, and for code that asks whether it is being exported or whether a size is an int. "
+                    "Keep state in buffers."
+                )
+            return True
+
+    def _on_example(self, example: Example, label: str) -> dict[str, Array]:
+        try:
+            return self._in_pytorch(example)
+        except ConversionError:
+            raise
+        except Exception as error:
+            what, advice = f"the module fails in PyTorch {label}", "Give examples on which it runs."
+            raise ConversionError(failure_message(what, error, self.subject, advice)) from error
+
+    def _on_made_up(self, example: Example) -> dict[str, Array] | None:
+        """None if the module raises or gives no finite result. Its state is then as it was."""
+        before = self.subject.snapshot()
+        buffers = {name: self.tensors.sources[name].detach().clone() for name in self._updated}
+        try:
+            results = self._in_pytorch(example)
+            if not any(map(has_nan_or_overflow, results.values())):
+                return results
+        except ConversionError:
+            raise
+        except Exception:
+            pass
+        before.restore()
+        for name, value in buffers.items():
+            self.tensors.sources[name].data.copy_(value)
+        return None
+
+    def _in_pytorch(self, example: Example) -> dict[str, Array]:
+        with breaking_ties_by_position():
+            outputs = self.subject.run(example)
+        updates = [to_numpy(self.tensors.sources[name]) for name in self._updated]
+        return self._named([to_numpy(x) for x in outputs], updates)
+
+    def _in_tensorflow(self, inputs: Sequence[tf.Tensor]) -> dict[str, Array]:
+        results = self._in_pytorch_order(self.runner.traced(self.training, None)(*inputs))
+        return {path: to_numpy(x) for path, x in results.items()}
+
+    def _in_pytorch_order(self, results: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        output_count = len(results) - len(self._updated)
+        orders = [np.argsort(self.tensors.weights[name].order) for name in self._updated]
+        pairs = zip(results[output_count:], orders, strict=True)
+        return self._named(results[:output_count], [tf.transpose(x, order) for x, order in pairs])
+
+    def _named(self, outputs: Sequence[Array], updates: Sequence[Array]) -> dict[str, Array]:
+        positions = structure.leaves(nest_file.decode(self.runner.mode(self.training).output_layout))
+        paths = [structure.spell("output", position) for position in positions]
+        names = [f"the new value of {name!r}" for name in self._updated]
+        return dict(zip([*paths, *names], [*outputs, *updates], strict=True))
+
+    def _check_each_op(self, inputs: Sequence[tf.Tensor]) -> None:
+        """Each op gets the converted model's own values in PyTorch too, so that no rounding adds up."""
+        with blaming_ops():
+            self.runner.compute(inputs, self.training, None, check_op)
+
+    def _unexplained(
+        self, inputs: Sequence[tf.Tensor], expected: dict[str, Array], converted: dict[str, Array]
+    ) -> list[Comparison]:
+        """The differences that are due neither to a random draw nor to the graph's measured rounding noise."""
+
+        @tf.autograph.experimental.do_not_convert
+        def compute(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            return list(self._in_pytorch_order(self.runner.compute(tensors, self.training, None)).values())
+
+        program = from_trace(trace(compute, inputs)).program
+        paths = dict(zip(program.outputs, converted, strict=True))
+        random = after_random_nodes(program)
+        keys = [key for key in paths if key not in random]
+        feeds = {key: x.numpy() for key, x in zip(program.inputs, inputs, strict=True)}
+        found = compare_all(
+            {key: expected[paths[key]] for key in keys},
+            {key: converted[paths[key]] for key in keys},
+            {key: tolerance_for(converted[paths[key]]) for key in keys},
+            paths,
+            NoiseMeter(lambda: program, [feeds], Session(DEFAULT_TIMEOUT)).of_call(0),
+        )
+        return [comparison for comparison in _wrong(found) if not comparison.is_all_noise]
+
+    def _check_state(self, example: Example) -> None:
+        """Refuse what a call goes on changing, unless it is captured, or no result can depend on it."""
+        if self.subject.program is not None:
+            return
+        updated = {id(self.tensors.sources[name]) for name in self._updated}
+        before, random_state = self.subject.snapshot(), global_random_state()
+        buffers = {name: self.tensors.sources[name].detach().clone() for name in self._updated}
+        torch_state = torch.get_rng_state()
+
+        def go_back() -> None:
+            before.restore()
+            torch.set_rng_state(torch_state)
+            for name, value in buffers.items():
+                self.tensors.sources[name].data.copy_(value)
+
+        expected = self._on_example(example, f"when it is called again for {_spell(example)}")
+        state = State.changed_since(before, updated, has_random_numbers=global_random_state() != random_state)
+        changed = set(map(id, self.subject.changed_in_place())) - updated
+        names = [name for name, x in self.tensors.sources.items() if id(x) in changed]
+        try:
+            if not names and state.names and not self._ignores(state, example, go_back):
+                names = list(state.names)
+            for slot in () if names else self.subject.running_extremes:
+                if self._depends_on(slot, example, expected, go_back):
+                    names = [slot.name]
+        finally:
+            before.restore()
+        if names:
+            raise ConversionError(
+                f"what torch.export captured is not what the module computes, because each call changes "
+                f"{', '.join(names[:_NAMES_SHOWN])}, and a capture holds one value of that for good.\n"
+                "Keep state in buffers of a fixed shape, or pass it in and out as tensors. "
+                "Draw random numbers with PyTorch. If no result depends on that state, turn off the code that keeps it."
+            )
+
+    def _ignores(self, state: State, example: Example, go_back: Callable[[], None]) -> bool:
+        """Whether the results are computed in the same way, whatever the state is."""
+        if state.slots is None or (self.subject.has_custom_backward and self.subject.traces_backward):
+            return False  # The backward pass may read it. The next attempt is made without that pass.
+        go_back()
+        usual, untried = self.subject.observe_in_place(example), [Unknown()]
+        while untried:
+            go_back()
+            with state.replaced_by(unknown := untried.pop()):
+                seen = self.subject.observe_in_place(example)
+            if seen.error or unknown.was_needed or seen.draws_outside_pytorch or seen.results != usual.results:
+                return False
+            untried += map(Unknown, unknown.other_answers())
+        return True
+
+    def _depends_on(self, slot: Slot, example: Example, expected: Arrays, go_back: Callable[[], None]) -> bool:
+        """For the largest or the smallest size so far, which the calls that were tried may not have changed."""
+        go_back()
+        if not isinstance(size := slot.holder.read().get(slot.key), int):
+            return False
+        for other in (1, 2 * size + 1):
+            go_back()
+            slot.holder.write(slot.holder.read() | {slot.key: other})
+            results = self._on_example(example, f"with {slot.name} at {other}")
+            if not all(are_identical(x, expected[path]) for path, x in results.items()):
+                return True
+        return False
+
+
+def _in_turn(base: Arrays, choices: Mapping[str, Iterable[Array]]) -> Iterator[Arrays]:
+    """`base` with each input's first choice, then with its second; and then with the floats' alone."""
+    rounds = {key: list(arrays) for key, arrays in choices.items()}
+    of_floats = {key: arrays for key, arrays in rounds.items() if is_inexact(base[key])}
+    for some in (rounds, of_floats) if len(of_floats) < len(rounds) else (rounds,):
+        for number in range(max(map(len, some.values()), default=0)):
+            yield {**base, **{key: arrays[min(number, len(arrays) - 1)] for key, arrays in some.items() if arrays}}
+
+
+def _wrong(comparisons: dict[str, Comparison]) -> list[Comparison]:
+    return [comparison for comparison in comparisons.values() if comparison.mismatch]
+
+
+def _spell(example: Example) -> str:
+    return ", ".join(f"{key} {describe(x)}" for key, x in example.items())

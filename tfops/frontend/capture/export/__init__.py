@@ -1,0 +1,1 @@
+"""Run `torch.export`, and watch for what it misses."""

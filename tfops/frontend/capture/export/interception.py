@@ -1,0 +1,104 @@
+"""Calls that `torch.export` would capture badly, and what stands in for them during a capture."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tfops.base.structure import Nest
+from tfops.frontend.capture import origins
+from tfops.frontend.capture.export.gradients import GradientWatch, inference_mode_as_no_grad
+from tfops.frontend.capture.export.rewrites import REWRITES
+from tfops.frontend.capture.memory import MemoryWatch
+from tfops.frontend.capture.torch_calls import Call
+
+_DATA: Any = torch.Tensor.data
+_GRAD_FN: Any = torch.Tensor.grad_fn
+_REQUIRES_GRAD: Any = torch.Tensor.requires_grad
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+STANDS_FOR = {f"tfops.{name}.default": f"aten.{name}.input" for name in _RECURRENT}
+
+# PyTorch works out the shapes of a recurrent layer by running its loop, which fixes the length. These ops only tell.
+_LIBRARY = torch.library.Library("tfops", "FRAGMENT")
+
+
+def _recurrent_shapes(x: torch.Tensor, state: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    states = state if isinstance(state, list | tuple) else [state]
+    is_bidirectional = options[5]
+    features = states[0].shape[-1] * (2 if is_bidirectional else 1)
+    return x.new_empty([*x.shape[:2], features]), *(each.new_empty(each.shape) for each in states)
+
+
+for _name in _RECURRENT:
+    _LIBRARY.define(str(getattr(torch.ops.aten, _name).input._schema).replace(f"aten::{_name}.input", _name))
+    torch.library.register_fake(f"tfops::{_name}", _recurrent_shapes, lib=_LIBRARY)
+
+
+@contextlib.contextmanager
+def without_needless_questions() -> Iterator[None]:
+    """Some of PyTorch's Python code asks about data or sizes in ways that no export can follow, and no result needs."""
+    attention = torch.nn.functional.scaled_dot_product_attention
+
+    def with_plain_bool(*args: Any, **kwargs: Any) -> torch.Tensor:
+        """Models pass `is_causal=length > 1`, which for an unknown length is refused before a mode could see it."""
+        if isinstance(kwargs.get("is_causal"), torch.SymBool):
+            kwargs["is_causal"] = bool(kwargs["is_causal"])
+        return attention(*args, **kwargs)
+
+    def as_told(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+        """Whether a mask happens to be causal only chooses a kernel."""
+        return bool(is_causal)
+
+    with (
+        mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", with_plain_bool),
+        mock.patch.object(torch.nn.modules.transformer, "_detect_is_causal_mask", as_told),
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
+    ):
+        yield
+
+
+class Interception(TorchFunctionMode):
+    def __init__(self, *, traces_backward: bool, problem: str) -> None:
+        super().__init__()
+        self.gradients = GradientWatch(traces_backward=traces_backward, problem=problem)
+        self.memory = MemoryWatch()
+
+    def call(self, module: Callable[[], Nest], inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor]) -> Nest:
+        self.gradients.watch(inputs)
+        with self.gradients.tracing_custom_functions(), inference_mode_as_no_grad(), self:
+            outputs = module()
+        self.memory.note_uses((outputs, inputs, weights))
+        return self.gradients.detached_again(outputs)
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond`, whose tracer would read the code below.
+            return func(*args, **kwargs or {})
+        call = Call(func, tuple(args), kwargs or {})
+        # An export would take `x.data` for a constant, and miss an assignment to it.
+        if func in (torch.Tensor.detach, torch.detach, _DATA.__get__):
+            return self.gradients.detach(call.tensors[0], is_data=func == _DATA.__get__)
+        if func == _DATA.__set__ and (args[0].shape, args[0].dtype) == (args[1].shape, args[1].dtype):
+            target = self.gradients.detach(args[0], is_data=True)
+            call = Call(torch.Tensor.copy_, (target, args[1].detach()), {})
+        elif func is torch.Tensor.register_hook:
+            return self.gradients.register_hook(args[0])
+        elif func == _REQUIRES_GRAD.__get__ and origins.is_users_call():
+            return self.gradients.has_gradient(args[0])
+        elif func == _GRAD_FN.__get__ and origins.is_users_call():
+            self.gradients.note_grad_fn(args[0])
+        elif func in (torch.Tensor.requires_grad_, _REQUIRES_GRAD.__set__):
+            self.gradients.note_requires_grad(args[0], args[1] if args[1:] else call.kwargs.get("requires_grad", True))
+        result = self.gradients.run(call, _as_captured)
+        self.memory.note(call, result)
+        return result
+
+
+def _as_captured(call: Call) -> Any:
+    function, args, kwargs = call.function, call.args, call.kwargs
+    is_packed = len(args) > 3 and isinstance(args[3], list | tuple)
+    if call.name in _RECURRENT and function is getattr(torch, call.name) and not is_packed:
+        return getattr(torch.ops.tfops, call.name)(*args, **kwargs)
+    return REWRITES[function](function, *args, **kwargs) if function in REWRITES else function(*args, **kwargs)

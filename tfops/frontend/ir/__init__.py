@@ -1,0 +1,1 @@
+"""The program: what a capture yields and a `.keras` file stores."""

@@ -1,0 +1,1 @@
+"""Read other people's files, and refuse those that are unsafe."""

@@ -1,0 +1,1 @@
+"""How much a graph's results depend on rounding: which arithmetic each has been through, and how far it moves."""

@@ -1,0 +1,88 @@
+"""Measure a graph's rounding noise: how far each output moves when all its roundings are changed a little."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.base.errors import UnsupportedError
+from tfops.base.progress import showing
+from tfops.compare.comparison import Noise, distance
+from tfops.graph import Graph
+from tfops.graph.frozen import Program
+from tfops.graph.state import Array
+from tfops.noise.noisy_graph import with_noise, with_seed
+from tfops.noise.steps import can_jump
+from tfops.runtimes.protocol import Arrays, Runner, Runtime
+
+# The totals after which noise is reported. A near-tie flips on about every other run, so 32 runs miss none.
+_RUNS = (2, 3, 5, 12, 32)
+
+
+class NoiseMeter:
+    """Runs nothing until it is asked, and remembers what it has measured.
+
+    `calls` are the inputs of each call in turn. `make_program` gives the graph, which may be costly to make.
+    """
+
+    def __init__(self, make_program: Callable[[], Program], calls: Sequence[Arrays], session: Runtime) -> None:
+        self._make_program, self._calls, self._session = functools.cache(make_program), calls, session
+        self._measured: dict[int, list[Noise]] = {}
+        self._measuring: dict[int, Iterator[Noise]] = {}
+
+    def of_call(self, number: int) -> Iterator[Noise]:
+        """Ever longer measurements for one call. There are none if the session cannot run the graph."""
+        measured = self._measured.setdefault(number, [])
+        yield from list(measured)
+        for noise in self._measuring.setdefault(number, self._measure(number)):
+            measured.append(noise)
+            yield noise
+
+    def _measure(self, number: int) -> Iterator[Noise]:
+        first: Arrays | None = None
+        spreads: dict[str, Array] = {}
+        with contextlib.suppress(UnsupportedError, TimeoutError):
+            for run in range(1, _RUNS[-1] + 1):
+                # A nudge can trip one of the graph's own checks, and another may not.
+                with showing("measuring the graph's rounding noise"), contextlib.suppress(tf.errors.OpError):
+                    outputs = self._run(number, run)
+                    if first is None:
+                        first = outputs
+                    else:
+                        spreads = {key: _widest(spreads.get(key), first[key], outputs[key]) for key in first}
+                if run in _RUNS and spreads:
+                    yield Noise(spreads, self._can_jump, is_preliminary=run <= _RUNS[1])
+
+    def _run(self, number: int, run: int) -> Arrays:
+        if not self._make_program().is_stateful:
+            return self._runner(self._calls[number])
+        runner = self._load(run)
+        for earlier in self._calls[:number]:  # They bring the state to where this call finds it.
+            runner(earlier)
+        return runner(self._calls[number])
+
+    def _load(self, seed: int) -> Runner:
+        return self._session.load(Graph(with_seed(self._noisy, seed)))
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        return self._load(0)
+
+    @functools.cached_property
+    def _noisy(self) -> Program:
+        return with_noise(self._make_program())
+
+    @functools.cached_property
+    def _can_jump(self) -> bool:
+        return can_jump(self._make_program())
+
+
+def _widest(spread: Array | None, first: Array, other: Array) -> Array:
+    """`spread`, raised to the distance between two runs. An overflow or another shape measures nothing."""
+    if spread is None:
+        spread = np.zeros(first.shape, np.float32)
+    if first.shape != other.shape:
+        return spread
+    return np.asarray(np.maximum(spread, np.nan_to_num(distance(first, other), posinf=0)))

@@ -1,0 +1,1 @@
+"""One folder for each format, which writes its file, opens it, and holds its own workarounds."""

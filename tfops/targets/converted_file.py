@@ -1,0 +1,212 @@
+"""A .tflite, .onnx or .xml file as a runtime. It is only ever opened in the worker."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.base.scratch import Scratch
+from tfops.graph import Graph
+from tfops.graph.graph import SavedSignature
+from tfops.graph.state import Array
+from tfops.runtimes.forward import changes_stored_state
+from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
+from tfops.savedmodel.model import SIGNATURE
+from tfops.targets import ports, worker
+from tfops.targets.formats import Contents, Feeds, Format, OpenFile, Port, Quantization
+from tfops.targets.ports import Pairing, Spelling
+from tfops.targets.samples import InnerTensor
+
+_OTHER_MODEL = "it seems to be another model's file"
+
+
+@dataclass(frozen=True, eq=False)
+class ConvertedFile:
+    name: str
+    path: Path
+    format: Format
+    timeout: float
+    spellings: tuple[Sequence[Spelling], Sequence[Spelling]] | None = None
+    """The names of the inputs and of the outputs, if tfops chose them."""
+    scratch: Scratch | None = None
+    """The temporary folder that the file lies in, which lasts as long as this object."""
+    for_parts: Runtime | None = None
+    """The converter that made it, with which the node at fault can be searched for."""
+    quantize: Quantization | None = None
+    """How that converter was asked to quantise."""
+    notes: Sequence[str] = ()
+    """What there is to say of how it was made."""
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.format.keeps_state
+
+    @property
+    def can_be_bisected(self) -> bool:
+        return self.for_parts is not None
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return self.format.packages
+
+    def load(self, graph: Graph) -> Runner:
+        return self.open(graph).run
+
+    def open(self, graph: Graph) -> "PairedFile":
+        """The file with its ports paired with the graph's keys. It stays open as long as this object lasts."""
+        if graph not in self._opened:
+            try:
+                self.format.require(self.format.runtime_modules)
+                self._opened[graph] = PairedFile(self, graph)
+            except Exception as error:  # Kept, since a second attempt could cost another crash or timeout.
+                self._opened[graph] = error
+        if isinstance(opened := self._opened[graph], Exception):
+            raise opened
+        return opened
+
+    def peek(self, graph: Graph) -> "PairedFile | None":
+        """None if the file cannot be opened for this graph. Running it will say why."""
+        with contextlib.suppress(Exception):
+            return self.open(graph)
+        return None
+
+    def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
+        opened = self.peek(graph) if has_run else None
+        if opened is None:
+            return Remarks(self.notes)
+        notes = [f"in {self.name}, {note}" for note in opened.notes()]
+        repairs = [f"in {self.name}, {repair}" for repair in (*opened.outputs.repairs, *opened.contents.repairs)]
+        return Remarks((*self.notes, *notes), repairs)
+
+    @functools.cached_property
+    def _opened(self) -> dict[Graph, "PairedFile | Exception"]:
+        return {}
+
+
+class PairedFile:
+    def __init__(self, file: ConvertedFile, graph: Graph) -> None:
+        self._graph = graph
+        self._scratch = file.scratch  # A runner may outlive `file`, and a new worker must still find the folder.
+        signature = graph.origin.key if isinstance(graph.origin, SavedSignature) else SIGNATURE
+        opener = functools.partial(_open, file.format.open, file.format.title, file.path, signature)
+        self._model = worker.Model(
+            file.format.runtime_modules, opener, file.timeout, is_stateful=changes_stored_state(graph)
+        )
+        self.contents: Contents = self._model.call("contents")
+        inputs, outputs = self.contents.inputs, self.contents.outputs
+        if file.spellings:
+            input_spellings, output_spellings = file.spellings
+        else:
+            input_spellings = list(ports.input_spellings(graph, inputs))
+            output_spellings = list(ports.output_spellings(graph, outputs))
+        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, input_spellings, by_shape=not file.spellings)
+        self.outputs: Pairing = ports.pair(
+            "output", graph.outputs, outputs, output_spellings, by_shape=not file.spellings
+        )
+        if file.spellings is None:
+            self._require_same_model("the converter wrote another model" if file.for_parts else _OTHER_MODEL)
+        self.quantization = file.quantize if file.for_parts else self._recognised_quantization()
+
+    @property
+    def input_ports(self) -> dict[str, Port]:
+        return {key: self.contents.inputs[position] for key, position in self.inputs.positions.items()}
+
+    def run(self, inputs: Arrays) -> Arrays:
+        results, specs = self._model.call("run", self._feeds(inputs)), self._graph.outputs
+        return {
+            key: _from_port(results[position], self.contents.outputs[position], specs[key].dtype)
+            for key, position in self.outputs.positions.items()
+        }
+
+    def inner_tensors(self, inputs: Arrays) -> list[InnerTensor]:
+        return self._model.call("inner_tensors", self._feeds(inputs))
+
+    def save_with_keys(self, target: Path) -> None:
+        """Write a copy whose ports have the graph's keys for their names."""
+        self._model.call("save_renamed", target, self.inputs.positions, self.outputs.positions)
+
+    def notes(self) -> Iterator[str]:
+        yield from (*self.inputs.notes, *self.outputs.notes)
+        specs = self._graph.inputs
+        for key, port in self.input_ports.items():
+            if not specs[key].shape.is_subtype_of(tf.TensorShape(port.shape)):
+                yield f"input {key!r} is fixed at {_spell(port.shape)}; the source takes {_spell(specs[key].shape)}"
+        outputs = self.contents.outputs
+        if others := [ports.name_of(outputs[n]) for n in ports.unpaired(outputs, self.outputs.positions)]:
+            yield f"the outputs {others} were not compared: the source has none like them"
+        if self.contents.other_signatures:
+            yield f"the signatures {list(self.contents.other_signatures)} were not run"
+
+    def _feeds(self, inputs: Arrays) -> Feeds:
+        feeds = {}
+        for key, position in self.inputs.positions.items():
+            port, array = self.contents.inputs[position], inputs[key]
+            if not tf.TensorShape(port.shape).is_compatible_with(array.shape):
+                raise ValueError(f"it takes input {key!r} only at {_spell(port.shape)}, not {_spell(array.shape)}")
+            feeds[position] = _to_port(array, port)
+        return feeds
+
+    def _require_same_model(self, problem: str) -> None:
+        graph, contents = self._graph, self.contents
+        paired = self.inputs.positions.values()
+        has_unfed_input = any(port.is_used and n not in paired for n, port in enumerate(contents.inputs))
+        inputs_fit = all(ports.fits(graph.inputs[key], port) for key, port in self.input_ports.items())
+        if has_unfed_input or not inputs_fit or (graph.inputs and not paired):
+            side, specs, found = "takes", graph.inputs, [port for port in contents.inputs if port.is_used]
+        elif not self.outputs.positions:
+            side, specs, found = "gives", graph.outputs, list(contents.outputs)
+        else:
+            return
+        theirs = ", ".join(f"{ports.name_of(port)} {port.dtype}{_spell(port.shape)}" for port in found)
+        ours = ", ".join(f"{key} {spec.dtype.name}{_spell(spec.shape)}" for key, spec in specs.items())
+        raise ValueError(f"{problem}: it {side} {theirs or 'nothing'}, and the source {ours}")
+
+    def _recognised_quantization(self) -> Quantization | None:
+        """A graph that has float16 or bytes itself converts to a file with those, which are then no approximation."""
+        program = self._graph.program
+        index = program.flat_index
+        if self.contents.integer_weights and self.contents.quantization != "int8":
+            constants = [node.attr["value"].tensor for node in index.nodes.values() if node.op == "Const"]
+            own = {tf.TensorShape(x.tensor_shape).num_elements() for x in constants if tf.as_dtype(x.dtype).size == 1}
+            own |= {array.size for arrays in program.state.values() for array in arrays if array.itemsize == 1}
+            if not own.issuperset(self.contents.integer_weights):
+                return "dynamic"
+        if self.contents.quantization != "float16":
+            return self.contents.quantization
+        return None if any(tf.float16 in index.output_dtypes(node) for node in index.nodes.values()) else "float16"
+
+
+def _open(open_file: Callable[[Path, str], OpenFile], title: str, path: Path, signature: str) -> OpenFile:
+    try:
+        return open_file(path, signature)
+    except OSError:
+        raise
+    except Exception as error:
+        raise RuntimeError(f"it is truncated, damaged or no {title} model: {error}") from error
+
+
+def _to_port(array: Array, port: Port) -> Array:
+    if array.dtype.kind != "f" or not ports.stands_for_floats(port):
+        return array
+    if not port.scale:
+        return array.astype(port.dtype)
+    integers = np.iinfo(port.dtype)
+    steps = np.nan_to_num(np.round(array / port.scale)) + port.zero_point
+    return np.asarray(np.clip(steps, integers.min, integers.max)).astype(port.dtype)
+
+
+def _from_port(array: Array, port: Port, dtype: tf.DType) -> Array:
+    if not (dtype.is_floating and ports.stands_for_floats(port)):
+        return array
+    real = (array.astype(np.float64) - port.zero_point) * port.scale if port.scale else array
+    return np.asarray(real).astype(dtype.as_numpy_dtype)
+
+
+def _spell(shape: tf.TensorShape | tuple[int | None, ...] | None) -> str:
+    if tf.TensorShape(shape).rank is None:
+        return "[...]"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"

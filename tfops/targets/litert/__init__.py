@@ -1,0 +1,1 @@
+"""LiteRT: .tflite files of builtin ops."""

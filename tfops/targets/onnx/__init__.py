@@ -1,0 +1,1 @@
+"""ONNX, written by tf2onnx and run by ONNX Runtime."""

@@ -1,0 +1,189 @@
+"""ONNX Runtime, through tf2onnx. Runs in the worker."""
+
+import copy
+import functools
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.base import structure
+from tfops.base.errors import UnsupportedError, explain
+from tfops.graph.state import Array, as_array, as_text
+from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
+from tfops.targets.naming import name_of_output
+from tfops.targets.remedies import refusal
+from tfops.targets.samples import InnerTensor, samples_of
+
+DEFAULT_OPSET = 18
+"""The newest that tf2onnx writes. Its own default, 15, has no bitwise ops."""
+
+_WITH_QUANTIZED_WEIGHTS = re.compile(r"DynamicQuantize.*|DequantizeLinear|MatMul(NBits|Bnb4)|.*Integer.*")
+
+# A pattern in the converter's message, and what to do about it.
+_REMEDIES = {
+    r"\bErfc\b": (
+        "Keras's exact GELU and tf.nn.gelu use it; write 0.5 * x * (1 + tf.math.erf(x / 2**0.5)) instead, "
+        "and 1 - tf.math.erf(x) for any other use"
+    ),
+    r"\b(Bitwise(And|Or|Xor)|Invert)\b": "bitwise ops need opset=18 (--opset 18)",
+    r"PartitionedCall": "tf2onnx cannot look into a function with jit_compile=True, so leave that off",
+}
+
+
+def convert(job: Job, target: Path) -> None:
+    import onnx
+    import tf2onnx.convert
+
+    from tfops.targets.onnx import handlers
+
+    opset, newest = job.opset or DEFAULT_OPSET, max(tf2onnx.constants.OPSET_TO_IR_VERSION)
+    if opset > newest:
+        raise UnsupportedError(f"tf2onnx writes opsets up to {newest}, not {opset}")
+    # Only tf2onnx's command line takes a SavedModel, with its tables and its signature's keys.
+    options = {"saved-model": job.folder, "tag": job.tags[0], "signature_def": job.signature, "opset": opset}
+    sys.argv = ["tf2onnx", f"--output={target}", *(f"--{name}={value}" for name, value in options.items())]
+    try:
+        tf2onnx.convert.main()
+    except ValueError as error:
+        raise refusal(_REMEDIES, explain(error)) from error
+    model = onnx.load(target, "protobuf")
+    handlers.allow_empty_axes(list(_with_subgraphs(model.graph)), opset)
+    target.write_bytes(model.SerializeToString())
+
+
+class OnnxFile:
+    def __init__(self, path: Path, signature: str) -> None:
+        import onnx
+
+        self._path = path
+        self._model = onnx.load(path, "protobuf", load_external_data=False)
+        graph = self._model.graph
+        if not graph.output or not self._model.opset_import:
+            raise ValueError("it holds no graph")
+        self._weights = {weight.name: weight for weight in graph.initializer}
+        for weight in graph.initializer:
+            for entry in weight.external_data:
+                if entry.key == "location" and not (path.parent / entry.value).is_file():
+                    raise ValueError(f"its weights should lie beside it, in {entry.value}")
+        self._inputs = [value for value in graph.input if value.name not in self._weights]
+
+    def contents(self) -> Contents:
+        outputs = self._model.graph.output
+        return Contents(list(map(self._port, self._inputs)), list(map(self._port, outputs)), self._quantization())
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return list(map(as_array, self._session.run(None, self._by_name(feeds))))
+
+    def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
+        import onnx
+
+        model = onnx.load(self._path, "protobuf")
+        nodes = {name: node for node in model.graph.node for name in node.output if name}
+        model.graph.ClearField("output")
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in nodes)
+        results = _start(model.SerializeToString()).run(None, self._by_name(feeds))
+        return [
+            InnerTensor(name, node.op_type, list(node.input), samples_of(np.asarray(x), may_be_channels_first=True))
+            for (name, node), x in zip(nodes.items(), results, strict=True)
+        ]
+
+    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        model = copy.deepcopy(self._model)
+        names = {self._inputs[position].name: key for key, position in inputs.items()}
+        names |= {model.graph.output[position].name: name_of_output(key, inputs) for key, position in outputs.items()}
+        graphs = list(_with_subgraphs(model.graph))
+        inner = {name for graph in graphs for name in _names_defined(graph)} - names.keys()
+        taken = {name.lower() for name in (*inner, *names.values())}
+        names |= {name: structure.unique(name, taken) for name in inner & set(names.values())}
+        for graph in graphs:
+            for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+                value.name = names.get(value.name, value.name)
+            for node in graph.node:
+                node.input[:] = [names.get(name, name) for name in node.input]
+                node.output[:] = [names.get(name, name) for name in node.output]
+        model.graph.ClearField("doc_string")  # It holds the path of the SavedModel.
+        target.write_bytes(model.SerializeToString())
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        return _start(str(self._path))  # By its path, so that external data is found.
+
+    def _by_name(self, feeds: Feeds) -> dict[str, Array]:
+        if any(x.dtype == tf.bfloat16.as_numpy_dtype for x in feeds.values()):
+            raise UnsupportedError("ONNX Runtime takes no bfloat16 arrays")
+        return {self._inputs[position].name: as_text(x) for position, x in feeds.items()}
+
+    def _port(self, value: Any) -> Port:
+        import onnx
+
+        kind = value.type.tensor_type
+        dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)) if kind.elem_type else None
+        sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in kind.shape.dim)
+        return Port((value.name,), dtype, sizes if kind.HasField("shape") else None, limits=self._limits(value.name))
+
+    def _limits(self, name: str) -> tuple[float, float] | None:
+        import onnx
+
+        for node in self._model.graph.node:
+            if node.op_type == "QuantizeLinear" and node.input[0] == name:
+                weights = [self._weights[source] for source in node.input[1:] if source in self._weights]
+                arrays = [onnx.numpy_helper.to_array(weight, str(self._path.parent)) for weight in weights]
+                if [array.size for array in arrays] == [1, 1] and arrays[1].dtype.kind in "iu":
+                    return integer_limits(arrays[1].dtype, arrays[0].item(), arrays[1].item())
+        return None
+
+    def _quantization(self) -> Quantization | None:
+        import onnx
+
+        graphs = list(_with_subgraphs(self._model.graph))
+        ops = {node.op_type for graph in graphs for node in graph.node}
+        if "QuantizeLinear" in ops:
+            return "int8"
+        if any(map(_WITH_QUANTIZED_WEIGHTS.fullmatch, ops)):
+            return "dynamic"
+        dtypes = {weight.data_type for graph in graphs for weight in graph.initializer}
+        return "float16" if onnx.TensorProto.FLOAT16 in dtypes else None
+
+
+def _start(model: str | bytes) -> Any:
+    import onnxruntime
+
+    try:
+        return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        # tf2onnx writes out the ops that it cannot convert as they are.
+        if unknown := re.search(r"No Op registered for (\w+)", str(error)):
+            node = re.search(r'In Node, \("([^"]+)"', str(error))
+            raise refusal(_REMEDIES, f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None) from error
+        raise UnsupportedError(explain(error).replace(f"Load model from {model!s:.4096} failed:", "")) from error
+
+
+def _with_subgraphs(graph: Any) -> Iterator[Any]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _with_subgraphs(attribute.g)
+
+
+def _names_defined(graph: Any) -> Iterator[str]:
+    yield from (value.name for value in (*graph.input, *graph.initializer))
+    yield from (name for node in graph.node for name in node.output)
+
+
+FORMAT = Format(
+    "onnx",
+    "ONNX",
+    ".onnx",
+    convert,
+    OnnxFile,
+    converter_modules=("tf2onnx.convert",),
+    runtime_modules=("onnx", "onnxruntime"),
+    packages=("tf2onnx", "onnxruntime"),
+    rewritten_ops=("Atan2", "Expm1", "Log1p"),
+)

@@ -1,0 +1,1 @@
+"""OpenVINO: an .xml file with its weights in a .bin file, run on the CPU."""

@@ -1,0 +1,193 @@
+"""OpenVINO on the CPU. Runs in the worker."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfops.base.errors import UnsupportedError, explain
+from tfops.graph.state import Array, as_array, as_text
+from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization
+from tfops.targets.naming import name_of_output
+from tfops.targets.samples import InnerTensor, samples_of
+
+# NumPy has no such types of its own, so OpenVINO gives others in their place.
+_DTYPES = {"bf16": np.dtype(tf.bfloat16.as_numpy_dtype), "string": np.dtype(object), "dynamic": None}
+
+
+def convert(job: Job, target: Path) -> None:
+    import openvino
+
+    from tfops.targets.openvino import passes
+
+    try:
+        model = openvino.convert_model(str(job.folder), extension=passes.extensions())
+    except Exception as error:
+        if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
+            raise UnsupportedError(summary[0].removeprefix("-- ")) from error
+        raise
+    passes.keep_meaning(model)
+    _save(model, target)
+
+
+def _save(model: Any, target: Path) -> None:
+    import openvino
+
+    try:
+        openvino.save_model(model, target, compress_to_fp16=False)  # By default it rounds the weights.
+    except RuntimeError as error:
+        raise OSError(f"the file could not be written, so the disk may be full: {explain(error)}") from error
+
+
+class OpenVinoFile:
+    def __init__(self, path: Path, signature: str) -> None:
+        import openvino
+
+        weights = path.with_suffix(".bin")
+        if not weights.is_file():
+            raise ValueError(f"its weights should lie beside it, in {weights.name}")
+        core = openvino.Core()
+        core.set_property({"ENABLE_MMAP": False})  # The file may be moved or replaced while it is open.
+        self._model = core.read_model(path, weights)
+
+    def contents(self) -> Contents:
+        inputs = [_port(port, is_used=bool(port.get_target_inputs())) for port in self._model.inputs]
+        outputs = [_port(port, is_used=True) for port in self._model.outputs]
+        return Contents(inputs, outputs, self._quantization(), integer_weights=self._integer_weights())
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return _infer(self._compiled, feeds)
+
+    def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
+        import openvino
+
+        model = self._model.clone()
+        ops = [op for op in model.get_ordered_ops() if op.get_type_name() not in ("Parameter", "Constant", "Result")]
+        ports = [port for op in ops for port in op.outputs()]
+        results = _infer(_compile(openvino.Model(ports, model.get_parameters())), feeds)
+
+        def name(port: Any) -> str:
+            return f"{port.get_node().get_friendly_name()}:{port.get_index()}"
+
+        return [
+            InnerTensor(
+                name(port),
+                port.get_node().get_type_name(),
+                list(map(name, port.get_node().input_values())),
+                samples_of(result, may_be_channels_first=True),
+            )
+            for port, result in zip(ports, results, strict=True)
+        ]
+
+    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        import openvino
+
+        model = self._model.clone()
+        for op in model.get_ops():  # An inner tensor may have a key's name, and a port has those of several nodes.
+            for port in op.outputs():
+                port.set_names(set())
+        for key, position in inputs.items():
+            model.input(position).set_names({key})
+        results = []
+        for key, position in outputs.items():
+            tensor = model.get_results()[position].input_value(0)
+            if tensor.get_names():  # It is an input or another output too, and one name would replace the other.
+                tensor = openvino.opset1.convert(tensor, tensor.get_element_type()).output(0)
+            tensor.set_names({name_of_output(key, inputs)})
+            results.append(tensor)
+        parameters = [one for one in model.get_parameters() if one.output(0).get_names()]
+        _save(openvino.Model(results, parameters, "model"), target)
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        return _compile(self._model)
+
+    def _quantization(self) -> Quantization | None:
+        if any(op.get_type_name() == "FakeQuantize" for op in self._model.get_ops()):
+            return "int8"
+        return "float16" if self._converted_constants({"f16"}) else None
+
+    def _integer_weights(self) -> list[int]:
+        """Quantised weights are scaled once they are floats, after a zero point is subtracted if they have one."""
+
+        def is_scaled(op: Any) -> bool:
+            users = [port.get_node() for port in op.output(0).get_target_inputs()]
+            steps = [user for user in users if user.get_type_name() in ("Subtract", "Convert", "Reshape")]
+            return any(user.get_type_name() == "Multiply" for user in users) or any(map(is_scaled, steps))
+
+        converted = self._converted_constants({"i8", "u8", "i4", "u4", "nf4"})
+        return [math.prod(op.get_output_shape(0)) for op in converted if is_scaled(op)]
+
+    def _converted_constants(self, dtypes: set[str]) -> list[Any]:
+        """The nodes that make floats of constants of these types."""
+        return [
+            op
+            for op in self._model.get_ops()
+            if op.get_type_name() == "Convert"
+            and op.get_output_element_type(0).is_real()
+            and op.input_value(0).get_node().get_type_name() == "Constant"
+            and op.input_value(0).get_element_type().get_type_name() in dtypes
+        ]
+
+
+def _compile(model: Any) -> Any:
+    import openvino
+
+    try:
+        # Left to itself, OpenVINO computes in bfloat16 on processors that have it.
+        return openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    except RuntimeError as error:
+        raise UnsupportedError(explain(error)) from error
+
+
+def _infer(compiled: Any, feeds: Feeds) -> list[Array]:
+    results = compiled({position: _as_feed(array) for position, array in feeds.items()})
+    return [_as_result(results[position], port) for position, port in enumerate(compiled.outputs)]
+
+
+def _port(port: Any, *, is_used: bool) -> Port:
+    kind, shape = port.get_element_type(), port.get_partial_shape()
+    dtype = _DTYPES[kind.get_type_name()] if kind.get_type_name() in _DTYPES else np.dtype(kind.to_dtype())
+    sizes = tuple(size.get_length() if size.is_static else None for size in shape) if shape.rank.is_static else None
+    return Port(tuple(sorted(port.get_names())), dtype, sizes, is_used=is_used)
+
+
+def _as_feed(array: Array) -> Any:
+    import openvino
+
+    if array.dtype == object:
+        if any(item.endswith(b"\0") for item in array.flat):  # NumPy's own strings cannot end in one.
+            raise UnsupportedError("its Python interface takes no string that ends in a zero byte")
+        return as_text(array).astype(str)
+    if array.dtype == tf.bfloat16.as_numpy_dtype:
+        tensor = openvino.Tensor(openvino.Type.bf16, openvino.Shape(array.shape))
+        tensor.data.view(np.uint16)[...] = array.view(np.uint16)
+        return tensor
+    return array
+
+
+def _as_result(array: Array, port: Any) -> Array:
+    """The bits of bfloat16 come under the name of float16."""
+    if port.get_element_type().get_type_name() == "bf16":
+        return array.view(tf.bfloat16.as_numpy_dtype)
+    return as_array(array)
+
+
+FORMAT = Format(
+    "openvino",
+    "OpenVINO",
+    ".xml",
+    convert,
+    OpenVinoFile,
+    converter_modules=(),
+    runtime_modules=("openvino",),
+    packages=("openvino",),
+    companions=(".bin",),
+    reads_any_signature=False,
+    rewritten_ops=("Atan2", "Expm1", "FloorDiv", "Log1p", "Softplus"),
+)

@@ -1,0 +1,177 @@
+"""Pair a graph's inputs and outputs with the ports of a converted file, by name. Positions differ in every format."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfops.base import structure
+from tfops.graph import Graph
+from tfops.graph.graph import layouts
+from tfops.targets.formats import Port
+from tfops.targets.naming import name_of_output
+
+Spelling: TypeAlias = Mapping[str, str]
+"""The name that one kind of conversion gives to each key."""
+
+
+@dataclass(frozen=True)
+class Pairing:
+    positions: dict[str, int]
+    """The position of each key's port. A key that the file lacks is left out."""
+    notes: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
+
+
+def pair(
+    what: str,
+    specs: Mapping[str, tf.TensorSpec],
+    ports: Sequence[Port],
+    spellings: Sequence[Spelling],
+    *,
+    by_shape: bool,
+) -> Pairing:
+    """`what` is "input" or "output". With `by_shape`, a key whose name is not found takes the only port that fits.
+
+    Only the first spelling may cover some keys and not others. Otherwise `output_1` of a file that counts from 1 could
+    be taken for `output_1` of a graph that counts from 0.
+    """
+    for spelling in spellings:
+        if repaired := _with_openvinos_extra_names(spelling, ports):
+            return repaired
+        if len(positions := _by_name(spelling, ports)) == len(specs):
+            return Pairing(positions)
+    positions = _by_name(spellings[0], ports)
+    if not by_shape:
+        return Pairing(positions)
+    keys = [key for key in specs if key not in positions]
+    free = [n for n in unpaired(ports, positions) if ports[n].is_used]
+    fitting = {key: [n for n in free if fits(specs[key], ports[n])] for key in keys}
+    wanted = [n for candidates in fitting.values() for n in candidates]
+    if len(wanted) > len(set(wanted)) or any(len(candidates) > 1 for candidates in fitting.values()):
+        raise ValueError(
+            f"it is ambiguous which of its {what}s {[name_of(ports[n]) for n in sorted(set(wanted))]} are the "
+            f"source's {[key for key in keys if fitting[key]]}: give them those names, or write it with tfops.convert"
+        )
+    found = {key: candidates[0] for key, candidates in fitting.items() if candidates}
+    notes = [f"{what} {name_of(ports[n])!r} was taken for {key!r}, the only one that fits" for key, n in found.items()]
+    return Pairing(positions | found, notes if len(specs) > 1 or len(ports) > 1 else [])
+
+
+def unpaired(ports: Sequence[Port], positions: Mapping[str, int]) -> list[int]:
+    taken = {ports[position].names for position in positions.values()} - {()}
+    return [n for n, port in enumerate(ports) if n not in positions.values() and port.names not in taken]
+
+
+def fits(spec: tf.TensorSpec, port: Port) -> bool:
+    return spec.shape.is_compatible_with(port.shape) and (
+        port.dtype in (None, spec.dtype.as_numpy_dtype) or (spec.dtype.is_floating and stands_for_floats(port))
+    )
+
+
+def stands_for_floats(port: Port) -> bool:
+    return bool(port.scale) or port.dtype == np.float16
+
+
+def name_of(port: Port) -> str:
+    return port.names[0] if port.names else "unnamed"
+
+
+def _by_name(spelling: Spelling, ports: Sequence[Port]) -> dict[str, int]:
+    """The keys whose name belongs to exactly one port. Two may share a port only if no port is left over."""
+    # In OpenVINO, two outputs that are one tensor are two ports with the same names. The first stands for both.
+    distinct = {port.names: position for position, port in reversed(list(enumerate(ports)))}
+    found: dict[str, int] = {}
+    for simplify in (str, _simplified):
+        owners: dict[str, set[int]] = {}
+        for names, position in distinct.items():
+            for name in names:
+                owners.setdefault(simplify(name), set()).add(position)
+        for key, name in spelling.items():
+            if len(candidates := owners.get(simplify(name), set())) == 1:
+                found.setdefault(key, min(candidates))
+    if len(set(found.values())) == len(distinct):
+        return found
+    positions = list(found.values())
+    return {key: position for key, position in found.items() if positions.count(position) == 1}
+
+
+def _simplified(name: str) -> str:
+    """What is left of a name whichever converter has rewritten it."""
+    name = re.sub(r"^serving_default_|:0$", "", name)
+    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"\W", "_", name, flags=re.ASCII)).lower()
+
+
+def _with_openvinos_extra_names(spelling: Spelling, ports: Sequence[Port]) -> Pairing | None:
+    """From 11 unpadded outputs on, OpenVINO may also call the nth output by the name that sorts nth.
+
+    Where a name is then taken already, it adds `_1`: to the right one as readily as to the wrong one.
+    """
+    in_order = [f"output_{n}" for n in range(len(spelling))]
+    if len(spelling) <= 10 or set(spelling.values()) != set(in_order):
+        return None
+    plain = [{re.sub(r"^(output_\d+)_1$", r"\1", name) for name in port.names} for port in ports]
+    owners = {
+        name: [position for position, names in enumerate(plain) if {name, extra} <= names]
+        for name, extra in zip(in_order, sorted(in_order), strict=True)
+    }
+    if any(len(positions) != 1 for positions in owners.values()):
+        return None
+    order = ", ".join(sorted(in_order, key=owners.__getitem__))
+    repair = f"outputs answer to each other's names, so fetch them by position, as tfops did: {order}"
+    return Pairing({key: owners[name][0] for key, name in spelling.items()}, repairs=[repair])
+
+
+def input_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
+    yield {key: key for key in graph.inputs}
+    yield {key: spec.name for key, spec in graph.inputs.items()}
+    in_order = _in_tensorflows_order(layouts(graph)[0])
+    if model := _functional_model(graph):
+        layers = {id(layer.output): layer.name for layer in model.layers if isinstance(layer, keras.layers.InputLayer)}
+        for names in ([x.name for x in model.inputs], [layers.get(id(x), "") for x in model.inputs]):
+            yield dict(zip(in_order, names, strict=False))
+    # TensorFlow numbers the arguments that have no names: args_0, args_0_1, args_1.
+    unnamed = [name for name in map(name_of, ports) if re.fullmatch(r"args(_\d+)+", _simplified(name))]
+    if len(unnamed) == len(in_order) and graph.traced:
+        yield dict(zip(in_order, sorted(unnamed, key=_numbers_in), strict=True))
+
+
+def output_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
+    keys = list(graph.outputs)
+    yield {key: key for key in keys}
+    yield {key: name_of_output(key, graph.inputs) for key in keys}
+    in_order = _in_tensorflows_order(layouts(graph)[1])
+    if model := _functional_model(graph):
+        for names in ([x.name for x in model.outputs], model.output_names if hasattr(model, "output_names") else []):
+            yield dict(zip(in_order, names, strict=False))
+    if not graph.traced:
+        yield {key: spec.name for key, spec in graph.outputs.items()}
+    is_order_known = graph.traced or (graph.origin and in_order == sorted(keys, key=_numbers_in))
+    if is_order_known and len(keys) == len(ports):
+        yield {key: f"output_{n}" for n, key in enumerate(in_order)}
+        yield {key: f"output_{n}" for n, key in enumerate(in_order, 1)}  # As Keras 2 counts.
+        yield {key: f"Identity_{n}" if n else "Identity" for n, key in enumerate(in_order)}
+
+
+def _numbers_in(name: str) -> list[str | int]:
+    """A key for sorting, by which `output_2` comes before `output_10`."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _in_tensorflows_order(layout: structure.Nest) -> list[str]:
+    """Unlike tfops, TensorFlow goes through a dict in the order of its keys."""
+    if isinstance(layout, Mapping):
+        layout = [layout[name] for name in sorted(layout, key=lambda name: (type(name).__name__, name))]
+    if structure.is_branch(layout):
+        return [key for child in layout for key in _in_tensorflows_order(child)]
+    return [layout] if isinstance(layout, str) else []
+
+
+def _functional_model(graph: Graph) -> keras.Model | None:
+    model = graph.traced.subject if graph.traced else None
+    is_functional = isinstance(model, keras.Model) and getattr(model, "inputs", None)
+    return model if is_functional and len(model.outputs) == len(graph.outputs) else None  # type: ignore[union-attr]

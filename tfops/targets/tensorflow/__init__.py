@@ -1,0 +1,1 @@
+"""TensorFlow's own formats, and what its kernels and XLA need."""

@@ -1,0 +1,87 @@
+"""The built-in runtimes by name, and converted files by their path."""
+
+import errno
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+from tfops.runtimes import tf2
+from tfops.runtimes.protocol import Runtime, needs_python
+from tfops.runtimes.session import Session
+from tfops.savedmodel.paths import with_home
+from tfops.targets.converted_file import ConvertedFile
+from tfops.targets.converter import Converter
+from tfops.targets.litert import file as litert
+from tfops.targets.onnx import file as onnx
+from tfops.targets.openvino import file as openvino
+
+Choice: TypeAlias = str | os.PathLike[str] | Runtime
+"""A runtime's name, the path of a converted file, or a runtime of the user's own."""
+
+DEFAULT_TIMEOUT = 300.0
+
+_TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
+    "session": Session,
+    "eager": lambda _: tf2.Tf2Runtime(
+        "eager", tf2.eager, tf2.eager_gradients, can_be_bisected=False, needs_python=True
+    ),
+    "function": lambda _: tf2.Tf2Runtime("function", tf2.function, tf2.function_gradients),
+    "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, tf2.xla_gradients),
+    "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded, tf2.reloaded_gradients),
+}
+_FORMATS = {one.name: one for one in (litert.FORMAT, onnx.FORMAT, openvino.FORMAT)}
+
+FORMAT_OF_SUFFIX = {one.suffix: one for one in _FORMATS.values()}
+TENSORFLOW = tuple(_TENSORFLOW)
+NAMES = (*_TENSORFLOW, *_FORMATS)
+
+
+def installed() -> list[str]:
+    return [*TENSORFLOW, *(name for name, one in _FORMATS.items() if Converter(one, DEFAULT_TIMEOUT).is_installed)]
+
+
+def for_stored_graphs() -> list[str]:
+    """The names of the runtimes that can run a graph without the Python function that it came from."""
+    return [name for name in NAMES if not needs_python(resolve(name, DEFAULT_TIMEOUT))]
+
+
+def is_converted_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in FORMAT_OF_SUFFIX
+
+
+def resolve(runtime: Choice, timeout: float) -> Runtime:
+    if not isinstance(runtime, str | os.PathLike):
+        if not isinstance(runtime, Runtime) or isinstance(runtime, type):
+            raise TypeError(f"a runtime is a name, a file, or an object with `name` and `load(graph)`; got {runtime!r}")
+        return runtime
+    name, path = os.fspath(runtime), with_home(runtime)
+    if name in _TENSORFLOW:
+        return _TENSORFLOW[name](timeout)
+    if name in _FORMATS:
+        return Converter(_FORMATS[name], timeout)
+    if not is_converted_file(path):
+        files = ", ".join(FORMAT_OF_SUFFIX)
+        raise ValueError(f"there is no runtime {name!r}; choose from {', '.join(NAMES)}, or give a file ({files})")
+    if not path.is_file():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    return ConvertedFile(name, path.absolute(), FORMAT_OF_SUFFIX[path.suffix.lower()], timeout)
+
+
+def choose(
+    wanted: Choice | Iterable[Choice] | None, timeout: float, *, is_callable: bool
+) -> tuple[dict[str, Runtime], set[str]]:
+    """The runtimes to run, and the names of those that were asked for one by one and so must match."""
+    everything = list(NAMES) if is_callable else for_stored_graphs()
+    if wanted is None:
+        return {name: resolve(name, timeout) for name in everything if name in TENSORFLOW}, set()
+    items = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    choices = [item for item in items if item != "all"]
+    named = [resolve(choice, timeout) for choice in choices]
+    names = [runtime.name for runtime in named]
+    for choice, runtime in zip(choices, named, strict=True):
+        is_users_own = choice is runtime
+        if is_users_own and (runtime.name in NAMES or names.count(runtime.name) > 1):
+            raise ValueError(f"the runtime name {runtime.name!r} is taken")
+    implied = [resolve(name, timeout) for name in everything] if "all" in items else []
+    return {runtime.name: runtime for runtime in (*implied, *named)}, set(names)

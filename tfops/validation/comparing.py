@@ -1,0 +1,232 @@
+"""Join the first three steps, for the outputs and then for the gradients: get the right answers, run, compare."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfops.base import structure
+from tfops.base.progress import showing
+from tfops.compare.comparison import is_inexact
+from tfops.compare.tolerance import Tolerance, for_wider_inputs, magnitudes_of
+from tfops.graph import Graph
+from tfops.graph.custom_gradients import is_differentiable
+from tfops.graph.frozen import Program
+from tfops.graph.graph import layouts
+from tfops.graph.nodes import short_name
+from tfops.noise.meter import NoiseMeter
+from tfops.noise.rounding import Tolerances
+from tfops.runtimes.gradients import gradient_graph
+from tfops.runtimes.protocol import (
+    Arrays,
+    DifferentiatingRuntime,
+    Runtime,
+    can_be_stopped,
+)
+from tfops.synthetic.values import distinct_floats
+from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
+from tfops.validation.inputs import files
+from tfops.validation.inputs.cases import Case
+from tfops.validation.inputs.domain import has_nan_or_overflow
+from tfops.validation.judging import Finding, Standard, judge
+from tfops.validation.options import Options
+from tfops.validation.quantized import judge_quantized
+from tfops.validation.reference import Reference
+from tfops.validation.repeatability import Randomness, meaningless_outputs, random_outputs
+from tfops.validation.running import Run, run_backward, run_forward
+
+_NOT_STARTED = Run([], "timeout", "not started: the session timed out, and this runtime could not be stopped")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What is to be checked, and against what."""
+
+    graph: Graph
+    cases: Sequence[Case]
+    session: Runtime
+    runtimes: Sequence[Runtime]
+    reference: Reference | None
+    generated: Collection[str]
+    """The keys of the inputs that were generated."""
+    options: Options
+
+    @functools.cached_property
+    def tolerances(self) -> Tolerances:
+        index, options = self.graph.program.flat_index, self.options
+        return Tolerances(index, options.rtol, options.atol, recorded=options.expected is not None)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The results of the forward or the backward pass. The mappings are keyed by the runtime's name."""
+
+    standard: Standard
+    runs: Mapping[str, Run]
+    findings: Mapping[str, Finding]
+
+
+def check_outputs(trial: Trial) -> Outcome:
+    graph, cases = trial.graph, trial.cases
+    calls = [case.inputs for case in cases]
+    random = random_outputs(graph.program, calls, trial.session)
+    answers: list[Answer | None] = [None] * len(cases)
+    ignored = meaningless_outputs(graph.program)
+    if trial.reference:
+        with showing("running the reference"):
+            answers = reference_answers(trial.reference, cases, random)
+    elif trial.options.expected is not None:
+        answers[0] = recorded_answer(graph, trial.options.expected)
+        ignored |= _inputs_among_outputs(graph)
+
+    runs = _run_each(trial.session, trial.runtimes, answers, lambda runtime: run_forward(runtime, graph, calls))
+    tensors = {key: spec.name for key, spec in graph.outputs.items()}
+    right = _completed(answers, runs, random)
+    standard = Standard(
+        cases,
+        right,
+        _by_case(trial, cases, right, lambda tolerances: {key: tolerances.of(name) for key, name in tensors.items()}),
+        random,
+        {key: structure.spell("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()},
+        ignored,
+        NoiseMeter(lambda: graph.program, calls, trial.session),
+    )
+    opened = files.opened(graph, trial.runtimes) if trial.options.judges_by_snr else {}
+
+    def finding_of(name: str) -> Finding:
+        if name in opened and opened[name].quantization:
+            return judge_quantized(name, runs[name], standard, graph.program, opened[name], trial.options)
+        return judge(name, runs[name], standard)
+
+    return Outcome(standard, runs, {name: finding_of(name) for name in runs})
+
+
+def check_gradients(trial: Trial, forward: Outcome, rng: np.random.Generator) -> Outcome | None:
+    """Compare the gradients of the runtimes whose outputs match. None if there are none, or none are wanted."""
+    if not trial.options.gradients:
+        return None
+    graph, before = trial.graph, forward.standard
+    sources = {key: spec.name for key, spec in graph.inputs.items() if is_differentiable(spec.dtype)}
+    targets = {key: spec.name for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}
+    if not sources or not targets.keys() - before.ignored.keys() - before.random[0].keys():
+        return None
+    runtimes = [
+        runtime
+        for runtime in trial.runtimes
+        if isinstance(runtime, DifferentiatingRuntime) and forward.findings[runtime.name].result.status == "match"
+    ]
+    numbers = _calls_with_gradients(before) if runtimes else []
+    cases = [trial.cases[number] for number in numbers]
+    calls = [(trial.cases[number].inputs, _weights(graph, before, number, rng)) for number in numbers]
+    answers: list[Answer | None] = [None] * len(cases)
+    if trial.reference and trial.reference.is_torch:
+        with showing("running the reference's gradients"), trial.reference.preserved():
+            found = [trial.reference.gradients(*call) for call in calls]
+        answers = [Answer(values) if case.asks_reference else None for case, values in zip(cases, found, strict=True)]
+
+    def tolerances_by_key(tolerances: Tolerances) -> dict[str, Tolerance]:
+        return dict(zip(sources, tolerances.of_gradients(list(sources.values()), list(targets.values())), strict=True))
+
+    runs = _run_each(trial.session, runtimes, answers, lambda runtime: run_backward(runtime, graph, calls))
+    none_random: list[dict[str, Randomness]] = [{} for _ in cases]
+    right = _completed(answers, runs, none_random)
+    standard = Standard(
+        cases,
+        right,
+        _by_case(trial, cases, right, tolerances_by_key),
+        none_random,
+        {key: f"gradient of {key}" for key in sources},
+        {},
+        _gradient_noise(graph, calls, trial.session),
+    )
+    return Outcome(standard, runs, {name: judge(name, run, standard) for name, run in runs.items()})
+
+
+def _calls_with_gradients(forward: Standard) -> list[int]:
+    """A further set is left out if an output is NaN, since the slope there means nothing."""
+    return [
+        number
+        for number, (case, answer) in enumerate(zip(forward.cases, forward.answers, strict=True))
+        if case.checks_gradients and not (case.is_further and any(map(has_nan_or_overflow, answer.values.values())))
+    ]
+
+
+def _run_each(
+    session: Runtime, runtimes: Sequence[Runtime], answers: Sequence[Answer | None], run: Callable[[Runtime], Run]
+) -> dict[str, Run]:
+    """The session goes first. It also runs unasked if an answer is missing."""
+    runs = {}
+    if session in runtimes or None in answers:
+        runs[session.name] = run(session)
+    hangs = any(first.failure == "timeout" for first in runs.values())
+    for runtime in runtimes:
+        if runtime.name not in runs:
+            runs[runtime.name] = _NOT_STARTED if hangs and not can_be_stopped(runtime) else run(runtime)
+    return runs
+
+
+def _completed(
+    answers: Sequence[Answer | None], runs: Mapping[str, Run], random: Sequence[Mapping[str, Randomness]]
+) -> list[Answer]:
+    """The session gives the missing answers. Only if it declines the graph itself does the next runtime."""
+    name = next((name for name, run in runs.items() if not run.was_declined), next(iter(runs), ""))
+    return [answer or runtime_answer(name, runs[name], number, random[number]) for number, answer in enumerate(answers)]
+
+
+def _by_case(
+    trial: Trial,
+    cases: Sequence[Case],
+    answers: Sequence[Answer],
+    by_key: Callable[[Tolerances], dict[str, Tolerance]],
+) -> list[Mapping[str, Tolerance]]:
+    usual = by_key(trial.tolerances)
+    if not any(case.is_further for case in cases):
+        return [usual] * len(cases)
+    is_fixed = trial.options.has_fixed_tolerances
+    defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None)) if is_fixed else usual
+
+    def for_further(case: Case) -> dict[str, Tolerance]:
+        width = max([1.0, *(magnitudes_of(x).max(initial=0) for x in case.inputs.values() if is_inexact(x))])
+        first = answers[0].values
+        return {key: for_wider_inputs(usual[key], defaults[key], float(width), first.get(key)) for key in usual}
+
+    return [for_further(case) if case.is_further else usual for case in cases]
+
+
+def _inputs_among_outputs(graph: Graph) -> dict[str, str]:
+    """Recorded arrays select outputs by name, so a file of inputs selects the placeholders themselves."""
+    placeholders = {spec.name for spec in graph.inputs.values()}
+    return {
+        key: "it is an input, and would be compared with itself"
+        for key, spec in graph.outputs.items()
+        if spec.name in placeholders and short_name(key) == short_name(spec.name)
+    }
+
+
+def _weights(graph: Graph, forward: Standard, number: int, rng: np.random.Generator) -> Arrays:
+    """A distinct weight for each output element, since equal ones would hide a gradient sent to the wrong place."""
+    weights = {}
+    for key, spec in graph.outputs.items():
+        if is_differentiable(spec.dtype):
+            output = forward.answers[number].values[key]
+            values = distinct_floats(output.size, spec.dtype, rng)
+            if key in forward.random[number] or key in forward.ignored:
+                values[:] = 0
+            weights[key] = values.astype(output.dtype).reshape(output.shape)
+    return weights
+
+
+def _gradient_noise(graph: Graph, calls: Sequence[tuple[Arrays, Arrays]], session: Runtime) -> NoiseMeter:
+    """The backward graph takes the inputs and then the weights, so both go by their position."""
+
+    def by_position(items: Iterable[Any]) -> dict[str, Any]:
+        return {str(position): item for position, item in enumerate(items)}
+
+    def make_program() -> Program:
+        program = gradient_graph(graph).program
+        return replace(program, inputs=by_position(program.inputs.values()))
+
+    feeds = [by_position([*(inputs[key] for key in graph.inputs), *weights.values()]) for inputs, weights in calls]
+    return NoiseMeter(make_program, feeds, session)

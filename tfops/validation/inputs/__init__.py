@@ -1,0 +1,1 @@
+"""Choose the inputs of each call."""

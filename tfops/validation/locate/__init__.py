@@ -1,0 +1,1 @@
+"""After a failure, find the node or the submodule at fault."""

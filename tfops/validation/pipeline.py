@@ -1,0 +1,114 @@
+"""The steps from a subject to a report, which `validate` and `convert` share."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tfops.base import structure
+from tfops.base.structure import Nest
+from tfops.graph import Graph
+from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.session import Session
+from tfops.savedmodel.tracing import Traced, as_arguments
+from tfops.validation.comparing import Trial, check_gradients, check_outputs
+from tfops.validation.inputs import files
+from tfops.validation.inputs.cases import Case, Given, given_cases, unusable
+from tfops.validation.inputs.schedule import all_cases
+from tfops.validation.options import Options
+from tfops.validation.reference import Reference
+from tfops.validation.report.report import Report
+from tfops.validation.report.verdict import make_report
+from tfops.validation.subject import Subject, as_graph
+
+
+def read_calls(subject: Subject, inputs: Sequence[Nest], options: Options) -> Sequence[Sequence[Nest]]:
+    """The first call, and those in `dynamic`."""
+    calls = [(inputs, options.kwargs)]
+    if not isinstance(options.dynamic, bool):
+        calls += [structure.unpacked(call, has_keywords=bool(options.kwargs)) for call in options.dynamic]
+    return [as_arguments(subject, args, kwargs) for args, kwargs in calls]
+
+
+def read_graph(subject: Subject, calls: Sequence[Sequence[Nest]], options: Options) -> Graph:
+    return as_graph(
+        subject,
+        calls,
+        dynamic=options.dynamic is not False,
+        allow_unsafe=options.allow_unsafe,
+        tags=options.tags,
+        expected=options.expected,
+    )
+
+
+def complete_calls(
+    graph: Graph,
+    calls: Sequence[Sequence[Nest]],
+    runtimes: Collection[Runtime],
+    options: Options,
+    rng: np.random.Generator,
+    *,
+    may_round: bool = True,
+    may_run: bool = True,
+) -> Given:
+    """The calls with an array for every input, and the graph as it takes them.
+
+    Without `may_run`, generated inputs get the first guess of their sizes, untried.
+    """
+    return given_cases(
+        graph,
+        calls,
+        Session(options.timeout) if may_run else None,
+        rng,
+        options.reference,
+        dynamic=options.dynamic is not False,
+        may_round=may_round,
+        fixed_shapes=lambda graph: files.fixed_shapes(graph, runtimes),
+    )
+
+
+def examine(
+    given: Given,
+    runtimes: Mapping[str, Runtime],
+    options: Options,
+    rng: np.random.Generator,
+    *,
+    like_examples: bool = False,
+) -> Report:
+    """`like_examples` adds sets of inputs that are made from the given ones."""
+    graph, session, chosen = given.graph, Session(options.timeout), list(runtimes.values())
+    reference = None if options.reference is None else Reference(options.reference, graph)
+    cases, skipped = all_cases(given, session, reference, options, like_examples=like_examples)
+    scaled, on_ranges = files.cases_for_quantized(given, cases, chosen, np.random.default_rng([options.seed, 2]))
+    trial = Trial(graph, [*cases, *scaled], session, chosen, reference, given.generated, options)
+
+    forward = check_outputs(trial)
+    of_session = forward.runs.get(session.name)
+    needs_no_input = not (graph.inputs or isinstance(graph.origin, Traced))
+    if of_session and of_session.failure == "error" and not of_session.outputs and (given.generated or needs_no_input):
+        raise unusable(given.generated_shapes, of_session.reason)
+    backward = check_gradients(trial, forward, rng)
+
+    report = make_report(trial, forward, backward)
+    expected_ops = [options.expect_ops] if isinstance(options.expect_ops, str) else options.expect_ops
+    op_types = graph.op_types
+    return replace(
+        report,
+        notes=[
+            *given.notes(options.seed),
+            *skipped,
+            *(_on_sizes(graph, cases) if like_examples else ()),
+            *on_ranges,
+            *report.notes,
+        ],
+        missing_ops=[op for op in expected_ops if op not in op_types],
+    )
+
+
+def _on_sizes(graph: Graph, cases: Sequence[Case]) -> Iterator[str]:
+    shapes = [spec.shape for spec in graph.inputs.values()]
+    if all(shape.is_fully_defined() for shape in shapes):
+        if any(shape.rank for shape in shapes):
+            yield "every size is fixed, so call the file only with these shapes; `dynamic` frees sizes"
+    elif all(case.inputs[key].shape == x.shape for case in cases for key, x in cases[0].inputs.items()):
+        yield "the graph took no other sizes that tfops tried, so the file was proved at one; give more in `dynamic`"

@@ -1,0 +1,1 @@
+"""Put the findings together, for a person and for a program."""

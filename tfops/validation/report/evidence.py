@@ -1,0 +1,216 @@
+"""What a report says beside the verdict: what was tried, what was not, and what to make of it."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfops.compare.comparison import is_inexact
+from tfops.compare.snr import FEWEST_INPUTS
+from tfops.compare.tolerance import widened
+from tfops.graph.effects import state_writer
+from tfops.graph.nodes import describe
+from tfops.graph.state import Array
+from tfops.noise.rounding import downstream_of
+from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
+from tfops.targets.converter import Converter
+from tfops.validation import torch_reference
+from tfops.validation.comparing import Outcome, Trial
+from tfops.validation.inputs.cases import Case
+from tfops.validation.judging import is_excused
+from tfops.validation.report.training_mode import batch_statistics
+
+_NAMES_SHOWN = 3
+
+
+def inputs_tried(cases: Iterable[Case]) -> list[dict[str, Any]]:
+    return [{"name": case.name, "arrays": {key: _summary(x) for key, x in case.inputs.items()}} for case in cases]
+
+
+def _summary(array: Array) -> dict[str, Any]:
+    """The shape, and the range of the finite values."""
+    summary: dict[str, Any] = {"shape": list(array.shape), "min": None, "max": None}
+    if array.dtype.kind in "Oc":
+        return summary
+    values = array.astype(np.uint8) if array.dtype == bool else array
+    if is_inexact(array):
+        values = widened(array)[np.isfinite(widened(array))]
+    if values.size:
+        summary |= {"min": values.min().item(), "max": values.max().item()}
+    return summary
+
+
+def versions(trial: Trial) -> dict[str, str]:
+    found = {"tensorflow": tf.__version__, "keras": keras.__version__}
+    packages = ["tfops-graph", *(name for runtime in trial.runtimes for name in getattr(runtime, "packages", ()))]
+    if trial.reference and trial.reference.is_torch:
+        packages.append("torch")
+    for package in packages:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
+
+
+def repairs(trial: Trial, forward: Outcome) -> list[str]:
+    return [*trial.graph.repairs, *(repair for remarks in _remarks(trial, forward) for repair in remarks.repairs)]
+
+
+def _remarks(trial: Trial, forward: Outcome) -> Iterator[Remarks]:
+    for runtime in trial.runtimes:
+        run = forward.runs[runtime.name]
+        if isinstance(runtime, RemarkingRuntime) and run.failure != "unavailable":
+            yield runtime.remarks(trial.graph, has_run=bool(run.outputs))
+
+
+def not_run(forward: Outcome, backward: Outcome | None) -> dict[str, str]:
+    """The runtimes that declined the graph, one of its calls or its gradients."""
+    runs = [*forward.runs.items(), *(backward.runs.items() if backward else ())]
+    return {name: str(run.failure) for name, run in runs if run.failure in ("unsupported", "unavailable")}
+
+
+def not_compared(forward: Outcome) -> dict[str, str]:
+    """Why the values of an output were not compared, by its name."""
+    standard = forward.standard
+    reasons = dict(standard.ignored)
+    for case, answer, random in zip(standard.cases, standard.answers, standard.random, strict=True):
+        for key in random:
+            if key in answer.varies:
+                reasons.setdefault(key, f"it is random{case.label}, so only its dtype and shape were")
+    return {standard.paths[key]: reason for key, reason in reasons.items()}
+
+
+def blank_outputs(forward: Outcome) -> dict[str, str]:
+    """The keys of the outputs that were only ever zeros, NaN or empty, and which of those."""
+    standard, found = forward.standard, {}
+    for key in standard.paths:
+        arrays = [answer.values[key] for answer in standard.answers if key in answer.values]
+        if arrays and key not in standard.ignored and all(map(_blankness, arrays)):
+            found[key] = " or ".join(dict.fromkeys(map(_blankness, arrays)))
+    return found
+
+
+def _blankness(array: Array) -> str:
+    if not array.size:
+        return "empty"
+    if array.dtype == object:
+        return ""
+    is_nan = array != array
+    if np.any((array != 0) & ~is_nan):
+        return ""
+    if is_nan.all():
+        return "all NaN"
+    return "zeros and NaN" if is_nan.any() else "all zeros"
+
+
+def proves_nothing(trial: Trial, forward: Outcome) -> bool:
+    """Whether every compared output that depends on a generated input was blank."""
+    if not trial.generated:
+        return False
+    program, standard = trial.graph.program, forward.standard
+    compared = program.outputs.keys() - {*standard.ignored, *standard.answers[0].varies}
+    reached = downstream_of(program.flat_index, [program.inputs[key].name for key in trial.generated])
+    dependent = {key for key in compared if program.outputs[key].name in reached} or compared
+    return bool(dependent) and dependent <= blank_outputs(forward).keys()
+
+
+def notes(trial: Trial, forward: Outcome, backward: Outcome | None) -> list[str]:
+    found = [
+        *_on_the_graph(trial, forward),
+        *_on_the_outputs(forward),
+        *_on_the_noise(forward),
+        *_on_quantized(forward),
+    ]
+    if trial.options.gradients:
+        found += _on_the_gradients(backward)
+    return found
+
+
+def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
+    graph, standard = trial.graph, forward.standard
+    index = graph.program.flat_index
+    yield from graph.notes
+    causes: dict[str, list[str]] = {}
+    for key, cause in {key: cause for random in standard.random for key, cause in random.items()}.items():
+        causes.setdefault(describe(cause.node), []).append(standard.paths[key])
+    for node, paths in causes.items():
+        yield f"{_subject(paths)} random because of node {node}; if that is a dropout, export with training=False"
+    if norm := batch_statistics(index):
+        yield (
+            f"node {describe(norm)} takes statistics over the batch, as batch norm does in training mode; "
+            "for inference, export with training=False"
+        )
+    if writer := state_writer(index, index.nodes):
+        yield (
+            f"the graph is stateful because of node {describe(writer)}; "
+            f"each runtime started from the same state and was called {len(trial.cases)} times"
+        )
+    for remarks in _remarks(trial, forward):
+        yield from remarks.notes
+    for name, run in forward.runs.items():
+        if is_excused(run, trial.cases):
+            yield f"{name} fails{trial.cases[len(run.outputs)].label}: {run.reason:.160}"
+    blamed = [name for name, finding in forward.findings.items() if finding.wrong_keys and trial.options.locate]
+    searched = [one.name for one in trial.runtimes if isinstance(for_parts(one), Converter) and one.name in blamed]
+    if searched and graph.is_from_saved_model:
+        yield f"for {', '.join(searched)}, the wrong node was searched for in new exports of parts of the graph"
+    if graph.has_initial_values:
+        yield "the graph has no checkpoint, so its variables and tables hold their initial values"
+    if trial.reference and trial.reference.is_torch and torch_reference.is_training(trial.reference.function):
+        yield "the reference is in training mode, and was run so; for inference, call its eval() first"
+
+
+def _on_the_outputs(forward: Outcome) -> Iterator[str]:
+    blanks: dict[str, list[str]] = {}
+    for key, how in blank_outputs(forward).items():
+        blanks.setdefault(how, []).append(forward.standard.paths[key])
+    for how, paths in blanks.items():
+        yield f"{_subject(paths)} {how} for these inputs, so a match says little"
+
+
+def _on_the_noise(outcome: Outcome) -> Iterator[str]:
+    loose: dict[str, None] = {}
+    for name, finding in outcome.findings.items():
+        flipped = [(path, comparison.flips) for path, comparison in finding.passed if comparison.flips]
+        if flipped:
+            paths = _some(list(dict(flipped)))
+            count = sum(flips for _, flips in flipped)
+            yield f"in {name}, {count} of the values of {paths} differ, but only at near-ties that rounding can flip"
+        loose |= {path: None for path, comparison in finding.passed if comparison.is_loose}
+    if loose:
+        yield f"{_subject(list(loose))} no larger than the graph's rounding noise, so a match says little"
+
+
+def _on_quantized(forward: Outcome) -> Iterator[str]:
+    for name, finding in forward.findings.items():
+        count = max((ratio.inputs for ratio in finding.result.snr), default=FEWEST_INPUTS)
+        if count < FEWEST_INPUTS:
+            yield (
+                f"too few inputs to judge {name} well: it takes {FEWEST_INPUTS} different ones to tell an offset from "
+                f"signal, and there were {count}; give a larger batch, or more examples in `dynamic`"
+            )
+
+
+def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:
+    if backward is None:
+        yield "there are no gradients to compare: that takes a floating input and a floating output"
+        return
+    answers = backward.standard.answers
+    if answers and all(answer.runtime for answer in answers):
+        yield f"gradients were compared with {answers[0].runtime}'s; only a PyTorch reference has its own"
+    for key, how in blank_outputs(backward).items():
+        if how != "empty":
+            yield f"no gradient reaches input {key!r}" if how == "all zeros" else f"the gradient of {key!r} is {how}"
+    yield from _on_the_noise(backward)
+
+
+def _some(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
+
+
+def _subject(paths: list[str]) -> str:
+    return f"{_some(paths)} {'is' if len(paths) == 1 else 'are'}"

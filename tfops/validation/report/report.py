@@ -1,0 +1,161 @@
+"""What a validation found, for a person and for a program."""
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from rich import filesize
+
+from tfops.compare.comparison import Mismatch, is_inexact, spell
+from tfops.savedmodel.paths import with_home
+from tfops.validation.report import table
+from tfops.validation.report.plot import draw
+from tfops.validation.report.reproduction import Replay
+from tfops.validation.report.result import FAILURES, Result
+from tfops.validation.report.table import printable
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`str(report)` is a table of the `results`, one row for each runtime, and then the evidence."""
+
+    results: Mapping[str, Result]
+    reference: str
+    """What the runtimes were compared with."""
+    notes: Sequence[str] = ()
+    missing_ops: Sequence[str] = ()
+    required: frozenset[str] = frozenset()
+    """The runtimes that were asked for by name, and so must match."""
+    inputs: Sequence[Mapping[str, Any]] = ()
+    """Each set that was tried: its `name`, and the `shape`, `min` and `max` of each of its `arrays`."""
+    not_compared: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each output that was not compared."""
+    not_run: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each runtime that was not run."""
+    unchecked_signatures: Sequence[str] = ()
+    repairs: Sequence[str] = ()
+    """What tfops changed so that the file would run."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    first_wrong_submodule: str | None = None
+    """The first submodule of a PyTorch reference whose output is found nowhere in the graph."""
+    last_right_submodule: str | None = None
+    file: str | None = None
+    """What `convert` wrote."""
+    file_size: int | None = None
+    """The size in bytes, including the files that belong with it."""
+    _doubts: Sequence[str] = ()
+    """Why a match would prove nothing."""
+    _replay: Replay | None = field(default=None, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether something was compared, no runtime failed, and every runtime that was asked for by name matched."""
+        return not self._problems()
+
+    def __bool__(self) -> bool:
+        return self.ok  # `assert validate(...)` must be able to fail.
+
+    def _matches(self) -> list[str]:
+        return [name for name, result in self.results.items() if result.status == "match" and not result.is_reference]
+
+    def _problems(self) -> list[str]:
+        failed: dict[str, list[str]] = {}
+        for name, result in self.results.items():
+            if result.status in FAILURES or (name in self.required and result.status != "match"):
+                failed.setdefault(result.status, []).append(name)
+        problems = [f"{status} in {', '.join(names)}" for status, names in failed.items()]
+        if not problems:
+            problems += self._doubts
+        if not problems and not self._matches():
+            problems.append("nothing was compared; give a reference, expected outputs or another runtime")
+        if self.missing_ops:
+            problems.append(f"the graph has no {', '.join(self.missing_ops)} node")
+        return problems
+
+    def _last_line(self) -> str:
+        if self.file and not self.results:
+            return f"UNPROVED: {self.file} was not loaded, run or compared"
+        count = len(self._matches())
+        success = f"OK: {count} {'runtime matches' if count == 1 else 'runtimes match'} {self.reference}"
+        parts = [success if self.ok else f"FAILED: {'; '.join(self._problems())}"]
+        if self.not_run:
+            parts.append(f"not run: {', '.join(self.not_run)}")
+        if self.unchecked_signatures:
+            parts.append(f"signatures not checked: {', '.join(self.unchecked_signatures)}")
+        return "; ".join(parts)
+
+    def __str__(self) -> str:
+        lines = []
+        if self.results:
+            lines += [*table.result_lines(self.results), ""]
+        lines += [
+            *table.submodule_lines(self.first_wrong_submodule, self.last_right_submodule),
+            *table.input_lines(self.inputs),
+            *table.not_compared_lines(self.not_compared),
+            *(f"repaired: {repair}" for repair in self.repairs),
+            *(f"note: {note}" for note in self.notes),
+        ]
+        if self.versions:
+            lines.append(f"versions: {', '.join(f'{name} {version}' for name, version in self.versions.items())}")
+        if self.file and self.file_size is not None:
+            lines.append(f"wrote: {self.file}, {filesize.decimal(self.file_size)}")
+        return "\n".join(map(printable, [*lines, self._last_line()]))
+
+    __repr__ = __str__
+
+    def to_json(self) -> str:
+        """The whole report as JSON: `ok`, `problems`, and each public field under its own name."""
+        public = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
+        document = {"ok": self.ok, "problems": self._problems(), **{name: getattr(self, name) for name in public}}
+        document["results"] = {name: _result_as_json(result) for name, result in self.results.items()}
+        document["required"] = sorted(self.required)
+        return json.dumps(document, indent=2)
+
+    def plot(self, path: str | os.PathLike[str]) -> bool:
+        """Draw expected, actual and their difference for each runtime's first mismatch. False if there is none."""
+        by_title = {}
+        for name, result in self.results.items():
+            with_values = [mismatch for mismatch in result.mismatches if mismatch.actual is not None]
+            if with_values:
+                by_title[printable(f"{name}: {with_values[0].path}")] = with_values[0]
+        return draw(by_title, with_home(path))
+
+    def save_failure(self, folder: str | os.PathLike[str]) -> str:
+        """Save the graph and the inputs to a new or empty folder, and return the command that checks them again."""
+        if self._replay is None:
+            raise ValueError("there is no graph to save, because the function could not be traced")
+        failed = [name for name, r in self.results.items() if r.status in FAILURES or name in self.required]
+        return self._replay.save(with_home(folder), failed)
+
+
+def _result_as_json(result: Result) -> dict[str, Any]:
+    largest = None
+    if deviation := result.largest_error:
+        largest = {"path": deviation.path, "error": _number(deviation.error), "allowed": _number(deviation.allowed)}
+    ratios = [
+        {name: _number(value) if isinstance(value, float) else value for name, value in vars(ratio).items()}
+        for ratio in result.snr
+    ]
+    mismatches = list(map(_mismatch_as_json, result.mismatches))
+    return {**vars(result), "mismatches": mismatches, "largest_error": largest, "snr": ratios}
+
+
+def _mismatch_as_json(mismatch: Mismatch) -> dict[str, Any]:
+    def worst(array: Any) -> Any:
+        if mismatch.index is None:
+            return None
+        value = array[mismatch.index]
+        if array.dtype.kind in "biu":
+            return value.item()
+        return _number(value) if is_inexact(array) and not np.iscomplexobj(array) else spell(value)
+
+    return {**vars(mismatch), "expected": worst(mismatch.expected), "actual": worst(mismatch.actual)}
+
+
+def _number(value: Any) -> float | str:
+    return float(value) if math.isfinite(value) else spell(value)  # JSON has no NaN or infinity.
