@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfops.graph.state import Array
+from tfops.base.arrays import Array
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

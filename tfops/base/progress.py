@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from tfops.validation.report.table import printable
+from tfops.base.text import printable
 
 
 @contextlib.contextmanager

@@ -8,10 +8,11 @@ import typing
 from collections.abc import Callable
 from pathlib import Path
 
+from tfops.runtimes.protocol import DEFAULT_TIMEOUT
 from tfops.shipping import api as shipping
 from tfops.targets.formats import Quantization
 from tfops.targets.onnx.file import DEFAULT_OPSET
-from tfops.validation.catalogue import DEFAULT_TIMEOUT, NAMES, is_converted_file
+from tfops.validation.catalogue import NAMES, is_converted_file
 
 _GRAPH_FILES = "a .pb, .pbtxt, .meta or .keras file, or a SavedModel"
 _EXIT_STATUS = "Exit status: 0 ok, 1 not ok, 2 unusable input."

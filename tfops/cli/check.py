@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array
 from tfops.base.npz import read_arrays
 from tfops.base.progress import showing
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
-from tfops.graph.state import Array
 from tfops.validation import Report, validate
 from tfops.validation.inputs.binding import by_name, convert, find_key
 

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tfops.base.errors import explain
+from tfops.base.text import printable
 from tfops.cli.arguments import make_parser
 from tfops.cli.check import check
 from tfops.cli.convert import convert
@@ -23,7 +24,6 @@ from tfops.cli.inspect import as_lines, inspect
 from tfops.cli.signals import ending_on_signals
 from tfops.validation.report.report import Report
 from tfops.validation.report.result import FAILURES
-from tfops.validation.report.table import printable
 
 OK, NOT_OK, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import eager_mode
+from tfops.base.text import describe as describe_spec
 from tfops.graph.effects import is_random, state_writer
 from tfops.graph.frozen import Program
 from tfops.graph.functions import to_program
@@ -17,7 +18,6 @@ from tfops.graph.load.keras_file import KerasFile
 from tfops.graph.load.signatures import StoredModel
 from tfops.graph.load.source import bare_source
 from tfops.graph.nodes import GraphDef, describe, every_node, short_name
-from tfops.validation.inputs.binding import describe as describe_spec
 
 
 @eager_mode()

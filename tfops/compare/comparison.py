@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfops.compare.tolerance import NOISE_MARGIN, Tolerance, widened
-from tfops.graph.state import Array
+from tfops.base.arrays import Array, is_inexact, widened
+from tfops.compare.tolerance import NOISE_MARGIN, Tolerance
 
 # Rounding seldom comes near what is allowed. If most of this many values use more than this share of it, they are off
 # for another reason, and are held to that share.
@@ -181,10 +181,6 @@ def distance(expected: Array, actual: Array) -> Array:
 def spell(value: Any) -> str:
     """With as many digits as it takes to tell the value from its neighbours."""
     return f"{value!r:.80}" if isinstance(value, bytes) else str(value)
-
-
-def is_inexact(array: Array) -> bool:
-    return array.dtype.kind not in "biuO" and "int" not in array.dtype.name
 
 
 def _differs_in_bits(expected: Array, actual: Array) -> Array:

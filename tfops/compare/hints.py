@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfops.compare.comparison import Comparison, Mismatch, distance, is_inexact
+from tfops.base.arrays import Array, is_inexact
+from tfops.compare.comparison import Comparison, Mismatch, distance
 from tfops.compare.tolerance import magnitudes_of, sample_positions
-from tfops.graph.state import Array
 
 _SAMPLE = 32
 _MOST_TRANSPOSES = 120

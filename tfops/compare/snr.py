@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tfops.base.arrays import Array
 from tfops.compare.comparison import Mismatch, distance
 from tfops.compare.tolerance import MASK_FILL, SHORTEST_CHANNEL
-from tfops.graph.state import Array
 
 MIN_SNR = {"int8": 6.0, "dynamic": 6.0, "float16": 30.0}
 """In decibels, for an output. A channel needs half as many."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfops.graph.state import Array
+from tfops.base.arrays import Array, widened
 
 # A value may be off by this many times the most that it moved while the noise was measured.
 NOISE_MARGIN = 1.5
@@ -71,11 +71,6 @@ def for_wider_inputs(usual: Tolerance, default: Tolerance, width: float, first: 
     else:
         return usual
     return also if default.is_exact else replace(default, at_least=also)
-
-
-def widened(array: Array) -> Array:
-    """Half-precision floats as float32, in which NumPy is fast and their differences are exact."""
-    return array if array.dtype.itemsize >= 4 else array.astype(np.float32)
 
 
 def magnitudes_of(array: Array) -> Array:

@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import to_numpy
 from tfops.base.structure import Nest
 from tfops.frontend.ir.program import Program, Spec
 from tfops.savedmodel import nest_file
-from tfops.validation.torch_reference import to_numpy
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfops._internals import in_stateless_scope
 from tfops.base import structure
+from tfops.base.arrays import to_torch
 from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
 from tfops.frontend.errors import needing_torch
@@ -20,7 +21,6 @@ from tfops.frontend.ir import program_file
 from tfops.frontend.ir.program import Program, all_nodes
 from tfops.frontend.lowerings import with_user_lowerings
 from tfops.frontend.weights import Values, add_weights, freeze, frozen_parts, in_pytorch_order
-from tfops.validation.torch_reference import to_torch
 
 
 @keras.saving.register_keras_serializable(package="tfops")

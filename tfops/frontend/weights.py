@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import Array
 from tfops.frontend.execute.interpreter import node_name
 from tfops.frontend.ir.program import Weight
-from tfops.graph.state import Array
 
 Values: TypeAlias = Callable[[str], Array]
 """A weight's value in PyTorch's order, by name."""

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfops.base.arrays import Array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph.effects import state_writer
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import GraphDef, Index, NodeDef, every_node, make_constant, make_node, node_name
-from tfops.graph.state import DENSE_TABLE, Array, State, fill_node, is_only_read, value_dtypes
+from tfops.graph.state import DENSE_TABLE, State, fill_node, is_only_read, value_dtypes
 
 PROTOBUF_LIMIT = 2**31
 

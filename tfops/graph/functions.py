@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import eager_mode, import_with_gradients
+from tfops.base.arrays import Array, as_array
 from tfops.graph import captures, custom_gradients, tables
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import (
@@ -21,17 +22,7 @@ from tfops.graph.nodes import (
     node_name,
     short_name,
 )
-from tfops.graph.state import (
-    REFERENCE_VARIABLES,
-    TABLES,
-    Array,
-    as_array,
-    as_tensors,
-    fill_node,
-    is_only_read,
-    read,
-    unshared,
-)
+from tfops.graph.state import REFERENCE_VARIABLES, TABLES, as_tensors, fill_node, is_only_read, read, unshared
 from tfops.savedmodel.tracing import Traced, captured_resources
 
 

@@ -19,12 +19,11 @@ from tfops.graph.functions import needs_v1_variable, to_function, to_program
 from tfops.graph.load import remarks
 from tfops.graph.load.assemble import assemble
 from tfops.graph.load.source import Source, bare_source, select
-from tfops.graph.nodes import GraphDef, Index, every_node, make_node, short_name
+from tfops.graph.nodes import GraphDef, Index, as_node_name, every_node, make_node, short_name
 from tfops.savedmodel.model import write
 from tfops.savedmodel.paths import local_path, require_apart, with_home
 from tfops.savedmodel.publish import publishing, publishing_file
 from tfops.savedmodel.tracing import Traced, trace
-from tfops.targets.naming import as_node_name
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Questions about the nodes of a GraphDef, answered without importing it."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -240,3 +241,7 @@ def every_node(graph_def: GraphDef) -> Iterator[NodeDef]:
 
 def holds_values(dtype: tf.DType) -> bool:
     return dtype not in (tf.resource, tf.variant)
+
+
+def as_node_name(key: str) -> str:
+    return re.sub(r"^[^A-Za-z0-9]|[^\w./-]", "0", key, flags=re.ASCII)

@@ -8,17 +8,14 @@ A *holder* is the node of a variable or a table, such as a `VarHandleOp` or a `H
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-import numpy.typing as npt
 import tensorflow as tf
 
-from tfops.base.errors import UnsupportedError, explain
-from tfops.base.graph_mode import evaluate, is_symbolic
+from tfops.base.arrays import Array, as_array
+from tfops.base.errors import explain
 from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, make_node, node_name
 
-Array: TypeAlias = npt.NDArray[Any]
 State: TypeAlias = Mapping[str, tuple[Array, ...]]
 """By node name: a variable's value, or a table's keys and values."""
 
@@ -30,29 +27,6 @@ TABLES = frozenset({STATIC_TABLE, DENSE_TABLE, "MutableHashTableV2", "MutableHas
 HOLDERS = VARIABLES | TABLES
 
 _FILLS = re.compile(r"Assign(VariableOp)?|InitializeTable.*|LookupTableImportV2")
-
-
-def as_array(value: Any) -> Array:
-    """A tensor, array or scalar as an array. Strings become objects that hold bytes, as in TensorFlow."""
-    if is_symbolic(value):
-        value = evaluate(value)
-    if isinstance(value, tf.Tensor) and value.dtype == tf.bfloat16:  # NumPy cannot ask a scalar one for an array.
-        value = value.numpy()
-    array = np.asarray(value, dtype=object if isinstance(value, bytes | str) else None)
-    if array.dtype.kind not in "OSU":
-        return array
-    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
-    return np.array(items, dtype=object).reshape(array.shape)
-
-
-def as_text(array: Array) -> Array:
-    """Strings as `str` objects, for runtimes that take no bytes. Other arrays stay as they are."""
-    if array.dtype != object:
-        return array
-    try:
-        return np.array([item.decode() for item in array.flat], dtype=object).reshape(array.shape)
-    except UnicodeDecodeError:
-        raise UnsupportedError("it takes only strings that are valid UTF-8") from None
 
 
 def value_dtypes(holder: NodeDef) -> list[tf.DType]:

@@ -6,10 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import trace_creation
+from tfops.base.arrays import Array, as_array
 from tfops.graph.frozen import import_graph
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import Index, NodeDef, data_inputs, make_constant, make_node
-from tfops.graph.state import DENSE_TABLE, STATIC_TABLE, TABLES, Array, as_array, value_dtypes
+from tfops.graph.state import DENSE_TABLE, STATIC_TABLE, TABLES, value_dtypes
 
 
 def table_nodes(name: str, table: Any) -> list[NodeDef]:

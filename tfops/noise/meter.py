@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnsupportedError
 from tfops.base.progress import showing
 from tfops.compare.comparison import Noise, distance
 from tfops.graph import Graph
 from tfops.graph.frozen import Program
-from tfops.graph.state import Array
 from tfops.noise.noisy_graph import with_noise, with_seed
 from tfops.noise.steps import can_jump
-from tfops.runtimes.protocol import Arrays, Runner, Runtime
+from tfops.runtimes.protocol import Runner, Runtime
 
 # The totals after which noise is reported. A near-tie flips on about every other run, so 32 runs miss none.
 _RUNS = (2, 3, 5, 12, 32)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfops.graph.dataflow import moves_data
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import Index, NodeDef, make_constant, make_node, node_name
 from tfops.noise import nudges
-from tfops.noise.rounding import is_narrowing_cast, moves_data
+from tfops.noise.rounding import is_narrowing_cast
 from tfops.noise.steps import steady_steps
 
 # Each result is one of the inputs, or a whole number.

@@ -1,12 +1,11 @@
 """Which floating-point arithmetic each tensor of a graph has been through, and the tolerance that follows from it."""
 
 import functools
-import re
-from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
 from tfops.compare.tolerance import Tolerance
+from tfops.graph.dataflow import downstream_of, is_float, moves_data
 from tfops.graph.effects import state_writer
 from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name, port, reachable
 
@@ -16,48 +15,6 @@ _RTOL = {tf.float64: 1e-9, tf.float32: 1e-5, tf.float16: 1e-2, tf.bfloat16: 4e-2
 _FIXED = {tf.float64: (1e-9, 1e-10), tf.float32: (1e-4, 1e-5), tf.float16: (1e-2, 2e-3), tf.bfloat16: (4e-2, 2e-2)}
 # Recorded values have often been through text, or come from another machine.
 _FINEST_FOR_RECORDED = 1e-7
-
-_DATA_MOVEMENT = re.compile(
-    r"""(Const|Placeholder(WithDefault)?|Identity|IdentityN|Snapshot|StopGradient|PreventGradient|EnsureShape
-    |CheckNumerics|Variable|VarHandleOp|ReadVariableOp|HashTable|LookupTableFind|Cast|Bitcast|Complex|Real|Imag
-    |Reshape|Squeeze|ExpandDims|Transpose|Reverse(Sequence)?|Roll|BroadcastTo|Tile|Fill|ZerosLike|OnesLike|OneHot
-    |Pack|Unpack|Concat|ParallelConcat|Split|SplitV|Slice|StridedSlice|Pad|MirrorPad|Select
-    |(Resource)?Gather(Nd)?|TensorScatterUpdate|TensorStridedSliceUpdate|DynamicPartition|DynamicStitch
-    |SpaceTo(Depth|Batch(ND)?)|DepthToSpace|BatchToSpace(ND)?|Diag(Part)?|Matrix(Diag(Part)?|SetDiag|BandPart)
-    |Switch|Merge|Enter|Exit|NextIteration|(Stateless)?(If|While|Case)|(Stateful)?PartitionedCall
-    |(Empty)?TensorList.*|Optional.*|FakeParam)(V\d)?""",
-    re.VERBOSE,
-)
-_READS_ONLY_SHAPE = re.compile(r"Shape|ShapeN|Size|Rank|ZerosLike|OnesLike")
-
-
-def moves_data(node: NodeDef) -> bool:
-    return bool(_DATA_MOVEMENT.fullmatch(node.op))
-
-
-def reads_only_shape(node: NodeDef) -> bool:
-    return bool(_READS_ONLY_SHAPE.fullmatch(node.op))
-
-
-def results_of(index: Index, node: NodeDef, position: int) -> list[str]:
-    """The outputs of `node` that this input of it reaches. An inlined call ends in one `IdentityN` of its results."""
-    ports = [position] if node.op == "IdentityN" else range(len(index.output_dtypes(node)))
-    return [f"{node.name}:{number}" for number in ports]
-
-
-def downstream_of(index: Index, tensors: Iterable[str]) -> set[str]:
-    """These tensors, and those that depend on their values and not just on their shapes."""
-
-    def onward(tensor: str) -> Iterator[str]:
-        for node, position in index.uses(tensor):
-            if not reads_only_shape(node):
-                yield from results_of(index, node, position)
-
-    return set(reachable(tensors, onward))
-
-
-def is_float(dtype: tf.DType) -> bool:
-    return dtype.is_floating or dtype.is_complex
 
 
 def is_narrowing_cast(node: NodeDef) -> bool:

@@ -4,9 +4,9 @@ import re
 
 import tensorflow as tf
 
+from tfops.graph.dataflow import downstream_of, is_float
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, node_name, reachable
-from tfops.noise.rounding import downstream_of, is_float
 
 _STEPS = re.compile(
     r"Floor(Div|Mod)?|Mod|Ceil|Round|Rint|Sign|Atan2|Angle|Arg(Max|Min)|(In)?TopK.*|(Greater|Less)(Equal)?|(Not)?Equal"

@@ -5,6 +5,7 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tfops._internals import stored_gradients
+from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
@@ -16,9 +17,7 @@ from tfops.graph.custom_gradients import (
 )
 from tfops.graph.functions import needs_v1_variable, to_function, to_program
 from tfops.graph.nodes import NodeDef, describe
-from tfops.graph.state import Array
 from tfops.runtimes.forward import Function, input_specs, private_state, stored_model, stored_signature
-from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import Traced, trace
 
 

@@ -1,13 +1,12 @@
 """What a runtime is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
+from tfops.base.arrays import Arrays
 from tfops.graph import Graph
-from tfops.graph.state import Array
 
-Arrays: TypeAlias = Mapping[str, Array]
 Runner: TypeAlias = Callable[[Arrays], Arrays]
 """Takes an array for each key of `graph.inputs`, and returns one for each key of `graph.outputs`."""
 GradientRunner: TypeAlias = Callable[[Arrays, Arrays], Arrays]
@@ -66,3 +65,6 @@ def needs_python(runtime: Runtime) -> bool:
 def for_parts(runtime: Runtime) -> Runtime:
     """The runtime for parts of the graph. A file holds the whole graph only, so its converter stands in for it."""
     return getattr(runtime, "for_parts", None) or runtime
+
+
+DEFAULT_TIMEOUT = 300.0

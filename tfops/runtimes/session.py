@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tfops.base.arrays import Arrays, as_array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.frozen import Program, import_graph
 from tfops.graph.nodes import GraphDef, make_node
-from tfops.graph.state import as_array, fill_node, unshared, value_dtypes
+from tfops.graph.state import fill_node, unshared, value_dtypes
 from tfops.runtimes.gradients import Backward, gradient_graph
-from tfops.runtimes.protocol import Arrays, GradientRunner, Runner
+from tfops.runtimes.protocol import GradientRunner, Runner
 
 
 @dataclass(frozen=True)

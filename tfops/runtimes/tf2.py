@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays, as_array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState
 from tfops.graph.functions import to_function
 from tfops.graph.graph import flat_function, trace_for_export
-from tfops.graph.state import Array, as_array
 from tfops.runtimes.forward import (
     Function,
     input_specs,
@@ -22,7 +22,7 @@ from tfops.runtimes.forward import (
     through_saved_model,
 )
 from tfops.runtimes.gradients import Backward, differentiable, refuse_lost_gradients, refuse_v1_writes
-from tfops.runtimes.protocol import Arrays, GradientRunner, Runner
+from tfops.runtimes.protocol import GradientRunner, Runner
 from tfops.runtimes.xla import compiled
 from tfops.savedmodel.tracing import Traced, trace
 

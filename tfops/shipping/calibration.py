@@ -12,16 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import Array, Arrays, to_numpy
 from tfops.base.npz import read_arrays
 from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays
 from tfops.validation.inputs import binding
 from tfops.validation.inputs.cases import Case, Given
-from tfops.validation.torch_reference import to_numpy
 
 Calibration: TypeAlias = Iterable[Nest] | Callable[[], Iterable[Nest]] | Mapping[str, Any] | str | os.PathLike[str]
 Examples: TypeAlias = list[Nest] | dict[str, Array]

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tfops.base import structure
+from tfops.base.arrays import to_numpy
 from tfops.base.structure import Nest
+from tfops.base.torch_modules import is_torch_module
 from tfops.frontend.api import convert_with_subject
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.execute.interpreter import scope_of
@@ -21,7 +23,6 @@ from tfops.savedmodel.tracing import declared_inputs
 from tfops.validation import Report
 from tfops.validation.options import Options
 from tfops.validation.subject import Subject
-from tfops.validation.torch_reference import is_torch_module, to_numpy
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from pathlib import Path
 import keras
 
 from tfops.base import structure
+from tfops.base.arrays import Arrays
 from tfops.base.progress import showing
 from tfops.frontend.model import ConvertedModel, runner_of
 from tfops.graph import Graph
 from tfops.graph.graph import layouts, trace_for_export, write_graph_def
 from tfops.graph.load.keras_file import load_model
-from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
+from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import write
 from tfops.savedmodel.publish import places_beside, publishing, publishing_file
 from tfops.targets.converted_file import ConvertedFile

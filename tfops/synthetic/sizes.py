@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfops.graph.state import Array
-from tfops.validation.inputs.binding import describe
+from tfops.base.arrays import Array
+from tfops.base.text import describe
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 

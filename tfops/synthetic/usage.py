@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, as_array
+from tfops.graph.dataflow import downstream_of, moves_data, reads_only_shape, results_of
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, holds_values, node_name, reachable
-from tfops.graph.state import Array, as_array
-from tfops.noise.rounding import downstream_of, moves_data, reads_only_shape, results_of
 
 Use: TypeAlias = tuple[NodeDef, int]
 """A node, and which of its inputs a tensor is."""

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfops.compare.comparison import is_inexact
-from tfops.compare.tolerance import MASK_FILL, widened
+from tfops.base.arrays import Array, as_array, is_inexact, widened
+from tfops.compare.tolerance import MASK_FILL
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import NodeDef, data_inputs, node_name
-from tfops.graph.state import Array, as_array
 from tfops.synthetic.sizes import Shapes
 from tfops.synthetic.usage import Usage
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.base.scratch import Scratch
 from tfops.graph import Graph
 from tfops.graph.graph import SavedSignature
-from tfops.graph.state import Array
 from tfops.runtimes.forward import changes_stored_state
-from tfops.runtimes.protocol import Arrays, Remarks, Runner, Runtime
+from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, worker
 from tfops.targets.formats import Contents, Feeds, Format, OpenFile, Port, Quantization

@@ -9,6 +9,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import Arrays
 from tfops.base.errors import UnsupportedError
 from tfops.base.scratch import Scratch
 from tfops.destination import tracing_for_converter
@@ -18,7 +19,7 @@ from tfops.graph.graph import SavedSignature, trace_for_export
 from tfops.graph.load.files import main_file, read_message
 from tfops.graph.state import is_only_read
 from tfops.runtimes.forward import stored_model
-from tfops.runtimes.protocol import Arrays, Remarks, Runner
+from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 from tfops.targets import worker

@@ -8,9 +8,8 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
+from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnavailableError
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays
 from tfops.targets.samples import InnerTensor
 
 Quantization: TypeAlias = Literal["float16", "dynamic", "int8"]

@@ -1,15 +1,10 @@
 """A bare GraphDef has no signature, so the names of its nodes have to carry the keys."""
 
-import re
 from collections.abc import Container
 
 from tfops.base import structure
 from tfops.graph.frozen import Program
-from tfops.graph.nodes import GraphDef, make_node, node_name
-
-
-def as_node_name(key: str) -> str:
-    return re.sub(r"^[^A-Za-z0-9]|[^\w./-]", "0", key, flags=re.ASCII)
+from tfops.graph.nodes import GraphDef, as_node_name, make_node, node_name
 
 
 def name_of_output(key: str, inputs: Container[str]) -> str:

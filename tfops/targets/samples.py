@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfops.graph.state import Array
+from tfops.base.arrays import Array
 
 # A tensor is sampled at these offsets, modulo its size. Their step is a large prime, so it never aligns with a row.
 SAMPLE_OFFSETS = np.arange(4096, dtype=np.int64) * 2654435761

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from tfops.base.arrays import Arrays
 from tfops.base.structure import Nest
 from tfops.graph import Graph
-from tfops.runtimes.protocol import Arrays
 from tfops.validation.inputs.cases import Case
 from tfops.validation.reference import NestMismatchError, Reference, arrays_by_key
 from tfops.validation.repeatability import Randomness, varying

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from tfops._internals import eager_mode
 from tfops.base import structure
+from tfops.base.arrays import as_array
 from tfops.base.errors import explain
 from tfops.base.structure import Nest
 from tfops.graph.graph import layouts
-from tfops.graph.state import as_array
-from tfops.runtimes.protocol import Runtime, needs_python
+from tfops.runtimes.protocol import DEFAULT_TIMEOUT, Runtime, needs_python
 from tfops.validation import catalogue, pipeline
-from tfops.validation.catalogue import DEFAULT_TIMEOUT, Choice
+from tfops.validation.catalogue import Choice
 from tfops.validation.options import Options
 from tfops.validation.repeatability import rewinding
 from tfops.validation.report.report import Report

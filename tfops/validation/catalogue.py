@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tfops.runtimes import tf2
-from tfops.runtimes.protocol import Runtime, needs_python
+from tfops.runtimes.protocol import DEFAULT_TIMEOUT, Runtime, needs_python
 from tfops.runtimes.session import Session
 from tfops.savedmodel.paths import with_home
 from tfops.targets.converted_file import ConvertedFile
@@ -19,7 +19,6 @@ from tfops.targets.openvino import file as openvino
 Choice: TypeAlias = str | os.PathLike[str] | Runtime
 """A runtime's name, the path of a converted file, or a runtime of the user's own."""
 
-DEFAULT_TIMEOUT = 300.0
 
 _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
     "session": Session,

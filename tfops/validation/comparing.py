@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfops.base import structure
+from tfops.base.arrays import Arrays, has_nan_or_overflow, is_inexact
 from tfops.base.progress import showing
-from tfops.compare.comparison import is_inexact
 from tfops.compare.tolerance import Tolerance, for_wider_inputs, magnitudes_of
 from tfops.graph import Graph
 from tfops.graph.custom_gradients import is_differentiable
@@ -19,17 +19,11 @@ from tfops.graph.nodes import short_name
 from tfops.noise.meter import NoiseMeter
 from tfops.noise.rounding import Tolerances
 from tfops.runtimes.gradients import gradient_graph
-from tfops.runtimes.protocol import (
-    Arrays,
-    DifferentiatingRuntime,
-    Runtime,
-    can_be_stopped,
-)
+from tfops.runtimes.protocol import DifferentiatingRuntime, Runtime, can_be_stopped
 from tfops.synthetic.values import distinct_floats
 from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case
-from tfops.validation.inputs.domain import has_nan_or_overflow
 from tfops.validation.judging import Finding, Standard, judge
 from tfops.validation.options import Options
 from tfops.validation.quantized import judge_quantized

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tfops.base.arrays import Arrays
 from tfops.compare.comparison import Comparison, Mismatch, compare_all, largest, type_difference
 from tfops.compare.hints import Hints
 from tfops.compare.tolerance import Tolerance
 from tfops.graph.nodes import describe
 from tfops.noise.meter import NoiseMeter
-from tfops.runtimes.protocol import Arrays
 from tfops.validation.answers import Answer
 from tfops.validation.inputs.cases import Case
 from tfops.validation.repeatability import Randomness

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfops.base.structure import Nest
-from tfops.validation.catalogue import DEFAULT_TIMEOUT, Choice
+from tfops.runtimes.protocol import DEFAULT_TIMEOUT
+from tfops.validation.catalogue import Choice
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.compare import snr
 from tfops.compare.comparison import Mismatch
+from tfops.graph.dataflow import downstream_of, is_float
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import Index, NodeDef, data_inputs
-from tfops.graph.state import Array
-from tfops.noise.rounding import downstream_of, is_float
-from tfops.runtimes.protocol import Arrays
 from tfops.targets.converted_file import PairedFile
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case

@@ -10,17 +10,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfops.base import structure
+from tfops.base import structure, torch_modules
+from tfops.base.arrays import Array, Arrays, to_numpy, to_torch
 from tfops.base.structure import Nest
+from tfops.base.torch_modules import is_torch_module
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import as_in_predict
-from tfops.validation import torch_reference
 from tfops.validation.inputs.binding import convert, find_key
 from tfops.validation.repeatability import rewinding
-from tfops.validation.torch_reference import is_torch_module, to_numpy, to_torch
 
 
 class NestMismatchError(Exception):
@@ -46,7 +44,7 @@ class Reference:
         with contextlib.ExitStack() as undo:
             undo.enter_context(rewinding(self.graph))
             if self.is_torch:
-                undo.enter_context(torch_reference.preserving(self.function))
+                undo.enter_context(torch_modules.preserving(self.function))
             elif isinstance(self.function, keras.layers.Layer) and self.function.built:
                 undo.enter_context(keras.StatelessScope())  # An RNN's state is not among its layer's variables.
             yield
@@ -56,8 +54,8 @@ class Reference:
 
     def outputs(self, inputs: Arrays) -> dict[str, Array]:
         if self.is_torch:
-            with torch_reference.breaking_ties_by_position() if self._ranks else contextlib.nullcontext():
-                return arrays_by_key(self.graph, torch_reference.call(self.function, self.arguments(inputs)))
+            with torch_modules.breaking_ties_by_position() if self._ranks else contextlib.nullcontext():
+                return arrays_by_key(self.graph, torch_modules.call(self.function, self.arguments(inputs)))
         # Copies, so that a reference that works in place cannot change what the runtimes are fed.
         args, kwargs = structure.plain_arguments(self.arguments({key: x.copy() for key, x in inputs.items()}))
         with np.errstate(all="ignore"), as_in_predict(self.function):

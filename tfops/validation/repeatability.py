@@ -8,16 +8,17 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tfops.base.arrays import Arrays
 from tfops.compare.comparison import are_identical
 from tfops.graph import Graph
+from tfops.graph.dataflow import downstream_of, results_of
 from tfops.graph.effects import is_random
 from tfops.graph.frozen import Program
 from tfops.graph.functions import rewind
 from tfops.graph.nodes import Index, NodeDef, describe, holds_values, node_name, port, reachable
 from tfops.graph.stock_ops import CHANGES_STATE, listed_effect
-from tfops.noise.rounding import downstream_of, results_of
 from tfops.runtimes.forward import changes_stored_state
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Runtime
 from tfops.savedmodel.tracing import Traced
 
 # Many values show randomness at the second run, but a single coin needs more.
@@ -69,16 +70,6 @@ def random_outputs(program: Program, calls: Sequence[Arrays], session: Runtime) 
             for key, changes_shape in varying(functools.partial(run, inputs), suspects).items():
                 of_call[key] = Randomness(cause(key), changes_shape)
     return found
-
-
-def after_random_nodes(program: Program) -> set[str]:
-    """The keys of the outputs whose values depend on those of a random node."""
-    index = program.flat_index
-    sources = [node for node in index.nodes.values() if any(map(is_random, index.with_bodies([node])))]
-    reached = downstream_of(
-        index, [f"{node.name}:{n}" for node in sources for n in range(len(index.output_dtypes(node)))]
-    )
-    return {key for key, spec in program.outputs.items() if spec.name in reached}
 
 
 def carried_variable(program: Program) -> NodeDef | None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tfops.base.arrays import Arrays, as_array
 from tfops.base.errors import CrashError, UnavailableError, UnsupportedError, explain
 from tfops.base.progress import showing
 from tfops.graph import Graph
-from tfops.graph.state import as_array
-from tfops.runtimes.protocol import Arrays, DifferentiatingRuntime, Runtime
+from tfops.runtimes.protocol import DifferentiatingRuntime, Runtime
 from tfops.validation.repeatability import rewinding
 from tfops.validation.report.result import Status
 

@@ -10,14 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import Arrays
 from tfops.base.structure import Nest, Position
+from tfops.base.text import describe
+from tfops.base.torch_modules import is_torch_module
 from tfops.graph import Graph
 from tfops.graph.graph import from_trace
 from tfops.graph.nodes import GraphDef
-from tfops.runtimes.protocol import Arrays
 from tfops.savedmodel.tracing import Traced, as_spec, declared_inputs, trace
-from tfops.validation.inputs.binding import describe, find_key
-from tfops.validation.torch_reference import is_torch_module
+from tfops.validation.inputs.binding import find_key
 
 Subject: TypeAlias = Callable[..., Nest] | Graph | GraphDef | str | os.PathLike[str]
 

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
+from tfops.base.arrays import to_numpy
 from tfops.base.snapshot import global_random_state, is_dense
 from tfops.frontend.capture.memory import Memory, memory_of
 from tfops.frontend.capture.torch_calls import tensors_in
-from tfops.validation.torch_reference import to_numpy
 
 # No module seeds with this number, so one that sets a seed of its own is seen to.
 _SEED = 0x7F0B5_2B1D_93A7

@@ -10,10 +10,10 @@ import tensorflow as tf
 import torch
 
 from tfops.base import structure
+from tfops.base.arrays import to_numpy, to_torch
 from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import Signature
 from tfops.frontend.errors import ConversionError
-from tfops.validation.torch_reference import to_numpy, to_torch
 
 Example: TypeAlias = dict[str, torch.Tensor]
 """The tensors of one call, by key."""

@@ -17,6 +17,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.hooks import RemovableHandle
 
 from tfops.base import structure
+from tfops.base.arrays import to_numpy
 from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import Signature
@@ -25,7 +26,6 @@ from tfops.frontend.capture.examples import Example, positional_parameters
 from tfops.frontend.capture.python_state import State
 from tfops.frontend.capture.torch_calls import tensors_in
 from tfops.frontend.errors import ConversionError
-from tfops.validation.torch_reference import to_numpy
 
 Around: TypeAlias = Callable[[Callable[[], Nest], Sequence[torch.Tensor], Sequence[torch.Tensor]], Nest]
 """Makes the module's call, given that, its inputs and its buffers."""

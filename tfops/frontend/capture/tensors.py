@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 
+from tfops.base.arrays import Array, to_numpy
 from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.axis_order import kernel_order
 from tfops.frontend.ir.program import DTYPES, Literal, Spec, Weight
-from tfops.graph.state import Array
-from tfops.validation.torch_reference import to_numpy
 
 LARGEST_LITERAL = 1024
 """A constant of more elements becomes a frozen weight, so that no graph has to hold it."""

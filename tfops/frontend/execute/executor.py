@@ -13,13 +13,13 @@ from tfops._internals import in_stateless_scope
 from tfops.base import structure
 from tfops.base.structure import Nest
 from tfops.core.checks import Policy, checking
+from tfops.destination import is_for_converter
 from tfops.frontend.calls import Signature
 from tfops.frontend.execute import axis_order, conditions
 from tfops.frontend.execute.interpreter import Interpreter, Observer
 from tfops.frontend.execute.registry import Lowering
 from tfops.frontend.ir.expressions import Numbers
 from tfops.frontend.ir.program import Mode, Program, Variant
-from tfops.frontend.lowerings.custom_gradients import without_gradient
 from tfops.savedmodel import nest_file
 
 
@@ -116,3 +116,12 @@ class Runner:
 
 def updated_weights(mode: Mode) -> list[str]:
     return list(dict.fromkeys(name for variant in mode.variants for name in variant.updates))
+
+
+def without_gradient(results: Sequence[tf.Tensor], sources: Sequence[tf.Tensor], problem: str) -> list[tf.Tensor]:
+    """The results, whose gradient with respect to any of the sources raises an error that states the problem."""
+    if is_for_converter():
+        return list(results)
+    tied = tf.identity_n([*results, *sources])[: len(results)]  # Even if no op between them has a gradient.
+    refuse = functools.partial(tf.raw_ops.PreventGradient, message=problem)
+    return [refuse(input=y) if y.dtype.is_floating or y.dtype.is_complex else y for y in tied]

@@ -1,6 +1,5 @@
 """The marks that a capture leaves where a gradient is not that of the ops. A file for inference needs none of them."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -46,12 +45,3 @@ def with_backward(
 def given_later(like: tf.Tensor) -> tf.Tensor:
     """A capture makes an input of a backward's graph of each of these, so none is ever run."""
     raise NotImplementedError("this tensor exists only in a backward pass")
-
-
-def without_gradient(results: Sequence[tf.Tensor], sources: Sequence[tf.Tensor], problem: str) -> list[tf.Tensor]:
-    """The results, whose gradient with respect to any of the sources raises an error that states the problem."""
-    if is_for_converter():
-        return list(results)
-    tied = tf.identity_n([*results, *sources])[: len(results)]  # Even if no op between them has a gradient.
-    refuse = functools.partial(tf.raw_ops.PreventGradient, message=problem)
-    return [refuse(input=y) if y.dtype.is_floating or y.dtype.is_complex else y for y in tied]

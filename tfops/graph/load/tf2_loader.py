@@ -8,6 +8,7 @@ import tensorflow as tf
 # This message class has no name under `tf`.
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
+from tfops.base.arrays import as_array
 from tfops.base.errors import explain
 from tfops.graph import state
 from tfops.graph.load import safety
@@ -107,5 +108,5 @@ def read_variables(model: StoredModel, names: Collection[str]) -> state.State:
             if call.op == "StatefulPartitionedCall":  # Its last inputs are what the signature captured.
                 for tensor, handle in zip(reversed(data_inputs(call)), reversed(handles), strict=False):
                     if (name := node_name(tensor)) in names:
-                        weights[name] = tuple(map(state.as_array, state.read(handle, index.nodes[name])))
+                        weights[name] = tuple(map(as_array, state.read(handle, index.nodes[name])))
     return weights

@@ -10,8 +10,8 @@ import flatbuffers
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, as_array
 from tfops.base.errors import UnsupportedError, explain
-from tfops.graph.state import Array, as_array
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
 from tfops.targets.remedies import refusal

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import Array, as_array, as_text
 from tfops.base.errors import UnsupportedError, explain
-from tfops.graph.state import Array, as_array, as_text
 from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
 from tfops.targets.naming import name_of_output
 from tfops.targets.remedies import refusal

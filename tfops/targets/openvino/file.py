@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, as_array, as_text
 from tfops.base.errors import UnsupportedError, explain
-from tfops.graph.state import Array, as_array, as_text
 from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization
 from tfops.targets.naming import name_of_output
 from tfops.targets.samples import InnerTensor, samples_of

@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
+from tfops.base.arrays import Array, as_array
 from tfops.base.structure import Nest
+from tfops.base.text import describe
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
-from tfops.graph.state import Array, as_array
 from tfops.savedmodel.tracing import Traced
 
 
@@ -85,12 +86,6 @@ def _checked(key: str, value: Any, spec: tf.TensorSpec) -> Array | tf.TensorSpec
     if not spec.shape.is_compatible_with(array.shape):
         raise ValueError(f"input {key!r} is {describe(spec)}, got shape {list(array.shape)}")
     return array
-
-
-def describe(spec: tf.TensorSpec) -> str:
-    if spec.shape.rank is None:
-        return f"{spec.dtype.name} of unknown rank"
-    return f"{spec.dtype.name}[{', '.join('?' if size is None else str(size) for size in spec.shape)}]"
 
 
 def convert(value: Any, dtype: tf.DType) -> Array | None:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnsupportedError, explain
 from tfops.base.structure import Nest
 from tfops.graph import Graph
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Runtime
 from tfops.synthetic.sizes import Shapes, shape_guesses
 from tfops.synthetic.usage import Usage
 from tfops.synthetic.values import generate

@@ -6,16 +6,14 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays, has_nan_or_overflow, is_inexact, widened
 from tfops.base.errors import explain
-from tfops.compare.comparison import is_inexact
-from tfops.compare.tolerance import MASK_FILL, widened
+from tfops.compare.tolerance import MASK_FILL
 from tfops.graph import Graph
+from tfops.graph.dataflow import downstream_of, inside_v1_control_flow, with_outputs
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, make_node, node_name
-from tfops.graph.probes import inside_v1_control_flow, with_outputs
-from tfops.graph.state import Array
-from tfops.noise.rounding import downstream_of
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Runtime
 from tfops.synthetic.usage import hides_nan, integer_type
 
 # Where an input underflows to zero, these give minus infinity or a tie, in some runtimes and not in others.
@@ -177,11 +175,3 @@ def _has_ties(node: NodeDef, values: Array, second_input: Array) -> bool:
 
 def _has_minus_infinity(array: Array) -> bool:
     return is_inexact(array) and bool(np.any(widened(array).real == -np.inf))
-
-
-def has_nan_or_overflow(array: Array) -> bool:
-    """Minus infinity does not count: it is how masked scores are written."""
-    if not is_inexact(array):
-        return False
-    values = widened(array)
-    return bool(np.any(np.isnan(values) | (values.real == np.inf)))

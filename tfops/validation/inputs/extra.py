@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from tfops.compare.comparison import are_identical, is_inexact
+from tfops.base.arrays import Array, Arrays, is_inexact
+from tfops.compare.comparison import are_identical
 from tfops.compare.tolerance import magnitudes_of
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays
 from tfops.synthetic import sizes, values
 from tfops.synthetic.sizes import Shapes
 from tfops.synthetic.usage import Usage

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.graph import Graph
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Runtime
 from tfops.targets.converted_file import ConvertedFile, PairedFile
 from tfops.validation.inputs.cases import Case, Given
 

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tfops.compare.comparison import is_inexact
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays
+from tfops.base.arrays import Array, Arrays, is_inexact
 from tfops.synthetic import sizes, values
 from tfops.synthetic.sizes import Axes, Shapes
 from tfops.validation.inputs.cases import Given

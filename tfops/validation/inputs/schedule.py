@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.base.progress import showing
 from tfops.graph import Graph
-from tfops.graph.state import Array
 from tfops.runtimes.protocol import Runtime
 from tfops.validation.inputs.cases import Case, Given, unusable
 from tfops.validation.inputs.domain import Domain

@@ -4,16 +4,17 @@ import math
 import re
 from collections.abc import Callable
 
+from tfops.base.arrays import Arrays, as_array
 from tfops.base.errors import UnsupportedError
 from tfops.compare.comparison import compare_all
 from tfops.graph import Graph
+from tfops.graph.dataflow import inside_v1_control_flow
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import CALL_OPS, NodeDef, data_inputs, holds_values, node_name
-from tfops.graph.probes import inside_v1_control_flow
-from tfops.graph.state import HOLDERS, as_array
+from tfops.graph.state import HOLDERS
 from tfops.noise.meter import NoiseMeter
 from tfops.noise.rounding import Tolerances
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Runtime
 
 _SOURCES = HOLDERS | {"Const", "Placeholder", "ReadVariableOp"}
 _PLUMBING = _SOURCES | CALL_OPS | {"Identity", "IdentityN", "NoOp"}

@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from tfops.base.arrays import Arrays, is_inexact
 from tfops.base.errors import CrashError, UnsupportedError
 from tfops.base.progress import showing
 from tfops.compare import snr
-from tfops.compare.comparison import is_inexact
 from tfops.compare.tolerance import SHORTEST_CHANNEL
 from tfops.graph import Graph
 from tfops.graph.effects import state_writer
 from tfops.graph.nodes import NodeDef
 from tfops.noise.rounding import Tolerances
-from tfops.runtimes.protocol import Arrays, Runtime, can_be_bisected, for_parts, keeps_state
-from tfops.validation import torch_reference
+from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state
 from tfops.validation.answers import Answer
 from tfops.validation.comparing import Outcome, Trial
 from tfops.validation.inputs import files
 from tfops.validation.judging import Finding, compare_call
 from tfops.validation.locate import bisection, collapse, submodules
+from tfops.validation.locate.submodule_calls import submodule_calls
 from tfops.validation.quantized import source_of
 
 # In decibels. Inside a file the offsets count as signal, so more is asked than of an output.
@@ -113,7 +113,7 @@ def wrong_submodule(trial: Trial, finding: Finding) -> tuple[str | None, str | N
     inputs = trial.cases[finding.call].inputs
     tolerances = Tolerances(program.flat_index, trial.options.rtol, trial.options.atol)
     with showing("looking for the first submodule that differs"):
-        calls = torch_reference.submodule_calls(reference.function, reference.arguments(inputs))
+        calls = submodule_calls(reference.function, reference.arguments(inputs))
         if not calls:
             return None, None
         try:

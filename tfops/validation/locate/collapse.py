@@ -11,15 +11,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.compare.snr import decibels
 from tfops.compare.tolerance import SHORTEST_CHANNEL
 from tfops.graph import Graph
+from tfops.graph.dataflow import downstream_of, inside_v1_control_flow, with_outputs
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import make_constant, make_node, node_name, reachable
-from tfops.graph.probes import inside_v1_control_flow, with_outputs
-from tfops.graph.state import Array
-from tfops.noise.rounding import downstream_of
-from tfops.runtimes.protocol import Arrays, Runtime
+from tfops.runtimes.protocol import Runtime
 from tfops.targets.converted_file import PairedFile
 from tfops.targets.samples import SAMPLE_OFFSETS, InnerTensor, Sample, samples_of
 

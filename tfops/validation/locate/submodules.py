@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.compare.comparison import compare_all
 from tfops.compare.tolerance import magnitudes_of, sample_positions
 from tfops.graph import Graph
+from tfops.graph.dataflow import inside_v1_control_flow, with_outputs
 from tfops.graph.frozen import Program
 from tfops.graph.nodes import make_node
-from tfops.graph.probes import inside_v1_control_flow, with_outputs
-from tfops.graph.state import Array
 from tfops.noise.meter import NoiseMeter
 from tfops.noise.rounding import Tolerances
-from tfops.runtimes.protocol import Arrays, Runtime
-from tfops.validation.torch_reference import SubmoduleCall
+from tfops.runtimes.protocol import Runtime
+from tfops.validation.locate.submodule_calls import SubmoduleCall
 
 # A tensor is fetched only if it has as many values as a submodule's output, and about the same sum of squares.
 _ENERGY_WINDOW = 0.1

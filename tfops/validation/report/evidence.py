@@ -9,16 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfops.compare.comparison import is_inexact
+from tfops.base import torch_modules
+from tfops.base.arrays import Array, is_inexact, widened
 from tfops.compare.snr import FEWEST_INPUTS
-from tfops.compare.tolerance import widened
+from tfops.graph.dataflow import downstream_of
 from tfops.graph.effects import state_writer
 from tfops.graph.nodes import describe
-from tfops.graph.state import Array
-from tfops.noise.rounding import downstream_of
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.targets.converter import Converter
-from tfops.validation import torch_reference
 from tfops.validation.comparing import Outcome, Trial
 from tfops.validation.inputs.cases import Case
 from tfops.validation.judging import is_excused
@@ -159,7 +157,7 @@ def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
         yield f"for {', '.join(searched)}, the wrong node was searched for in new exports of parts of the graph"
     if graph.has_initial_values:
         yield "the graph has no checkpoint, so its variables and tables hold their initial values"
-    if trial.reference and trial.reference.is_torch and torch_reference.is_training(trial.reference.function):
+    if trial.reference and trial.reference.is_torch and torch_modules.is_training(trial.reference.function):
         yield "the reference is in training mode, and was run so; for inference, call its eval() first"
 
 

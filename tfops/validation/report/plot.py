@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tfops.base.arrays import Array
 from tfops.base.errors import UnavailableError
 from tfops.compare.comparison import Mismatch, distance
-from tfops.graph.state import Array
 
 _WINDOW = 128
 

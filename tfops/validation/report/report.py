@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from rich import filesize
 
-from tfops.compare.comparison import Mismatch, is_inexact, spell
+from tfops.base.arrays import is_inexact
+from tfops.base.text import printable
+from tfops.compare.comparison import Mismatch, spell
 from tfops.savedmodel.paths import with_home
 from tfops.validation.report import table
 from tfops.validation.report.plot import draw
 from tfops.validation.report.reproduction import Replay
 from tfops.validation.report.result import FAILURES, Result
-from tfops.validation.report.table import printable
 
 
 @dataclass(frozen=True, repr=False)

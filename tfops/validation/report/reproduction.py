@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array, Arrays
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
-from tfops.graph.state import Array
-from tfops.runtimes.protocol import Arrays
 from tfops.validation.catalogue import for_stored_graphs, is_converted_file
 
 

@@ -11,11 +11,6 @@ _SETS_SHOWN = 6
 _REASON_LENGTH = 400
 
 
-def printable(text: str) -> str:
-    """Names come from other people's files, so control characters must not reach a terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
 def result_lines(results: Mapping[str, Result]) -> list[str]:
     rows = [("runtime", "status", "")]
     first_to_say: dict[Any, str] = {}

@@ -9,10 +9,12 @@ import tensorflow as tf
 import torch
 
 from tfops.base import structure
+from tfops.base.arrays import Array, Arrays, has_nan_or_overflow, is_inexact, to_numpy, to_torch
 from tfops.base.errors import explain
 from tfops.base.progress import showing
 from tfops.base.snapshot import Slot, global_random_state
-from tfops.compare.comparison import Comparison, are_identical, compare_all, is_inexact
+from tfops.base.torch_modules import breaking_ties_by_position
+from tfops.compare.comparison import Comparison, are_identical, compare_all
 from tfops.frontend.capture.check.op_by_op import blaming_ops, check_op, tolerance_for
 from tfops.frontend.capture.examples import Example, describe
 from tfops.frontend.capture.export.exporting import failure_message
@@ -23,18 +25,14 @@ from tfops.frontend.capture.variants import sizes_of
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute import conditions
 from tfops.frontend.execute.executor import Runner, updated_weights
+from tfops.graph.dataflow import after_random_nodes
 from tfops.graph.graph import from_trace
-from tfops.graph.state import Array
 from tfops.noise.meter import NoiseMeter
-from tfops.runtimes.protocol import Arrays
+from tfops.runtimes.protocol import DEFAULT_TIMEOUT
 from tfops.runtimes.session import Session
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.tracing import trace
 from tfops.synthetic import sizes, values
-from tfops.validation.catalogue import DEFAULT_TIMEOUT
-from tfops.validation.inputs.domain import has_nan_or_overflow
-from tfops.validation.repeatability import after_random_nodes
-from tfops.validation.torch_reference import breaking_ties_by_position, to_numpy, to_torch
 
 _NAMES_SHOWN = 4
 _SMALL_TENSOR = 2**18

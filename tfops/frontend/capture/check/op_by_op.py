@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 import torch
 
+from tfops.base.arrays import Array, to_numpy, to_torch
 from tfops.base.errors import explain
 from tfops.compare.comparison import Comparison, compare, distance
 from tfops.compare.tolerance import Tolerance, magnitudes_of
@@ -16,8 +17,6 @@ from tfops.frontend.execute import axis_order
 from tfops.frontend.execute.interpreter import failed_node
 from tfops.frontend.execute.promotion import Scalar
 from tfops.frontend.ir.program import Node
-from tfops.graph.state import Array
-from tfops.validation.torch_reference import to_numpy, to_torch
 
 _RTOLS = {"float16": 1e-2, "bfloat16": 4e-2, "float32": 1e-5, "complex64": 1e-5, "float64": 1e-9, "complex128": 1e-9}
 # A result may be this many times as far from that in double precision as PyTorch's own is at its worst.

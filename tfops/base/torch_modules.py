@@ -3,16 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
 from tfops.base import structure
+from tfops.base.arrays import to_torch
 from tfops.base.snapshot import Snapshot, keeping_random_state
 from tfops.base.structure import Nest
-from tfops.graph.state import Array, as_array
 
 
 def is_torch_module(reference: object) -> bool:
@@ -79,62 +75,3 @@ def call(module: Any, arguments: Sequence[Nest]) -> Nest:
     args, kwargs = structure.plain_arguments(structure.map_leaves(to_torch, arguments))
     with sys.modules["torch"].no_grad():
         return module(*args, **kwargs)
-
-
-def to_torch(array: Array) -> Any:
-    """A copy, so that a module that works in place cannot change what the runtimes are fed."""
-    torch = sys.modules["torch"]
-    if array.dtype == tf.bfloat16.as_numpy_dtype:
-        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
-    return torch.from_numpy(array.copy())
-
-
-def to_numpy(value: Any) -> Array:
-    """A copy, since the value may be a buffer that the reference's next call changes."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
-        return as_array(value).copy()
-    if value.dtype == torch.bfloat16:
-        return value.detach().view(torch.int16).numpy(force=True).view(tf.bfloat16.as_numpy_dtype).copy()
-    return value.numpy(force=True).copy()
-
-
-@dataclass(frozen=True, eq=False)
-class SubmoduleCall:
-    name: str
-    output: Array
-    """The first floating tensor that it returned."""
-    sources: Sequence["SubmoduleCall"]
-    """The earlier calls whose outputs it was given, or passed on as its own."""
-
-
-def submodule_calls(module: Any, arguments: Sequence[Nest]) -> list[SubmoduleCall]:
-    """Call the module, and note each call of a submodule as it returns. So inner ones come before outer ones."""
-    torch = sys.modules["torch"]
-    calls: list[SubmoduleCall] = []
-    makers: dict[int, list[SubmoduleCall]] = {}  # By the id of the tensor that they returned.
-    kept_alive: list[Any] = []  # Otherwise the ids of those tensors could be given out again.
-
-    def floats(nest: Nest) -> list[Any]:
-        return [
-            x for x in structure.leaves(nest).values() if torch.is_tensor(x) and x.is_floating_point() and x.numel()
-        ]
-
-    def watch(name: str, submodule: Any) -> Any:
-        def hook(_: Any, args: Nest, kwargs: Nest, output: Nest) -> None:
-            results = floats(output)
-            if not results:
-                return
-            sources = [source for x in floats((args, kwargs)) for source in makers.get(id(x), [])]
-            calls.append(SubmoduleCall(name, to_numpy(results[0]), sources))
-            makers.setdefault(id(results[0]), []).append(calls[-1])
-            kept_alive.append(results[0])
-
-        return submodule.register_forward_hook(hook, with_kwargs=True)
-
-    with preserving(module), contextlib.ExitStack() as hooks:
-        for name, submodule in module.named_modules():
-            if name and not isinstance(submodule, torch.jit.ScriptModule):  # TorchScript takes no hooks.
-                hooks.enter_context(watch(name, submodule))
-        call(module, arguments)
-    return calls
