@@ -16,10 +16,10 @@ class Truncating:
     name: str = "truncating"
 
     def load(self, graph):
-        graph_def = type(graph.program.graph_def).FromString(graph.program.graph_def.SerializeToString())
+        graph_def = type(graph.frozen.graph_def).FromString(graph.frozen.graph_def.SerializeToString())
         for node in every_node(graph_def):
             node.op = {"FloorDiv": "TruncateDiv", "FloorMod": "TruncateMod"}.get(node.op, node.op)
-        return Session(60).load(Graph(replace(graph.program, graph_def=graph_def)))
+        return Session(60).load(Graph(replace(graph.frozen, graph_def=graph_def)))
 
 
 @dataclass(frozen=True)

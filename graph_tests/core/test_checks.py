@@ -37,7 +37,7 @@ def test_a_caller_checks_in_a_scope_of_its_own():
     def even(x):
         with checking("model.pairs", {"x": x}) as scope:
             check(sizes_of(x)[0] % 2 == 0, "the length must be even")
-            return scope.guarded(x + 1)
+            return scope.trapped(x + 1)
 
     with pytest.raises(ValueError, match=r"^model.pairs: the length must be even. Got x=<float32 of shape \(3,\)>.$"):
         even(tf.ones([3]))

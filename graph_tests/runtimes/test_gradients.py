@@ -32,7 +32,7 @@ def exported(function, folder, x=X):
 
 def relaxed(graph):
     shapes = {key: tf.TensorShape([None, None]) for key in graph.inputs}
-    return replace(graph, program=graph.program.with_inputs(shapes), origin=None)
+    return replace(graph, frozen=graph.frozen.with_inputs(shapes), origin=None)
 
 
 @tf.custom_gradient

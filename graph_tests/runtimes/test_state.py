@@ -22,7 +22,7 @@ def load(runtime, graph):
 
 def of_callable(function, *inputs):
     graph = Graph.from_function(function, *inputs)
-    return Graph(graph.program, graph.input_layout, graph.output_layout, origin=graph.traced, traced=graph.traced)
+    return Graph(graph.frozen, graph.input_layout, graph.output_layout, origin=graph.traced, traced=graph.traced)
 
 
 @pytest.mark.parametrize("runtime", [*catalogue.TENSORFLOW, "litert"])

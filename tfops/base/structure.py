@@ -135,7 +135,7 @@ def leaves(nest: Nest) -> dict[Position, Any]:
     return found
 
 
-def spell(root: str, position: Position) -> str:
+def format_path(root: str, position: Position) -> str:
     """A position as Python would index it: `output[1]['logits']`."""
     return root + "".join(f"[{step!r}]" for step in position)
 
@@ -178,7 +178,7 @@ def flatten(layout: Nest, nest: Nest, root: str) -> dict[str, Any]:
     """The leaves of `nest` by their keys in `layout`. `root` is its name in an error message."""
     if found := difference(layout, nest):
         position, expected, actual = found
-        raise ValueError(f"{spell(root, position)} is {actual}, expected {expected}")
+        raise ValueError(f"{format_path(root, position)} is {actual}, expected {expected}")
     return {key: functools.reduce(operator.getitem, position, nest) for position, key in leaves(layout).items()}
 
 

@@ -12,3 +12,9 @@ def describe(spec: tf.TensorSpec) -> str:
     if spec.shape.rank is None:
         return f"{spec.dtype.name} of unknown rank"
     return f"{spec.dtype.name}[{', '.join('?' if size is None else str(size) for size in spec.shape)}]"
+
+
+def format_shape(shape: tf.TensorShape | tuple[int | None, ...] | None) -> str:
+    if tf.TensorShape(shape).rank is None:
+        return "[...]"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"

@@ -70,10 +70,10 @@ def _recorded(names: Iterable[str], recorded: dict[str, Array], graph: Graph) ->
     arrays, specs = {short_name(key): array for key, array in recorded.items()}, graph.outputs
     found = {}
     for name in names:
-        spellings = (short_name(name), short_name(specs[find_key(name, specs, "output")].name))
-        if arrays.keys().isdisjoint(spellings):
+        candidates = (short_name(name), short_name(specs[find_key(name, specs, "output")].name))
+        if arrays.keys().isdisjoint(candidates):
             raise ValueError(f"--expected has no array for the output {name!r}; it has {list(recorded)}")
-        found[name] = next(arrays[spelling] for spelling in spellings if spelling in arrays)
+        found[name] = next(arrays[candidate] for candidate in candidates if candidate in arrays)
     return found
 
 

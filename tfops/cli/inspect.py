@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfops._internals import eager_mode
 from tfops.base.text import describe as describe_spec
 from tfops.graph.effects import is_random, state_writer
-from tfops.graph.frozen import Program
-from tfops.graph.functions import to_program
+from tfops.graph.frozen import FrozenGraph
+from tfops.graph.functions import freeze
 from tfops.graph.load import loading, safety, tf2_loader
 from tfops.graph.load.assemble import outline
 from tfops.graph.load.keras_file import KerasFile
@@ -27,8 +27,8 @@ def inspect(path: Path, tags: Sequence[str] | None = None, allow_unsafe: bool = 
     if isinstance(content, StoredModel):
         return _stored_model(content)
     if isinstance(content, KerasFile):
-        program = to_program(content.traced)
-        summary = _summary(program, safety.hazards(program.index, program.index.nodes))
+        frozen = freeze(content.traced)
+        summary = _summary(frozen, safety.hazards(frozen.index, frozen.index.nodes))
         return {"format": "Keras", **summary, "signatures": {}}
     summary = _summary(*outline(bare_source(content)))
     return {"format": "GraphDef", **summary, "ops": _count_ops(content), "signatures": {}}
@@ -36,11 +36,11 @@ def inspect(path: Path, tags: Sequence[str] | None = None, allow_unsafe: bool = 
 
 def _stored_model(model: StoredModel) -> dict[str, Any]:
     def summary(key: str | None) -> dict[str, Any]:
-        program, unsafe = outline(model.source(key))
+        frozen, unsafe = outline(model.source(key))
         if model.is_found_by_stock_loaders:
             by_loader = tf2_loader.hazards(model, key)
             unsafe += [hazard for hazard in by_loader if not hazard.startswith(tuple(unsafe))]
-        return _summary(program, unsafe)
+        return _summary(frozen, unsafe)
 
     signatures = {key: summary(key) for key in model.signatures}
     default = model.choose(None, required=False) or next(iter(signatures), None)
@@ -49,22 +49,22 @@ def _stored_model(model: StoredModel) -> dict[str, Any]:
     return {"format": kind, **main, "signatures": signatures, "tags": model.tags, "tag_sets": model.tag_sets}
 
 
-def _summary(program: Program, unsafe: list[str]) -> dict[str, Any]:
+def _summary(frozen: FrozenGraph, unsafe: list[str]) -> dict[str, Any]:
     def tensors(specs: Mapping[str, tf.TensorSpec]) -> dict[str, Any]:
         return {
             key: {"dtype": s.dtype.name, "shape": None if s.shape.rank is None else s.shape.as_list(), "tensor": s.name}
             for key, s in specs.items()
         }
 
-    inputs = tensors(program.inputs)
-    for key in program.optional_inputs:
+    inputs = tensors(frozen.inputs)
+    for key in frozen.optional_inputs:
         inputs[key]["optional"] = True
     notes = [f"unsafe: {hazard}" for hazard in unsafe]
-    if node := next(filter(is_random, every_node(program.graph_def)), None):
+    if node := next(filter(is_random, every_node(frozen.graph_def)), None):
         notes.append(f"random: node {describe(node)}")
-    if node := state_writer(program.index, program.index.nodes):
+    if node := state_writer(frozen.index, frozen.index.nodes):
         notes.append(f"stateful: node {describe(node)}")
-    return {"inputs": inputs, "outputs": tensors(program.outputs), "ops": _count_ops(program.graph_def), "notes": notes}
+    return {"inputs": inputs, "outputs": tensors(frozen.outputs), "ops": _count_ops(frozen.graph_def), "notes": notes}
 
 
 def _count_ops(graph_def: GraphDef) -> dict[str, int]:

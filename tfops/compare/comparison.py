@@ -141,8 +141,8 @@ def compare(path: str, expected: Array, actual: Array, tolerance: Tolerance, noi
     if not count:
         return Comparison(None, deviation, flips, is_loose)
     message = (
-        f"{count} of {expected.size} values differ ({_spell_tolerance(tolerance, deviation)}); "
-        f"worst at {list(index)}: expected {spell(expected[index])}, got {spell(actual[index])}"
+        f"{count} of {expected.size} values differ ({_format_tolerance(tolerance, deviation)}); "
+        f"worst at {list(index)}: expected {format_value(expected[index])}, got {format_value(actual[index])}"
     )
     with np.errstate(all="ignore"):
         excess = float(np.max(errors[wrong] / allowed[wrong]))
@@ -178,7 +178,7 @@ def distance(expected: Array, actual: Array) -> Array:
     return apart
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     """With as many digits as it takes to tell the value from its neighbours."""
     return f"{value!r:.80}" if isinstance(value, bytes) else str(value)
 
@@ -202,7 +202,7 @@ def _is_loose(expected: Array, allowed: Array) -> bool:
     return bool(np.count_nonzero(np.abs(widened(expected)) > allowed) < np.count_nonzero(expected) / 2)
 
 
-def _spell_tolerance(tolerance: Tolerance, deviation: Deviation) -> str:
+def _format_tolerance(tolerance: Tolerance, deviation: Deviation) -> str:
     if tolerance.is_exact:
         return "exact"
     if tolerance.follows_graph:

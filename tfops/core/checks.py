@@ -1,7 +1,7 @@
 """Checks that raise while tracing where they can, and fail at run time where they must.
 
 A check belongs to a scope. Each op opens one, and any other caller may open one with `checking`. A check is "open" if
-tracing cannot decide it. It then becomes an `Assert`, which carries the message, and a "guard": a node that fails in
+tracing cannot decide it. It then becomes an `Assert`, which carries the message, and a "trap": a node that fails in
 the runtimes that drop `Assert`.
 """
 
@@ -39,7 +39,7 @@ class Scope:
     arguments: Mapping[str, Any]
     policy: Policy
     exportable: bool
-    """False in the functions behind eager calls, which need neither guards nor messages."""
+    """False in the functions behind eager calls, which need neither traps nor messages."""
     valid_indices: list[tf.Tensor] = field(default_factory=list)
     open_sizes: list[tf.Tensor] = field(default_factory=list)
     open_values: list[tf.Tensor] = field(default_factory=list)
@@ -49,13 +49,13 @@ class Scope:
         given = [f"{name}={messages.describe(value)}" for name, value in self.arguments.items() if value is not None]
         return f"{self.name}: {problem}. Got {', '.join(given)}." if given else f"{self.name}: {problem}."
 
-    def guarded(self, result: tf.Tensor) -> tf.Tensor:
+    def trapped(self, result: tf.Tensor) -> tf.Tensor:
         """The result, made to depend on every open check. Pass each result through this before the scope closes."""
         if self.open_values:
             result = traps.nan_unless(all_of(*self.open_values), result)
         if under_xla() or not (self.exportable and self.open_sizes):
             return result
-        return traps.after(self._size_guard, result)
+        return traps.after(self._size_trap, result)
 
     def take_open_values(self) -> Condition:
         """Whether the checks on data that XLA left open hold. If not, the caller must fill its result with NaN."""
@@ -83,8 +83,8 @@ class Scope:
         return [fact for name, value in self.arguments.items() for fact in messages.run_time_facts(name, value)]
 
     @functools.cached_property
-    def _size_guard(self) -> tf.Tensor:
-        return traps.size_guard(all_of(*self.open_sizes), "bad argument or shape")
+    def _size_trap(self) -> tf.Tensor:
+        return traps.size_trap(all_of(*self.open_sizes), "bad argument or shape")
 
 
 _current: ContextVar[Scope] = ContextVar("tfops_scope")
@@ -160,7 +160,7 @@ def check(ok: Condition, problem: str, error: type[Exception] = ValueError, *, a
     scope = current_scope()
     scope.open_sizes.append(ok)
     # XLA knows such a condition while it compiles, and quotes the name of the node that it cannot compile.
-    scope.run_first(traps.size_guard(ok, problem) if under_xla() else scope.assertion(ok, problem))
+    scope.run_first(traps.size_trap(ok, problem) if under_xla() else scope.assertion(ok, problem))
 
 
 def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = ValueError) -> Size:
@@ -180,7 +180,7 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
         return values
     if not is_for_converter():  # The graph may yet be compiled, or be stored and then compiled.
         scope.open_values.append(ok)
-    return values + traps.value_guard(ok, problem)
+    return values + traps.value_trap(ok, problem)
 
 
 def check_length(length: Size, *, always: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Nodes that make a failed check fail in runtimes that drop `Assert`, as XLA and the converters do.
 
-A guard yields 0 when its condition holds, and cannot be executed when it does not. Its name is the problem in words,
+A trap yields 0 when its condition holds, and cannot be executed when it does not. Its name is the problem in words,
 because runtimes quote the name of the node that failed.
 """
 
@@ -13,13 +13,13 @@ from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import PORTABLE_RANK, shape_tensor, sizes_of
 
 
-def size_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
+def size_trap(ok: tf.Tensor, problem: str) -> tf.Tensor:
     """For a condition on shapes. XLA settles it while it compiles."""
     zero, _ = tf.split([0], tf.stack([1, _failed(ok)]), name=_node_name(problem))
     return tf.reduce_max(zero)
 
 
-def value_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
+def value_trap(ok: tf.Tensor, problem: str) -> tf.Tensor:
     """For a condition on data, which must not make a shape depend on it."""
     # [0][0] is 0, and [-1][1] is out of range. Of the gathers, only GatherNd then fails in OpenVINO.
     # Its table cannot be a constant in tf.vectorized_map, nor the very tensor of its index in tf2onnx.
@@ -27,11 +27,11 @@ def value_guard(ok: tf.Tensor, problem: str) -> tf.Tensor:
     return tf.gather_nd(-failed, failed, name=_node_name(problem))
 
 
-def after(guard: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
-    """The result, made to depend on a guard."""
+def after(trap: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
+    """The result, made to depend on a trap."""
     # A slice of everything is free in TensorFlow and, unlike a reshape, is never optimised away by a converter.
     sliceable = result if 0 < result.shape.rank <= PORTABLE_RANK else tf.reshape(result, [-1])
-    begin = tf.stack([guard, *[0] * (sliceable.shape.rank - 1)])
+    begin = tf.stack([trap, *[0] * (sliceable.shape.rank - 1)])
     whole = tf.slice(sliceable, begin, [-1] * sliceable.shape.rank)
     return tf.reshape(whole, shape_tensor(sizes_of(result)))  # Tells the converters again what is known.
 

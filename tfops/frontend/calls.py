@@ -17,12 +17,12 @@ from tfops.savedmodel import nest_file
 
 
 @dataclass(frozen=True)
-class Signature:
+class CallSignature:
     parameters: Sequence[str]
     layout: tuple[Nest, ...]
 
     @classmethod
-    def of(cls, program: Program) -> "Signature":
+    def of(cls, program: Program) -> "CallSignature":
         return cls(program.parameters, nest_file.decode(program.input_layout))
 
     @functools.cached_property

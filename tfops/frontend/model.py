@@ -16,7 +16,7 @@ from tfops.base.arrays import to_torch
 from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
 from tfops.frontend.errors import needing_torch
-from tfops.frontend.execute.executor import Runner
+from tfops.frontend.execute.executor import Executor
 from tfops.frontend.ir import program_file
 from tfops.frontend.ir.program import Program, all_nodes
 from tfops.frontend.lowerings import with_user_lowerings
@@ -39,7 +39,7 @@ class ConvertedModel(keras.Model):
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         variables = add_weights(self, program.weights, values)
-        self._runner = Runner(self.name, program, with_user_lowerings(lowerings), variables)
+        self._executor = Executor(self.name, program, with_user_lowerings(lowerings), variables)
         self._awaits_weights = values is None and bool(variables)
         self.built = True
         if not trainable:
@@ -50,13 +50,13 @@ class ConvertedModel(keras.Model):
     @property
     def input_signature(self) -> tuple[Nest, ...]:
         """One nest of `tf.TensorSpec` for each positional argument, and then a dict of any keyword arguments."""
-        return structure.unflatten(self._runner.signature.layout, {spec.name: spec for spec in self._runner.specs})
+        return structure.unflatten(self._executor.signature.layout, {spec.name: spec for spec in self._executor.specs})
 
     @property
     def example_shapes(self) -> dict[str, tuple[int, ...]]:
         """Shapes that the model takes, by the names of its inputs."""
-        example = self._runner.mode(training=False).variants[0].example
-        return {spec.name: shape for spec, shape in zip(self._runner.specs, example, strict=True)}
+        example = self._executor.mode(training=False).variants[0].example
+        return {spec.name: shape for spec, shape in zip(self._executor.specs, example, strict=True)}
 
     def state_dict(self) -> dict[str, Any]:
         """The weights as they are now, for the module's `load_state_dict`."""
@@ -64,9 +64,9 @@ class ConvertedModel(keras.Model):
             import torch  # noqa: F401
 
         state = collections.OrderedDict()
-        for weight in self._runner.program.weights:
+        for weight in self._executor.program.weights:
             if weight.state_keys:
-                tensor = to_torch(in_pytorch_order(self._runner.variables[weight.name], weight))
+                tensor = to_torch(in_pytorch_order(self._executor.variables[weight.name], weight))
                 state.update(dict.fromkeys(weight.state_keys, tensor))
         return state
 
@@ -74,10 +74,10 @@ class ConvertedModel(keras.Model):
     def __call__(self, /, *args: Nest, training: Any = None, tfops_flat: bool = False, **kwargs: Nest) -> Nest:
         # Keras gets lists of tensors only: it cannot carry None, and it has its own use for an argument named `mask`.
         # A functional model repeats the inner call, which `tfops_flat` tells from a user's.
-        if training is not None and not tfops_flat and self._runner.signature.takes("training"):
+        if training is not None and not tfops_flat and self._executor.signature.takes("training"):
             kwargs["training"], training = training, training if isinstance(training, bool) else None
-        tensors = args[0] if tfops_flat else self._runner.signature.bind(args, kwargs)
-        inputs = [as_input(x, spec) for x, spec in zip(tensors, self._runner.program.inputs, strict=True)]
+        tensors = args[0] if tfops_flat else self._executor.signature.bind(args, kwargs)
+        inputs = [as_input(x, spec) for x, spec in zip(tensors, self._executor.program.inputs, strict=True)]
         mode = {} if training is None else {"training": training}
         outputs = super().__call__(inputs, tfops_flat=True, **mode)
         return outputs if tfops_flat else self._nested(outputs)
@@ -86,7 +86,7 @@ class ConvertedModel(keras.Model):
     def call(self, inputs: Nest, *more: Nest, training: bool | None = None, tfops_flat: bool = False) -> Any:
         if not tfops_flat:  # As from `stateless_call`, which goes round `__call__`.
             return self(inputs, *more, training=training)
-        program = self._runner.program
+        program = self._executor.program
         is_training = bool(training) and self.trainable
         if is_training and program.lacks_training_mode:
             raise ValueError(
@@ -98,13 +98,13 @@ class ConvertedModel(keras.Model):
         is_mixed = self.compute_dtype != self.variable_dtype
         half = tf.as_dtype(self.compute_dtype) if is_mixed else None
         uses_training_graph = is_training and program.training is not None
-        outputs = self._runner(inputs, uses_training_graph, half)
+        outputs = self._executor(inputs, uses_training_graph, half)
         # The key tells `__call__` how to nest them: Keras may have taken `training` from an enclosing layer.
         return {"training" if uses_training_graph else "eval": outputs}
 
     def predict_step(self, data: Nest) -> Any:
         x, _, _ = keras.utils.unpack_x_y_sample_weight(data)
-        return self(self._runner.signature.bind((x,), {}), training=False, tfops_flat=True)
+        return self(self._executor.signature.bind((x,), {}), training=False, tfops_flat=True)
 
     def predict(self, *args: Any, **kwargs: Any) -> Nest:
         with self._keeping_doubles():
@@ -129,7 +129,7 @@ class ConvertedModel(keras.Model):
         """Keras's own export. Its endpoint takes the module's tensors in order, or by their names."""
         if input_signature is not None:
             return super().export(filepath, format, verbose, input_signature, **kwargs)
-        return _Flat(self).export(filepath, format, verbose, self._runner.specs, **kwargs)
+        return _Flat(self).export(filepath, format, verbose, self._executor.specs, **kwargs)
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(store)
@@ -147,11 +147,11 @@ class ConvertedModel(keras.Model):
         return super().compute_metrics(x, *_paired(y, y_pred), sample_weight)
 
     def get_config(self) -> dict[str, Any]:
-        stored = program_file.write(self._runner.program)
+        stored = program_file.write(self._executor.program)
         return {
             "name": self.name,
             "trainable": self.trainable,
-            "frozen": frozen_parts(self, self._runner.variables),
+            "frozen": frozen_parts(self, self._executor.variables),
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
             "program": stored | {"sha256": _Checksum.of(self, stored["sha256"])},
         }
@@ -164,11 +164,11 @@ class ConvertedModel(keras.Model):
         original = stored["sha256"].model() if isinstance(stored["sha256"], _Checksum) else None
         if original is None:
             return cls(program, _supplied_lowerings(program), **options)
-        runner, weights = runner_of(original), {weight.name: weight for weight in program.weights}
+        executor, weights = executor_of(original), {weight.name: weight for weight in program.weights}
         clone = cls(
             program,
-            runner.user_lowerings,
-            lambda name: in_pytorch_order(runner.variables[name], weights[name]),
+            executor.user_lowerings,
+            lambda name: in_pytorch_order(executor.variables[name], weights[name]),
             **options,
         )
         clone._awaits_weights = original._awaits_weights  # noqa: SLF001
@@ -178,7 +178,7 @@ class ConvertedModel(keras.Model):
         if not self._awaits_weights or in_stateless_scope():  # Keras works out shapes in such a scope.
             return
         with tf.init_scope():
-            is_blank = tf.executing_eagerly() and not any(np.any(x.numpy()) for x in self._runner.variables.values())
+            is_blank = tf.executing_eagerly() and not any(np.any(x.numpy()) for x in self._executor.variables.values())
         if is_blank:
             raise ValueError(f"{self.name} was made from a config, which holds no weights: load them, or set them")
         self._awaits_weights = False
@@ -187,7 +187,7 @@ class ConvertedModel(keras.Model):
     def _keeping_doubles(self) -> Iterator[None]:
         """Keras rounds the arrays that it cuts into batches to its own default float."""
         usual = keras.config.floatx()
-        if any(spec.dtype == tf.float64 for spec in self._runner.specs):
+        if any(spec.dtype == tf.float64 for spec in self._executor.specs):
             keras.config.set_floatx("float64")
         try:
             yield
@@ -196,7 +196,7 @@ class ConvertedModel(keras.Model):
 
     def _nested(self, outputs: Mapping[str, list[Any]]) -> Nest:
         ((mode, tensors),) = outputs.items()
-        return self._runner.nested(tensors, mode == "training")
+        return self._executor.nested(tensors, mode == "training")
 
 
 class _Checksum(str):
@@ -227,16 +227,16 @@ class _Flat(keras.Model):
 
     def call(self, *tensors: tf.Tensor) -> Nest:
         (outputs,) = self.model(list(tensors), training=False, tfops_flat=True).values()
-        nest = runner_of(self.model).nested(outputs, training=False)
+        nest = executor_of(self.model).nested(outputs, training=False)
         is_flat = all(map(tf.is_tensor, nest.values() if isinstance(nest, Mapping) else tf.nest.flatten(nest)))
         if is_flat and len(outputs) == (len(nest) if structure.is_branch(nest) else 1):
             return nest
-        return dict(zip(runner_of(self.model).output_keys(training=False), outputs, strict=True))
+        return dict(zip(executor_of(self.model).output_keys(training=False), outputs, strict=True))
 
 
-def runner_of(model: ConvertedModel) -> Runner:
+def executor_of(model: ConvertedModel) -> Executor:
     """For tfops itself: it is no part of the model's public surface."""
-    return model._runner  # noqa: SLF001
+    return model._executor  # noqa: SLF001
 
 
 def _supplied_lowerings(program: Program) -> dict[str, Callable[..., Any]]:

@@ -54,7 +54,7 @@ class GraphBuilder:
         return from_source(source, layout, allow_unsafe)
 
     def _tensor_name(self, position: Position, value: Any) -> str:
-        where = structure.spell("output", position)
+        where = structure.format_path("output", position)
         if getattr(value, "graph", self._graph) is not self._graph:
             raise ValueError(f"{where} belongs to another graph; make it inside this builder's `with` block")
         with self._graph.as_default():

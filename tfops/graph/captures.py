@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef
 from tfops.graph.state import STATIC_TABLE, TABLES, as_tensors, read
 from tfops.savedmodel.tracing import Traced
 
 
-def captured_holders(traced: Traced, program: Program) -> list[tuple[NodeDef, tf.Tensor]]:
-    """The node and the user's handle for each variable and table of the program whose content can be replaced."""
+def captured_holders(traced: Traced, frozen: FrozenGraph) -> list[tuple[NodeDef, tf.Tensor]]:
+    """The node and the user's handle for each variable and table of the frozen graph whose content can be replaced."""
     concrete = traced.concrete
     names = [placeholder.op.name for placeholder in concrete.inputs[len(traced.specs) :]]
     handles = dict(zip(names, concrete.captured_inputs, strict=True))
-    holders = [program.index.nodes[name] for name in program.state if name in handles]
+    holders = [frozen.index.nodes[name] for name in frozen.state if name in handles]
     return [(holder, handles[holder.name]) for holder in holders if holder.op != STATIC_TABLE]
 
 
@@ -28,11 +28,11 @@ def write(handle: tf.Tensor, holder: NodeDef, content: Sequence[tf.Tensor]) -> N
 
 
 class PrivateState:
-    """Other content for some of the user's variables and tables. It starts as the program's."""
+    """Other content for some of the user's variables and tables. It starts as the frozen graph's."""
 
-    def __init__(self, program: Program, holders: Iterable[tuple[NodeDef, tf.Tensor]] = ()) -> None:
+    def __init__(self, frozen: FrozenGraph, holders: Iterable[tuple[NodeDef, tf.Tensor]] = ()) -> None:
         self._holders = list(holders)
-        self._contents = [as_tensors(holder, program.state[holder.name]) for holder, _ in self._holders]
+        self._contents = [as_tensors(holder, frozen.state[holder.name]) for holder, _ in self._holders]
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfops._internals import is_registered_gradient
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef, node_name
 
 ATTRIBUTE = "_gradient_op_type"
@@ -29,9 +29,9 @@ def can_be_found_by_name(node: NodeDef) -> bool:
     return name is not None and not name.startswith("CustomGradient") and is_registered_gradient(name)
 
 
-def nodes_after_inputs(program: Program) -> list[NodeDef]:
+def nodes_after_inputs(frozen: FrozenGraph) -> list[NodeDef]:
     """The nodes that depend on a differentiable input, and their bodies. No gradient passes through the others."""
-    index = program.flat_index
-    sources = [node_name(spec.name) for spec in program.inputs.values() if is_differentiable(spec.dtype)]
+    index = frozen.flat_index
+    sources = [node_name(spec.name) for spec in frozen.inputs.values() if is_differentiable(spec.dtype)]
     dependent = index.descendants(sources)
     return index.with_bodies(node for name, node in index.nodes.items() if name in dependent)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import tensorflow as tf
 
 from tfops.graph.effects import is_random
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, reachable
 
 _DATA_MOVEMENT = re.compile(
@@ -54,23 +54,23 @@ def is_float(dtype: tf.DType) -> bool:
     return dtype.is_floating or dtype.is_complex
 
 
-def after_random_nodes(program: Program) -> set[str]:
+def after_random_nodes(frozen: FrozenGraph) -> set[str]:
     """The keys of the outputs whose values depend on those of a random node."""
-    index = program.flat_index
+    index = frozen.flat_index
     sources = [node for node in index.nodes.values() if any(map(is_random, index.with_bodies([node])))]
     reached = downstream_of(
         index, [f"{node.name}:{n}" for node in sources for n in range(len(index.output_dtypes(node)))]
     )
-    return {key for key, spec in program.outputs.items() if spec.name in reached}
+    return {key for key, spec in frozen.outputs.items() if spec.name in reached}
 
 
-def with_outputs(program: Program, tensors: Iterable[str], more_nodes: Iterable[NodeDef] = ()) -> Program:
-    """The inlined program with these tensors as its outputs, each under its own name."""
-    index = program.flat_index
+def with_outputs(frozen: FrozenGraph, tensors: Iterable[str], more_nodes: Iterable[NodeDef] = ()) -> FrozenGraph:
+    """The inlined frozen graph with these tensors as its outputs, each under its own name."""
+    index = frozen.flat_index
     if more_nodes:
         index = Index(index.rebuilt([*index.nodes.values(), *more_nodes]))
     outputs = {tensor: tf.TensorSpec(None, index.dtype(tensor), tensor) for tensor in tensors}
-    return Program(index.graph_def, program.inputs, outputs, program.state)
+    return FrozenGraph(index.graph_def, frozen.inputs, outputs, frozen.state)
 
 
 def inside_v1_control_flow(index: Index) -> set[str]:

@@ -28,7 +28,7 @@ def import_graph(graph_def: GraphDef) -> tf.Graph:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class FrozenGraph:
     """Each spec in `inputs` and `outputs` is named after its tensor, and each input is a placeholder of its own."""
 
     graph_def: GraphDef
@@ -69,15 +69,15 @@ class Program:
         if size >= PROTOBUF_LIMIT:
             raise UnsupportedError(f"the model holds {size / 2**30:.1f} GiB, past protobuf's limit of 2 GiB")
 
-    def cut(self, tensors: list[str]) -> "Program":
+    def cut(self, tensors: list[str]) -> "FrozenGraph":
         """The part that computes `tensors`, which may lie inside called functions."""
         graph_def = self.flat_index.pruned(tensors)
         kept = {node.name for node in graph_def.node}
         inputs = {key: spec for key, spec in self.inputs.items() if node_name(spec.name) in kept}
         outputs = {name: tensor_spec(self.imported, name) for name in tensors}
-        return Program(graph_def, inputs, outputs, {name: self.state[name] for name in self.state.keys() & kept})
+        return FrozenGraph(graph_def, inputs, outputs, {name: self.state[name] for name in self.state.keys() & kept})
 
-    def with_inputs(self, shapes: Mapping[str, tf.TensorShape]) -> "Program":
+    def with_inputs(self, shapes: Mapping[str, tf.TensorShape]) -> "FrozenGraph":
         """The same nodes, fed at these shapes. An optional input that is left out keeps its default."""
         inputs = {
             key: tf.TensorSpec(shapes[key], spec.dtype, spec.name) for key, spec in self.inputs.items() if key in shapes

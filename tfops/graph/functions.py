@@ -1,4 +1,4 @@
-"""Between programs and TF2 functions, in both directions."""
+"""Between frozen graphs and TF2 functions, in both directions."""
 
 import hashlib
 import uuid
@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfops._internals import eager_mode, import_with_gradients
 from tfops.base.arrays import Array, as_array
 from tfops.graph import captures, custom_gradients, tables
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import (
     GraphDef,
     Index,
@@ -27,7 +27,7 @@ from tfops.savedmodel.tracing import Traced, captured_resources
 
 
 @eager_mode()
-def to_program(traced: Traced) -> Program:
+def freeze(traced: Traced) -> FrozenGraph:
     """The nodes of a traced function, with the present values of all that it captured."""
     concrete = traced.concrete
     # Node by node, because `as_graph_def` fails past 2 GB, where the function itself may still run.
@@ -60,13 +60,13 @@ def to_program(traced: Traced) -> Program:
     library.nodes = nodes
     graph_def = library.pruned(spec.name for spec in (*inputs.values(), *outputs.values()))
     kept = {node.name for node in graph_def.node}
-    return Program(graph_def, inputs, outputs, {name: values for name, values in state.items() if name in kept})
+    return FrozenGraph(graph_def, inputs, outputs, {name: values for name, values in state.items() if name in kept})
 
 
-def rewind(traced: Traced, program: Program) -> None:
-    """Put the variables and tables that a function captured back as `to_program` found them."""
-    for holder, handle in captures.captured_holders(traced, program):
-        captures.write(handle, holder, as_tensors(holder, program.state[holder.name]))
+def rewind(traced: Traced, frozen: FrozenGraph) -> None:
+    """Put the variables and tables that a function captured back as `freeze` found them."""
+    for holder, handle in captures.captured_holders(traced, frozen):
+        captures.write(handle, holder, as_tensors(holder, frozen.state[holder.name]))
 
 
 def _library(concrete: Any) -> Any:
@@ -76,23 +76,23 @@ def _library(concrete: Any) -> Any:
 
 
 @eager_mode()
-def to_function(program: Program, *, differentiable: bool = False) -> Callable[..., dict[str, tf.Tensor]]:
-    """A TF2 function of the program's inputs, in order, with its own copy of the state.
+def to_function(frozen: FrozenGraph, *, differentiable: bool = False) -> Callable[..., dict[str, tf.Tensor]]:
+    """A TF2 function of the frozen graph's inputs, in order, with its own copy of the state.
 
     Only if `differentiable` can gradients be taken of it. Of its custom gradients it keeps those that have a name.
     """
-    index = program.flat_index if differentiable else program.index
-    native = [index.nodes[name] for name in program.state if needs_v1_variable(program, name)]
+    index = frozen.flat_index if differentiable else frozen.index
+    native = [index.nodes[name] for name in frozen.state if needs_v1_variable(frozen, name)]
     resources = {
         name: _make_resource(index, index.nodes[name], values)
-        for name, values in program.state.items()
-        if not needs_v1_variable(program, name)
+        for name, values in frozen.state.items()
+        if not needs_v1_variable(frozen, name)
     }
-    resources |= {name: tf.saved_model.Asset(path) for name, path in program.assets.items()}
-    fed = [node_name(spec.name) for spec in program.inputs.values()]
+    resources |= {name: tf.saved_model.Asset(path) for name, path in frozen.assets.items()}
+    fed = [node_name(spec.name) for spec in frozen.inputs.values()]
     replaced = {*fed, *resources}
     results = [
-        make_node(f"tfops_result_{n}", "Identity", [s.name], T=s.dtype) for n, s in enumerate(program.outputs.values())
+        make_node(f"tfops_result_{n}", "Identity", [s.name], T=s.dtype) for n, s in enumerate(frozen.outputs.values())
     ]
     graph_def = index.rebuilt([*(node for node in index.nodes.values() if node.name not in replaced), *results])
     _isolate(graph_def)
@@ -112,23 +112,21 @@ def to_function(program: Program, *, differentiable: bool = False) -> Callable[.
             outputs = import_with_gradients(graph_def, input_map, names)
         else:
             outputs = tf.graph_util.import_graph_def(graph_def, input_map=input_map, return_elements=names, name="")
-        return dict(zip(program.outputs, outputs, strict=True))
+        return dict(zip(frozen.outputs, outputs, strict=True))
 
     if native:
-        _fill_v1_variables(Index(graph_def), {node.name: program.state[node.name][0] for node in native})
+        _fill_v1_variables(Index(graph_def), {node.name: frozen.state[node.name][0] for node in native})
     # Unlike `tf.function`, this adds no control dependencies, which would break v1 control flow.
-    specs = [
-        tf.TensorSpec(spec.shape, spec.dtype, f"tfops_input_{n}") for n, spec in enumerate(program.inputs.values())
-    ]
+    specs = [tf.TensorSpec(spec.shape, spec.dtype, f"tfops_input_{n}") for n, spec in enumerate(frozen.inputs.values())]
     function = tf.compat.v1.wrap_function(body, specs)
     function.resources = resources  # A function refers to its variables only weakly.
     return function
 
 
-def needs_v1_variable(program: Program, name: str) -> bool:
+def needs_v1_variable(frozen: FrozenGraph, name: str) -> bool:
     """Whether the graph writes to this holder through a reference, which no TF2 variable can stand in for."""
-    node = program.index.nodes[name]
-    return node.op in REFERENCE_VARIABLES and not is_only_read(program.index, node)
+    node = frozen.index.nodes[name]
+    return node.op in REFERENCE_VARIABLES and not is_only_read(frozen.index, node)
 
 
 def _make_resource(index: Index, holder: NodeDef, values: tuple[Array, ...]) -> Any:

@@ -14,8 +14,8 @@ from tfops._internals import eager_mode
 from tfops.base import structure
 from tfops.base.errors import UnsupportedError
 from tfops.base.structure import Nest
-from tfops.graph.frozen import Program
-from tfops.graph.functions import needs_v1_variable, to_function, to_program
+from tfops.graph.frozen import FrozenGraph
+from tfops.graph.functions import freeze, needs_v1_variable, to_function
 from tfops.graph.load import remarks
 from tfops.graph.load.assemble import assemble
 from tfops.graph.load.source import Source, bare_source, select
@@ -34,8 +34,8 @@ class SavedSignature:
     tags: list[str]
     key: str
     stat: os.stat_result
-    whole: Program | None
-    """The program of the signature with all its outputs, if those are what was loaded."""
+    whole: FrozenGraph | None
+    """The frozen graph of the signature with all its outputs, if those are what was loaded."""
     was_chosen: bool
     """Whether the user named the signature."""
 
@@ -51,7 +51,7 @@ class Graph:
     Make one with `from_function`, `from_graph_def`, `load` or a `GraphBuilder`. The fields are internal.
     """
 
-    program: Program
+    frozen: FrozenGraph
     input_layout: Nest = None
     """The structure of the arguments, with keys for leaves. None means one argument for each input."""
     output_layout: Nest = None
@@ -60,7 +60,7 @@ class Graph:
     has_initial_values: bool = False
     """Whether the variables were set by their initializers, because there is no checkpoint."""
     traced: Traced | None = None
-    """The trace that `program` was frozen from. Only it has the custom gradients, which are Python code."""
+    """The trace that `frozen` was frozen from. Only it has the custom gradients, which are Python code."""
     repairs: tuple[str, ...] = ()
     """What had to be changed before the file would run, each as a sentence for the report."""
     notes: tuple[str, ...] = ()
@@ -105,7 +105,7 @@ class Graph:
             tensors, layout = select(outputs, {}, Index(graph_def))
             source = Source(graph_def, tensors)
         graph = from_source(source, layout, allow_unsafe)
-        return replace(graph, has_initial_values=bool(graph.program.state))
+        return replace(graph, has_initial_values=bool(graph.frozen.state))
 
     @classmethod
     @eager_mode()
@@ -134,23 +134,23 @@ class Graph:
     @property
     def inputs(self) -> dict[str, tf.TensorSpec]:
         """The inputs by key, in order. Each spec's `name` is its tensor in `graph_def`."""
-        return dict(self.program.inputs)
+        return dict(self.frozen.inputs)
 
     @property
     def outputs(self) -> dict[str, tf.TensorSpec]:
         """The outputs by key, in order. Each spec's `name` is its tensor in `graph_def`."""
-        return dict(self.program.outputs)
+        return dict(self.frozen.outputs)
 
     @property
     def op_types(self) -> frozenset[str]:
         """The ops of all nodes that the outputs need, those in called functions included."""
-        return frozenset(node.op for node in every_node(self.program.graph_def))
+        return frozenset(node.op for node in every_node(self.frozen.graph_def))
 
     @functools.cached_property
     @eager_mode()
     def graph_def(self) -> GraphDef:
         """The nodes, with weights frozen in. Variables and tables that cannot be are filled by a node `init`."""
-        return self.program.self_contained()
+        return self.frozen.self_contained()
 
     @eager_mode()
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -168,22 +168,22 @@ class Graph:
                 write(trace_for_export(self, *layouts(self)), draft)
             return
         with publishing_file(path, overwrite) as draft:
-            write_graph_def(_with_named_outputs(self.program.self_contained(), self.program.outputs), draft)
+            write_graph_def(_with_named_outputs(self.frozen.self_contained(), self.frozen.outputs), draft)
 
     def __repr__(self) -> str:
-        return f"<Graph of {len(self.program.graph_def.node)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
+        return f"<Graph of {len(self.frozen.graph_def.node)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
 
 
 def from_trace(traced: Traced) -> Graph:
-    program = to_program(traced)
-    notes = tuple(remarks.graph_notes(program))
-    return Graph(program, traced.input_layout, traced.output_layout, traced=traced, notes=notes)
+    frozen = freeze(traced)
+    notes = tuple(remarks.graph_notes(frozen))
+    return Graph(frozen, traced.input_layout, traced.output_layout, traced=traced, notes=notes)
 
 
 def from_source(source: Source, output_layout: Nest, allow_unsafe: bool) -> Graph:
-    program = assemble(source, allow_unsafe)
-    repairs, notes = tuple(remarks.graph_repairs(source.graph_def)), tuple(remarks.graph_notes(program))
-    return Graph(program, output_layout=output_layout, repairs=repairs, notes=notes)
+    frozen = assemble(source, allow_unsafe)
+    repairs, notes = tuple(remarks.graph_repairs(source.graph_def)), tuple(remarks.graph_notes(frozen))
+    return Graph(frozen, output_layout=output_layout, repairs=repairs, notes=notes)
 
 
 def layouts(graph: Graph) -> tuple[Nest, Nest]:
@@ -196,13 +196,13 @@ def layouts(graph: Graph) -> tuple[Nest, Nest]:
 
 def flat_function(graph: Graph) -> Callable[..., dict[str, tf.Tensor]]:
     """A TF2 function from the inputs, in order, to the outputs by key: the user's own, if the graph came from one."""
-    return graph.origin.python if isinstance(graph.origin, Traced) else to_function(graph.program)
+    return graph.origin.python if isinstance(graph.origin, Traced) else to_function(graph.frozen)
 
 
 def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, named: bool = True) -> Traced:
     """Trace the graph as a function with these layouts. Unless `named`, its inputs are `input_0`, `input_1`, ..."""
-    for name in graph.program.state:
-        if needs_v1_variable(graph.program, name):
+    for name in graph.frozen.state:
+        if needs_v1_variable(graph.frozen, name):
             raise UnsupportedError(f"the graph writes to the v1 reference variable {name!r}, which TF2 cannot save")
     function = flat_function(graph)
 

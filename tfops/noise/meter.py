@@ -12,7 +12,7 @@ from tfops.base.errors import UnsupportedError
 from tfops.base.progress import showing
 from tfops.compare.comparison import Noise, distance
 from tfops.graph import Graph
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.noise.noisy_graph import with_noise, with_seed
 from tfops.noise.steps import can_jump
 from tfops.runtimes.protocol import Runner, Runtime
@@ -24,11 +24,11 @@ _RUNS = (2, 3, 5, 12, 32)
 class NoiseMeter:
     """Runs nothing until it is asked, and remembers what it has measured.
 
-    `calls` are the inputs of each call in turn. `make_program` gives the graph, which may be costly to make.
+    `calls` are the inputs of each call in turn. `make_graph` gives the graph, which may be costly to make.
     """
 
-    def __init__(self, make_program: Callable[[], Program], calls: Sequence[Arrays], session: Runtime) -> None:
-        self._make_program, self._calls, self._session = functools.cache(make_program), calls, session
+    def __init__(self, make_graph: Callable[[], FrozenGraph], calls: Sequence[Arrays], session: Runtime) -> None:
+        self._make_graph, self._calls, self._session = functools.cache(make_graph), calls, session
         self._measured: dict[int, list[Noise]] = {}
         self._measuring: dict[int, Iterator[Noise]] = {}
 
@@ -56,7 +56,7 @@ class NoiseMeter:
                     yield Noise(spreads, self._can_jump, is_preliminary=run <= _RUNS[1])
 
     def _run(self, number: int, run: int) -> Arrays:
-        if not self._make_program().is_stateful:
+        if not self._make_graph().is_stateful:
             return self._runner(self._calls[number])
         runner = self._load(run)
         for earlier in self._calls[:number]:  # They bring the state to where this call finds it.
@@ -71,12 +71,12 @@ class NoiseMeter:
         return self._load(0)
 
     @functools.cached_property
-    def _noisy(self) -> Program:
-        return with_noise(self._make_program())
+    def _noisy(self) -> FrozenGraph:
+        return with_noise(self._make_graph())
 
     @functools.cached_property
     def _can_jump(self) -> bool:
-        return can_jump(self._make_program())
+        return can_jump(self._make_graph())
 
 
 def _widest(spread: Array | None, first: Array, other: Array) -> Array:

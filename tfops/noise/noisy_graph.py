@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.graph.dataflow import moves_data
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, make_constant, make_node, node_name
 from tfops.noise import nudges
 from tfops.noise.rounding import is_narrowing_cast
@@ -45,10 +45,10 @@ _MATRIX_PRODUCTS = re.compile(r"MatMul|BatchMatMul(V\d)?")
 _SEED_FACTOR = np.int32(-1640531535)
 
 
-def with_noise(program: Program) -> Program:
+def with_noise(frozen: FrozenGraph) -> FrozenGraph:
     """The same inputs and outputs, and one more output that steps the seed. `with_seed` makes it ready to run."""
-    index = program.flat_index
-    steady = {node.name: node for node in steady_steps(program)}
+    index = frozen.flat_index
+    steady = {node.name: node for node in steady_steps(frozen)}
     graph_def = index.rebuilt((index.nodes | steady).values())
     library: dict[str, Any] = {}
     for function in graph_def.library.function:
@@ -63,7 +63,7 @@ def with_noise(program: Program) -> Program:
 
     outputs = {
         key: tf.TensorSpec(spec.shape, spec.dtype, renamed.get(spec.name, spec.name))
-        for key, spec in program.outputs.items()
+        for key, spec in frozen.outputs.items()
     }
     seed = nudges.SEED_VARIABLE
     variable = make_node(seed, "VarHandleOp", dtype=tf.int32, shape=tf.TensorShape([]))
@@ -80,16 +80,16 @@ def with_noise(program: Program) -> Program:
         ]
     )
     outputs[seed] = tf.TensorSpec([], tf.int32, f"{seed}/done:0")
-    return Program(graph_def, program.inputs, outputs, program.state)
+    return FrozenGraph(graph_def, frozen.inputs, outputs, frozen.state)
 
 
-def with_seed(noisy: Program, number: int) -> Program:
+def with_seed(noisy: FrozenGraph, number: int) -> FrozenGraph:
     seed = np.asarray(np.random.default_rng(number).integers(2**31, dtype=np.int32) | 1)
-    return Program(noisy.graph_def, noisy.inputs, noisy.outputs, {**noisy.state, nudges.SEED_VARIABLE: (seed,)})
+    return FrozenGraph(noisy.graph_def, noisy.inputs, noisy.outputs, {**noisy.state, nudges.SEED_VARIABLE: (seed,)})
 
 
 class _Scope:
-    """The nodes of a graph, or those of a function with these `arguments`. The two spell tensors differently."""
+    """The nodes of a graph, or those of a function with these `arguments`. The two name tensors differently."""
 
     def __init__(self, index: Index, library: dict[str, Any], arguments: dict[str, tf.DType] | None) -> None:
         self._index, self._library = index, library
@@ -117,7 +117,7 @@ class _Scope:
         for node in nodes:
             for position, tensor in enumerate(node.input):
                 if position or node.name not in own_calls:
-                    node.input[position] = renamed.get(self._spelled(tensor), tensor)
+                    node.input[position] = renamed.get(self._local_name(tensor), tensor)
         return renamed
 
     def _results(self, node: NodeDef) -> dict[str, tf.DType]:
@@ -126,7 +126,7 @@ class _Scope:
         groups = self._index.output_groups(node).items()
         return {f"{node.name}:{group}:{n}": dtype for group, dtypes in groups for n, dtype in enumerate(dtypes)}
 
-    def _spelled(self, tensor: str) -> str:
+    def _local_name(self, tensor: str) -> str:
         return tensor if self._is_function or ":" in tensor else f"{tensor}:0"
 
     def _rounds(self, node: NodeDef) -> bool:
@@ -145,7 +145,7 @@ class _Scope:
         return producer is not None and self._rounds(producer)
 
     def _nudge(self, node: NodeDef, results: list[str]) -> list[str]:
-        inputs = [self._spelled(tensor) for tensor in node.input if not tensor.startswith("^")]
+        inputs = [self._local_name(tensor) for tensor in node.input if not tensor.startswith("^")]
         length = self._sum_length(node, inputs)
 
         def nudged(tensor: str) -> str:

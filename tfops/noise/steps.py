@@ -5,7 +5,7 @@ import re
 import tensorflow as tf
 
 from tfops.graph.dataflow import downstream_of, is_float
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, node_name, reachable
 
 _STEPS = re.compile(
@@ -16,20 +16,20 @@ _STEPS = re.compile(
 _V1_CONTROL_FLOW = ("Switch", "Merge", "Enter", "Exit", "NextIteration")
 
 
-def can_jump(program: Program) -> bool:
+def can_jump(frozen: FrozenGraph) -> bool:
     """Whether rounding can make an output jump, for some inputs."""
-    index = program.flat_index
-    nodes = (index.nodes[name] for name in _after_inputs(program))
+    index = frozen.flat_index
+    nodes = (index.nodes[name] for name in _after_inputs(frozen))
     return any(map(_is_step, index.with_bodies(nodes)))
 
 
-def steady_steps(program: Program) -> list[NodeDef]:
+def steady_steps(frozen: FrozenGraph) -> list[NodeDef]:
     """The steps that depend only on sizes and constants, reading from copies of the arithmetic before them.
 
     `floor(i * scale)` picks a pixel. Its rounding is the same for all data, so to pick another is a fault, not noise.
     """
-    index = program.flat_index
-    varying = _after_inputs(program)
+    index = frozen.flat_index
+    varying = _after_inputs(frozen)
     steps = [name for name, node in index.nodes.items() if name not in varying and _is_step(node)]
 
     def sources(name: str) -> list[str]:
@@ -47,9 +47,9 @@ def steady_steps(program: Program) -> list[NodeDef]:
     return [*(copy(name, name) for name in steps), *(copy(name, f"tfops_steady/{name}") for name in before)]
 
 
-def _after_inputs(program: Program) -> set[str]:
+def _after_inputs(frozen: FrozenGraph) -> set[str]:
     """The nodes that depend on the inputs' values."""
-    return set(map(node_name, downstream_of(program.flat_index, [spec.name for spec in program.inputs.values()])))
+    return set(map(node_name, downstream_of(frozen.flat_index, [spec.name for spec in frozen.inputs.values()])))
 
 
 def _can_copy(index: Index, node: NodeDef) -> bool:

@@ -130,18 +130,18 @@ def adaptive_max_pool3d(
 
 def _adaptive_avg_pool(x: tf.Tensor, axes: int, output_size: Any, data_format: DataFormat) -> tf.Tensor:
     check_floating(x)
-    image, layout = read_image(in_full_precision(x), axes, data_format)
-    check_not_empty(image, channels=axes == 3 and layout.batched)
-    return layout.restored(tf.cast(adaptive_means(image, _read_counts(output_size, image)), x.dtype))
+    image, form = read_image(in_full_precision(x), axes, data_format)
+    check_not_empty(image, channels=axes == 3 and form.batched)
+    return form.restored(tf.cast(adaptive_means(image, _read_counts(output_size, image)), x.dtype))
 
 
 def _adaptive_max_pool(
     x: tf.Tensor, axes: int, output_size: Any, return_indices: bool, data_format: DataFormat
 ) -> Pooled:
     check_real(x)
-    image, layout = read_image(x, axes, data_format)
-    check_not_empty(image, channels=layout.batched)
-    return as_results(adaptive_maxima(image, _read_counts(output_size, image), return_indices), layout)
+    image, form = read_image(x, axes, data_format)
+    check_not_empty(image, channels=form.batched)
+    return as_results(adaptive_maxima(image, _read_counts(output_size, image), return_indices), form)
 
 
 def _read_counts(output_size: Any, image: tf.Tensor) -> list[Size]:

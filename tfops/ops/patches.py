@@ -9,7 +9,7 @@ from tfops.core.checks import check, check_length, size_checks
 from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import cut, flattened, reshape, slices_at, transposed
 from tfops.core.sizes import Size, all_of, equal, product, sizes_of, wide
-from tfops.core.spatial.images import Layout, check_not_empty, read_image
+from tfops.core.spatial.images import ImageForm, check_not_empty, read_image
 from tfops.core.spatial.windows import Window, check_windows_fit, padded_for, read_windows
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import dropped
@@ -40,7 +40,7 @@ def im2col(
     [[1, 2], [2, 3], [4, 5], [5, 6]]
     """
     windows = read_windows(2, kernel_size, stride, padding, dilation)
-    image, layout = read_image(input, 2, data_format)
+    image, form = read_image(input, 2, data_format)
     batch, *sizes, channels = sizes_of(image)
     check_not_empty(image)
     check_windows_fit(sizes, windows)
@@ -50,7 +50,7 @@ def im2col(
     pixels = reshape(padded, [batch, product(_padded_sizes(sizes, windows)), channels])
     columns = transposed(slices_at(pixels, 1, _positions(sizes, windows)), [0, 2, 1])
     shape = [product([channels, _area(windows)]), _patch_count(sizes, windows)]
-    return reshape(columns, [batch, *shape] if layout.batched else shape)
+    return reshape(columns, [batch, *shape] if form.batched else shape)
 
 
 @builtin(masks=dropped)
@@ -80,10 +80,10 @@ def col2im(
     """
     check(input.dtype != tf.string, "`input` must hold numbers", TypeError)
     check(input.shape.rank in (2, 3), "`input` must have rank 3, or 2 without a batch axis")
-    layout = Layout(batched=input.shape.rank == 3, channels_last=is_channels_last(data_format))
+    form = ImageForm(batched=input.shape.rank == 3, channels_last=is_channels_last(data_format))
     windows = read_windows(2, kernel_size, stride, padding, dilation)
     sizes = read_spatial_sizes(output_size, "output_size", 2)
-    batch, length, patches = sizes_of(input) if layout.batched else [1, *sizes_of(input)]
+    batch, length, patches = sizes_of(input) if form.batched else [1, *sizes_of(input)]
     _check_columns(length, patches, sizes, windows)
 
     channels, padded = length // _area(windows), _padded_sizes(sizes, windows)
@@ -93,7 +93,7 @@ def col2im(
     image = reshape(sums, [*padded, batch, channels])
     for axis, (size, window) in enumerate(zip(sizes, windows, strict=True)):
         image = cut(image, axis, window.padding, size)
-    return layout.restored(tf.cast(transposed(image, [2, 0, 1, 3]), input.dtype))
+    return form.restored(tf.cast(transposed(image, [2, 0, 1, 3]), input.dtype))
 
 
 @size_checks

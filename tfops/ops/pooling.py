@@ -7,7 +7,7 @@ from tfops.core.checks import check, size_checks
 from tfops.core.dtypes import check_floating, check_real, in_full_precision
 from tfops.core.sizes import all_of
 from tfops.core.spatial.averages import integer_means, sliding_means
-from tfops.core.spatial.images import Layout, check_not_empty, read_image, spatial_sizes
+from tfops.core.spatial.images import ImageForm, check_not_empty, read_image, spatial_sizes
 from tfops.core.spatial.maxima import Pooled, as_results, sliding_maxima
 from tfops.core.spatial.windows import Window, check_windows_fit, read_pooling_windows
 from tfops.ops.composite import builtin
@@ -201,8 +201,8 @@ def avg_pool3d(
 
 def _max_pool(x: tf.Tensor, windows: list[Window], return_indices: bool, data_format: DataFormat) -> Pooled:
     check_real(x)
-    image, layout = _read_pooled_image(x, windows, data_format)
-    return as_results(sliding_maxima(image, windows, return_indices), layout)
+    image, form = _read_pooled_image(x, windows, data_format)
+    return as_results(sliding_maxima(image, windows, return_indices), form)
 
 
 def _avg_pool(
@@ -210,21 +210,21 @@ def _avg_pool(
 ) -> tf.Tensor:
     divisor = None if divisor_override is None else read_int(divisor_override, "divisor_override")
     check(divisor != 0, "`divisor_override` must not be 0")
-    image, layout = _read_pooled_image(x, windows, data_format)
+    image, form = _read_pooled_image(x, windows, data_format)
     if len(windows) == 3:
         _check_unpadded_fit(image, windows)
     if x.dtype == tf.int64:
-        return layout.restored(integer_means(image, windows, count_include_pad, divisor))
+        return form.restored(integer_means(image, windows, count_include_pad, divisor))
     check_floating(x)
     means = sliding_means(in_full_precision(image), windows, count_include_pad, divisor)
-    return layout.restored(tf.cast(means, x.dtype))
+    return form.restored(tf.cast(means, x.dtype))
 
 
-def _read_pooled_image(x: tf.Tensor, windows: list[Window], data_format: DataFormat) -> tuple[tf.Tensor, Layout]:
-    image, layout = read_image(x, len(windows), data_format)
+def _read_pooled_image(x: tf.Tensor, windows: list[Window], data_format: DataFormat) -> tuple[tf.Tensor, ImageForm]:
+    image, form = read_image(x, len(windows), data_format)
     check_not_empty(image)
     check_windows_fit(spatial_sizes(image), windows)
-    return image, layout
+    return image, form
 
 
 @size_checks

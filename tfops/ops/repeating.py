@@ -33,10 +33,10 @@ from tfops.core.sizes import (
     wide,
 )
 from tfops.ops.composite import builtin
+from tfops.ops.composite.aliases import with_aliases
 from tfops.ops.composite.masks import moved
 from tfops.ops.composite.op import Arguments, MaskOf, Op
 from tfops.ops.composite.roles import Amounts, Data, Index, OptionalAmount, OptionalIndex
-from tfops.ops.composite.spellings import with_spellings
 
 _BAD_COUNT = f"`repeats` must not be negative or exceed {MAX_SIZE}"
 
@@ -46,7 +46,7 @@ def _repeated_mask(op: Op, arguments: Arguments, mask_of: MaskOf) -> tf.Tensor |
     return None if arguments.get("repeats") is None else moved()(op, arguments, mask_of)
 
 
-@builtin(masks=_repeated_mask, spellings={"repeats": "input"})
+@builtin(masks=_repeated_mask, aliases={"repeats": "input"})
 def repeat_interleave(
     input: Data, repeats: OptionalIndex = None, dim: int | None = None, *, output_size: OptionalAmount = None
 ) -> tf.Tensor:
@@ -142,7 +142,7 @@ def batch_repeat_interleave(
     return reshape(padded, replaced(sizes, axis, total)), tf.cast(lengths, counts.dtype)
 
 
-@with_spellings
+@with_aliases
 def tile(input: Data, dims: Integer | Integers, *more_dims: Integer) -> tf.Tensor:
     """Repeat the whole tensor along each axis, as `torch.tile` does.
 
@@ -169,7 +169,7 @@ def _tile(input: Data, dims: Amounts) -> tf.Tensor:
     return tiled(x, multiples)
 
 
-@with_spellings
+@with_aliases
 def expand(input: Data, *sizes: Integer | Integers, size: Integers | None = None, implicit: bool = False) -> tf.Tensor:
     """Stretch axes of size 1 and add leading axes, as `Tensor.expand` does.
 

@@ -61,7 +61,7 @@ def interpolate(
     _check_mode(mode, count, align_corners, antialias)
     check((size is None) != (scale_factor is None), "give either `size` or `scale_factor`")
     check(size is None or not recompute_scale_factor, "`recompute_scale_factor` has no meaning beside `size`")
-    image, layout = read_image(input, count, data_format)
+    image, form = read_image(input, count, data_format)
     check_not_empty(image, channels=mode != "area")
 
     sizes = spatial_sizes(image)
@@ -76,7 +76,7 @@ def interpolate(
     _check_new_sizes(new_sizes, "scale_factor" if size is None else "size", least=0 if mode == "area" else 1)
 
     axes = [resizing.Resize(*axis, bool(align_corners)) for axis in zip(sizes, new_sizes, factors, strict=True)]
-    return layout.restored(_resized(image, axes, mode, antialias))
+    return form.restored(_resized(image, axes, mode, antialias))
 
 
 def _resized(image: tf.Tensor, axes: list[resizing.Resize], mode: str, antialias: bool) -> tf.Tensor:

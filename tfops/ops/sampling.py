@@ -54,7 +54,7 @@ def grid_sample(
     count = input.shape.rank - 2
     check(mode != "bicubic" or count == 2, "`mode` bicubic needs an input of rank 4")
     check_floating(input)
-    image, layout = read_image(in_full_precision(input), count, data_format)
+    image, form = read_image(in_full_precision(input), count, data_format)
     grid = in_full_precision(grid)
     check(grid.dtype == image.dtype, "`grid` must have the dtype of the input", TypeError)
     check_not_empty(image, channels=False)
@@ -67,7 +67,7 @@ def grid_sample(
     # PyTorch's kernel for two axes rounds a position once, and the one for three twice.
     taps = [axis.taps(axis.in_pixels(at, fused=count == 2), mode) for axis, at in zip(axes, coordinates, strict=True)]
     sampled = reshape(_sum_of_taps(image, taps), [batch, *new_sizes, channels])
-    return layout.restored(tf.cast(sampled, input.dtype))
+    return form.restored(tf.cast(sampled, input.dtype))
 
 
 @builtin(masks=dropped)

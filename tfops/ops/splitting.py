@@ -27,7 +27,7 @@ from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import Amount, Amounts, Data, Pieces
 
 
-@builtin(spellings={"split_size": "split_size_or_sections"})
+@builtin(aliases={"split_size": "split_size_or_sections"})
 def split(tensor: Data, split_size_or_sections: Amounts, dim: int = 0, *, num: int | None = None) -> Pieces:
     """Cut into pieces of a given size, or of each size in a list, as `torch.split` does.
 
@@ -109,7 +109,7 @@ def chunk(input: Data, chunks: Amount, dim: int = 0, *, num: int | None = None) 
     return _split_evenly(input, axis, size, _settled_count(count, num))
 
 
-@builtin(spellings=dict.fromkeys(["sections", "indices", "tensor_indices_or_sections"], "indices_or_sections"))
+@builtin(aliases=dict.fromkeys(["sections", "indices", "tensor_indices_or_sections"], "indices_or_sections"))
 def tensor_split(input: Data, indices_or_sections: Amounts, dim: int = 0) -> Pieces:
     """Cut into a number of nearly equal pieces, or at the listed indices, as `torch.tensor_split` does.
 

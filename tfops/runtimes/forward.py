@@ -23,16 +23,16 @@ def input_specs(graph: Graph) -> list[tf.TensorSpec]:
 
 
 def changes_stored_state(graph: Graph) -> bool:
-    return bool(graph.program.state) and graph.program.is_stateful
+    return bool(graph.frozen.state) and graph.frozen.is_stateful
 
 
 def private_state(graph: Graph) -> PrivateState:
     """Copies of what the user's own function may write to. Any other graph's function has its own state already."""
-    program = graph.program
+    frozen = graph.frozen
     if not isinstance(graph.origin, Traced) or not changes_stored_state(graph):
-        return PrivateState(program)
-    holders = captured_holders(graph.origin, program)
-    return PrivateState(program, [(node, handle) for node, handle in holders if not is_only_read(program.index, node)])
+        return PrivateState(frozen)
+    holders = captured_holders(graph.origin, frozen)
+    return PrivateState(frozen, [(node, handle) for node, handle in holders if not is_only_read(frozen.index, node)])
 
 
 def stored_model(graph: Graph) -> SavedSignature | None:

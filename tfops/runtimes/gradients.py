@@ -15,7 +15,7 @@ from tfops.graph.custom_gradients import (
     is_differentiable,
     nodes_after_inputs,
 )
-from tfops.graph.functions import needs_v1_variable, to_function, to_program
+from tfops.graph.functions import freeze, needs_v1_variable, to_function
 from tfops.graph.nodes import NodeDef, describe
 from tfops.runtimes.forward import Function, input_specs, private_state, stored_model, stored_signature
 from tfops.savedmodel.tracing import Traced, trace
@@ -64,9 +64,9 @@ def gradient_graph(graph: Graph) -> Graph:
     forward, state = differentiable(graph)
     with state.in_place():
         traced = trace(backward.of(forward), backward.specs)
-        program = to_program(traced)
-    outputs = {key: program.outputs[traced.output_layout[key]] for key in graph.inputs if key in traced.output_layout}
-    return Graph(replace(program, outputs=outputs))
+        frozen = freeze(traced)
+    outputs = {key: frozen.outputs[traced.output_layout[key]] for key in graph.inputs if key in traced.output_layout}
+    return Graph(replace(frozen, outputs=outputs))
 
 
 def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
@@ -76,21 +76,21 @@ def differentiable(graph: Graph) -> tuple[Function, PrivateState]:
     """
     if isinstance(graph.origin, Traced):
         return graph.origin.python, private_state(graph)
-    program = graph.program
-    custom = [node for node in nodes_after_inputs(program) if custom_gradient(node)]
+    frozen = graph.frozen
+    custom = [node for node in nodes_after_inputs(frozen) if custom_gradient(node)]
     if custom and graph.traced:
         # The user's weights may have changed since the graph was frozen, so all of them are replaced.
         forward = _from_trace(graph, graph.traced, custom[0])
-        return forward, PrivateState(program, captured_holders(graph.traced, program))
+        return forward, PrivateState(frozen, captured_holders(graph.traced, frozen))
     if custom and _are_stored(graph, custom):
-        return stored_signature(graph), PrivateState(program)
+        return stored_signature(graph), PrivateState(frozen)
     refuse_lost_gradients(graph)
-    return to_function(program, differentiable=True), PrivateState(program)
+    return to_function(frozen, differentiable=True), PrivateState(frozen)
 
 
 def refuse_lost_gradients(graph: Graph) -> None:
     """For a graph without a trace: raise rather than let another gradient stand in for a custom one."""
-    nodes = nodes_after_inputs(graph.program)
+    nodes = nodes_after_inputs(graph.frozen)
     if loop := next((node for node in nodes if node.op == "Enter"), None):
         raise UnsupportedError(f"node {describe(loop)} starts a v1 loop, which has no gradient once it is imported")
     lost = [node for node in nodes if custom_gradient(node) and not can_be_found_by_name(node)]
@@ -103,8 +103,8 @@ def refuse_lost_gradients(graph: Graph) -> None:
 
 def refuse_v1_writes(graph: Graph) -> None:
     """Such a variable lives in this process, so it would be missing from a copy of the backward pass."""
-    for name in graph.program.state:
-        if needs_v1_variable(graph.program, name):
+    for name in graph.frozen.state:
+        if needs_v1_variable(graph.frozen, name):
             raise UnsupportedError(f"no gradients here for a graph that writes to the v1 reference variable {name!r}")
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfops.base.arrays import Arrays, as_array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
-from tfops.graph.frozen import Program, import_graph
+from tfops.graph.frozen import FrozenGraph, import_graph
 from tfops.graph.nodes import GraphDef, make_node
 from tfops.graph.state import fill_node, unshared, value_dtypes
 from tfops.runtimes.gradients import Backward, gradient_graph
@@ -26,20 +26,20 @@ class Session:
 
     def load(self, graph: Graph) -> Runner:
         require_v1_loader(graph)
-        program = graph.program
-        session = tf.compat.v1.Session(graph=_imported(program))
+        frozen = graph.frozen
+        session = tf.compat.v1.Session(graph=_imported(frozen))
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(min(self.timeout, 1e9) * 1000))
-        fetches = {key: _fetch(session.graph, spec.name) for key, spec in program.outputs.items()}
+        fetches = {key: _fetch(session.graph, spec.name) for key, spec in frozen.outputs.items()}
         stored = {
             f"tfops/{name}/stored_{number}:0": value
-            for name, values in program.state.items()
-            for number, value in enumerate(unshared(program.index.nodes[name], values))
+            for name, values in frozen.state.items()
+            for number, value in enumerate(unshared(frozen.index.nodes[name], values))
         }
         with self._translating_errors():
-            session.run([f"tfops/{name}/fill" for name in program.state], stored)
+            session.run([f"tfops/{name}/fill" for name in frozen.state], stored)
 
         def run(inputs: Arrays) -> Arrays:
-            feeds = {spec.name: inputs[key] for key, spec in program.inputs.items()}
+            feeds = {spec.name: inputs[key] for key, spec in frozen.inputs.items()}
             # On a thread, because Ctrl-C cannot reach one that waits inside TensorFlow.
             with self._translating_errors(), ThreadPoolExecutor(1) as thread:
                 try:
@@ -81,22 +81,22 @@ def _fetch(graph: tf.Graph, name: str) -> tf.Tensor:
         return tf.identity(graph.get_tensor_by_name(name), name="tfops_fetch")
 
 
-_graphs: weakref.WeakKeyDictionary[Program, tf.Graph] = weakref.WeakKeyDictionary()
+_graphs: weakref.WeakKeyDictionary[FrozenGraph, tf.Graph] = weakref.WeakKeyDictionary()
 
 
-def _imported(program: Program) -> tf.Graph:
-    """The program's nodes, and one to fill each variable and table. State lives in sessions, so they can share this."""
+def _imported(frozen: FrozenGraph) -> tf.Graph:
+    """The graph's nodes, and one to fill each variable and table. State lives in sessions, so they can share this."""
     for other, graph in list(_graphs.items()):
-        if other.graph_def is program.graph_def and other.state.keys() == program.state.keys():
+        if other.graph_def is frozen.graph_def and other.state.keys() == frozen.state.keys():
             return graph
     fills = GraphDef()
-    for name in program.state:
-        holder = program.index.nodes[name]
+    for name in frozen.state:
+        holder = frozen.index.nodes[name]
         feeds = [make_node(f"{name}/stored_{n}", "Placeholder", dtype=t) for n, t in enumerate(value_dtypes(holder))]
         fills.node.extend([*feeds, fill_node(holder, f"{name}/fill", [feed.name for feed in feeds])])
-    graph = import_graph(program.graph_def)
+    graph = import_graph(frozen.graph_def)
     with graph.as_default():
-        holders = {name: graph.get_tensor_by_name(f"{name}:0") for name in program.state}
+        holders = {name: graph.get_tensor_by_name(f"{name}:0") for name in frozen.state}
         tf.graph_util.import_graph_def(fills, input_map=holders, name="tfops")
-    _graphs[program] = graph
+    _graphs[frozen] = graph
     return graph

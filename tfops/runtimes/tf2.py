@@ -68,7 +68,7 @@ def xla_gradients(graph: Graph, backward: Backward) -> Loaded:
 def _fails_without_xla(graph: Graph, *tensors: tf.Tensor) -> bool:
     """Whether the forward pass raises on its inputs, which are the first of these tensors."""
     try:
-        to_function(graph.program)(*tensors[: len(graph.inputs)])
+        to_function(graph.frozen)(*tensors[: len(graph.inputs)])
     except tf.errors.OpError as error:
         return not isinstance(error, tf.errors.UnimplementedError | tf.errors.NotFoundError)
     return False
@@ -77,16 +77,16 @@ def _fails_without_xla(graph: Graph, *tensors: tf.Tensor) -> bool:
 def reloaded(graph: Graph) -> Loaded:
     """A SavedModel's own files as TF2 loads them. Any other graph is exported first."""
     if stored_model(graph):
-        return stored_signature(graph), PrivateState(graph.program)
+        return stored_signature(graph), PrivateState(graph.frozen)
     traced = trace_for_export(graph, tuple(graph.inputs), {key: key for key in graph.outputs})
-    return through_saved_model(traced), PrivateState(graph.program)
+    return through_saved_model(traced), PrivateState(graph.frozen)
 
 
 def reloaded_gradients(graph: Graph, backward: Backward) -> Loaded:
     """An eager tape records a call to the loaded model, as it would for a user."""
     if stored_model(graph):
         refuse_lost_gradients(graph)
-        return backward.of(stored_signature(graph)), PrivateState(graph.program)
+        return backward.of(stored_signature(graph)), PrivateState(graph.frozen)
     refuse_v1_writes(graph)
     forward, state = differentiable(graph)
 
@@ -99,7 +99,7 @@ def reloaded_gradients(graph: Graph, backward: Backward) -> Loaded:
             loaded = through_saved_model(traced)
     except ValueError as error:  # A gradient that looks at its op, for one, cannot be saved.
         raise UnsupportedError(f"it cannot be saved with its gradients: {explain(error)}") from error
-    return backward.of(loaded), PrivateState(graph.program)
+    return backward.of(loaded), PrivateState(graph.frozen)
 
 
 @dataclass(frozen=True)

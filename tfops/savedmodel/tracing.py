@@ -151,7 +151,7 @@ def _as_output(position: Position, value: Any) -> tf.Tensor:
     try:
         return tf.convert_to_tensor(value)
     except (TypeError, ValueError) as error:
-        where = structure.spell("output", position)
+        where = structure.format_path("output", position)
         raise TypeError(f"{where} must be a dense tensor or None, got {type(value).__name__}") from error
 
 

@@ -19,7 +19,7 @@ from tfops.shipping import sources, targets
 from tfops.shipping.calibration import Calibration
 from tfops.targets.formats import Quantization
 from tfops.validation import Report, catalogue, pipeline
-from tfops.validation.inputs.cases import Given
+from tfops.validation.inputs.cases import Examples
 from tfops.validation.options import Options
 
 DEFAULT_TIMEOUT = 3600.0
@@ -66,10 +66,10 @@ def convert(
         name = f"./{name}"
     target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
     sources.require_other_path(subject, target.places(destination))
-    examples = calibrating.read(calibration)
+    samples = calibrating.read(calibration)
     reading: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-    if examples and not (inputs or settings.kwargs) and sources.needs_example(subject):
-        inputs, kwargs = calibrating.first_call(examples)
+    if samples and not (inputs or settings.kwargs) and sources.needs_example(subject):
+        inputs, kwargs = calibrating.first_call(samples)
         settings = replace(settings, kwargs=kwargs)
         reading = calibrating.blaming(calibration, (inputs, kwargs))
 
@@ -83,24 +83,24 @@ def convert(
         others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
         calls = pipeline.read_calls(source.subject, source.inputs, settings)
         graph = sources.exportable(pipeline.read_graph(source.subject, calls, settings))
-        feeds = calibrating.as_feeds(examples, graph)
+        feeds = calibrating.as_feeds(samples, graph)
         calls = calibrating.filled(calls, feeds, graph)
-        given = pipeline.complete_calls(graph, calls, others.values(), settings, rng, may_run=check)
+        examples = pipeline.complete_calls(graph, calls, others.values(), settings, rng, may_run=check)
 
-        file = target.write(given.graph, draft, name, feeds)
+        file = target.write(examples.graph, draft, name, feeds)
         if check or isinstance(file, targets.Unwritten):
-            given = calibrating.with_cases(given, feeds)
-            report = pipeline.examine(given, {name: file, **others}, settings, rng, like_examples=True)
-            report = sources.with_submodules(replace(report, required=frozenset({name, *required})), given.graph)
+            examples = calibrating.with_cases(examples, feeds)
+            report = pipeline.examine(examples, {name: file, **others}, settings, rng, like_examples=True)
+            report = sources.with_submodules(replace(report, required=frozenset({name, *required})), examples.graph)
             if not report.ok:
                 raise ConversionError(f"{name} was not written:\n{report}", report=report)
         else:
-            report = _unproved(given, file)
+            report = _unproved(examples, file)
         return replace(report, file=name, file_size=_size_of(draft.parent))
 
 
-def _unproved(given: Given, file: Runtime) -> Report:
-    graph = given.graph
+def _unproved(examples: Examples, file: Runtime) -> Report:
+    graph = examples.graph
     remarks = file.remarks(graph, has_run=False) if isinstance(file, RemarkingRuntime) else Remarks()
     return Report(
         {},

@@ -19,10 +19,10 @@ from tfops.frontend import ConversionError
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
 from tfops.validation.inputs import binding
-from tfops.validation.inputs.cases import Case, Given
+from tfops.validation.inputs.cases import Case, Examples
 
 Calibration: TypeAlias = Iterable[Nest] | Callable[[], Iterable[Nest]] | Mapping[str, Any] | str | os.PathLike[str]
-Examples: TypeAlias = list[Nest] | dict[str, Array]
+Samples: TypeAlias = list[Nest] | dict[str, Array]
 """Calls; or arrays by name, whose first axis counts the samples."""
 
 # So many examples are compared: the second number, unless their inputs and outputs hold too many values for that.
@@ -30,8 +30,8 @@ _FEWEST_COMPARED, _MOST_COMPARED, _MOST_VALUES = 16, 100, 2**23
 _USUAL_SIZE = 32
 
 
-def read(calibration: Calibration | None) -> Examples:
-    examples: Examples
+def read(calibration: Calibration | None) -> Samples:
+    examples: Samples
     if calibration is None:
         return []
     if isinstance(calibration, str | os.PathLike):
@@ -52,7 +52,7 @@ def _as_array(value: Any) -> Any:
     return to_numpy(value) if hasattr(value, "shape") else value
 
 
-def first_call(examples: Examples) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
+def first_call(examples: Samples) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
     """The arguments for a subject that was given no example but these. Of arrays, a batch of one row is taken."""
     if isinstance(examples, dict):
         rows = {name: _as_float32(array[:1]) for name, array in examples.items()}
@@ -81,7 +81,7 @@ def blaming(calibration: Calibration | None, call: Nest) -> Iterator[None]:
         raise
 
 
-def as_feeds(examples: Examples, graph: Graph) -> list[Arrays]:
+def as_feeds(examples: Samples, graph: Graph) -> list[Arrays]:
     """Each example as an array for each of the graph's inputs."""
     if isinstance(examples, dict):
         calls: list[Sequence[Nest]] = [(arrays,) for arrays in _samples(examples, graph)]
@@ -98,10 +98,10 @@ def as_feeds(examples: Examples, graph: Graph) -> list[Arrays]:
 
 
 def _feed(call: Sequence[Nest], graph: Graph) -> Arrays:
-    given = binding.given_by_key(graph, call)
+    given = binding.by_key(graph, call)
     arrays = binding.checked(given | binding.rounded(given, graph.inputs), graph.inputs)
     for key in graph.inputs:
-        if key not in arrays and key not in graph.program.optional_inputs:
+        if key not in arrays and key not in graph.frozen.optional_inputs:
             raise ValueError(f"it has no array for the input {key!r}")
     for key, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -133,18 +133,18 @@ def _samples(arrays: Mapping[str, Array], graph: Graph) -> list[Arrays]:
 
 def filled(calls: Sequence[Sequence[Nest]], feeds: Sequence[Arrays], graph: Graph) -> Sequence[Sequence[Nest]]:
     """The calls with the first example in the place of generated values, which say little of a calibrated file."""
-    given = binding.given_by_key(graph, calls[0])
+    given = binding.by_key(graph, calls[0])
     if not feeds or not all(isinstance(value, tf.TensorSpec) for value in given.values()):
         return calls
     return [(feeds[0],), *calls[1:]]
 
 
-def with_cases(given: Given, feeds: Sequence[Arrays]) -> Given:
+def with_cases(given: Examples, feeds: Sequence[Arrays]) -> Examples:
     """Add some of the examples as further calls, to show what varies from one input to the next."""
     shapes = [spec.shape for spec in given.graph.outputs.values() if spec.shape.rank is not None]
     size = sum(math.prod(size or (_USUAL_SIZE if axis else 1) for axis, size in enumerate(shape)) for shape in shapes)
     size += max((sum(array.size for array in feed.values()) for feed in feeds), default=0)
     count = min(max(_MOST_VALUES // max(size, 1), _FEWEST_COMPARED), _MOST_COMPARED, len(feeds))
     numbers = np.unique(np.linspace(0, len(feeds) - 1, count).astype(int))
-    cases = [Case(f"calibration[{number}]", feeds[number], is_further=True) for number in numbers]
+    cases = [Case(f"calibration[{number}]", feeds[number], is_extra=True) for number in numbers]
     return replace(given, cases=[*given.cases, *cases])

@@ -16,7 +16,7 @@ from tfops.frontend.api import convert_with_subject
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.execute.interpreter import scope_of
 from tfops.frontend.ir.program import all_nodes
-from tfops.frontend.model import ConvertedModel, runner_of
+from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.graph import Graph
 from tfops.savedmodel.paths import require_apart, with_home
 from tfops.savedmodel.tracing import declared_inputs
@@ -115,7 +115,7 @@ def with_submodules(report: Report, graph: Graph) -> Report:
     model = graph.traced.subject if graph.traced else None
     if not isinstance(model, ConvertedModel):
         return report
-    variants = runner_of(model).mode(training=False).variants
+    variants = executor_of(model).mode(training=False).variants
     modules = {node.module for variant in variants for node in all_nodes(variant.graph)} - {""}
 
     def submodule_of(node: str | None) -> str | None:

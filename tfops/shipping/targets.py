@@ -12,7 +12,7 @@ import keras
 from tfops.base import structure
 from tfops.base.arrays import Arrays
 from tfops.base.progress import showing
-from tfops.frontend.model import ConvertedModel, runner_of
+from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.graph import Graph
 from tfops.graph.graph import layouts, trace_for_export, write_graph_def
 from tfops.graph.load.keras_file import load_model
@@ -23,7 +23,7 @@ from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.converter import Converter
 from tfops.targets.formats import Quantization
 from tfops.targets.naming import name_of_output, named_by_keys
-from tfops.targets.ports import Spelling
+from tfops.targets.ports import Naming
 from tfops.validation import catalogue
 from tfops.validation.options import Options
 from tfops.validation.reference import Reference
@@ -126,7 +126,7 @@ class ConverterTarget:
             draft,
             converter.format,
             converter.timeout,
-            spellings=_own_keys(graph),
+            namings=_own_keys(graph),
             for_parts=for_parts,
             quantize=converter.quantize,
             notes=notes,
@@ -172,7 +172,7 @@ def _check_quantization(suffix: str, quantize: Quantization | None, is_calibrate
         raise ValueError('calibration is only for quantize="int8" (--quantize int8)')
 
 
-def _own_keys(graph: Graph) -> tuple[list[Spelling], list[Spelling]]:
+def _own_keys(graph: Graph) -> tuple[list[Naming], list[Naming]]:
     """The proof finds the file's inputs and outputs by these names only, as the user will."""
     inputs, outputs = ({key: key for key in specs} for specs in (graph.inputs, graph.outputs))
     return [inputs], [outputs, {key: name_of_output(key, inputs) for key in outputs}]
@@ -193,7 +193,7 @@ def _save_model(graph: Graph, draft: Path, name: str, options: Options) -> Writt
 
 
 def _save_graph_def(graph: Graph, draft: Path, name: str, options: Options) -> Written:
-    graph_def, input_names, output_names = named_by_keys(graph.program)
+    graph_def, input_names, output_names = named_by_keys(graph.frozen)
     write_graph_def(graph_def, draft)
     outputs = {node: node for node in output_names.values()}
     load = functools.partial(Graph.load, draft, outputs=outputs, allow_unsafe=options.allow_unsafe)
@@ -231,7 +231,7 @@ def _keras_model(graph: Graph) -> keras.Model:
 def _save_keras(graph: Graph, draft: Path, name: str, options: Options) -> Written:
     model = _keras_model(graph)
     model.save(draft)
-    lowerings = runner_of(model).user_lowerings if isinstance(model, ConvertedModel) else {}
+    lowerings = executor_of(model).user_lowerings if isinstance(model, ConvertedModel) else {}
 
     def load() -> Runner:
         with keras.saving.custom_object_scope(lowerings):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, as_array
 from tfops.graph.dataflow import downstream_of, moves_data, reads_only_shape, results_of
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, data_inputs, function_attributes, holds_values, node_name, reachable
 
 Use: TypeAlias = tuple[NodeDef, int]
@@ -41,21 +41,21 @@ _THRESHOLD_LIMIT = 1e6
 
 @dataclass(frozen=True)
 class Usage:
-    program: Program
+    frozen: FrozenGraph
     key: str
 
     @property
     def spec(self) -> tf.TensorSpec:
-        return self.program.inputs[self.key]
+        return self.frozen.inputs[self.key]
 
     @functools.cached_property
     def uses(self) -> list[Use]:
-        return _uses(self.program, self.spec.name)
+        return _uses(self.frozen, self.spec.name)
 
     @functools.cached_property
     def index_limit(self) -> int | None:
         """How many values are in range, if the input holds indices."""
-        limits = (_index_limit(self.program, node, position) for node, position in self.uses)
+        limits = (_index_limit(self.frozen, node, position) for node, position in self.uses)
         return min(filter(None, limits), default=None)
 
     @functools.cached_property
@@ -71,14 +71,14 @@ class Usage:
     @functools.cached_property
     def is_range_sensitive(self) -> bool:
         """Whether the values can reach a size, the count of a loop, or an op whose domain is narrow."""
-        index = self.program.flat_index
+        index = self.frozen.flat_index
         reached = downstream_of(index, [self.spec.name])
         return any(_is_range_sensitive(index, *use, tensor) for tensor in reached for use in index.uses(tensor))
 
     @functools.cached_property
     def is_position(self) -> bool:
         """Whether an integer input is an axis, an offset, a length or the like, and so is not to be negative."""
-        index = self.program.flat_index
+        index = self.frozen.flat_index
         for node, position in self.uses:
             if _COMPARISONS.fullmatch(node.op):
                 if _comes_from_range(index, data_inputs(node)[1 - position]):
@@ -99,7 +99,7 @@ class Usage:
         """Whether the graph asks if all of some floats are zero."""
         if not self.spec.dtype.is_floating or 0 not in self.constants:
             return False
-        index = self.program.flat_index
+        index = self.frozen.flat_index
         tests = [f"{node.name}:0" for node, *_ in self._scaled_uses if node.op in ("Equal", "NotEqual")]
         return any(index.producer(tensor).op in ("All", "Any") for tensor in downstream_of(index, tests))
 
@@ -108,7 +108,7 @@ class Usage:
         """The values that the graph compares the input with or looks it up among, and an integer's neighbours."""
         found: list[Any] = []
         for node, position, scale, offset in self._scaled_uses:
-            if node.op == "LookupTableFindV2" and (table := self.program.state.get(node_name(node.input[0]))):
+            if node.op == "LookupTableFindV2" and (table := self.frozen.state.get(node_name(node.input[0]))):
                 keys, counts = np.unique(table[0], return_counts=True)
                 found += keys[counts == 1][:_MOST_CONSTANTS].tolist()  # A dense table repeats its key for "empty".
             elif node.op.endswith("Case") and position == 0:
@@ -134,7 +134,7 @@ class Usage:
     @functools.cached_property
     def _scaled_uses(self) -> list[tuple[NodeDef, int, float, float]]:
         """Each use of `scale * input + offset`, for constants `scale` and `offset`."""
-        index = self.program.flat_index
+        index = self.frozen.flat_index
         found, seen, pending = [], set(), [(self.spec.name, 1.0, 0.0)]
         while pending:
             tensor, scale, offset = pending.pop()
@@ -159,7 +159,7 @@ class Usage:
             return (other, 0.0) if node.op == "Mul" else (1.0, other)
         if (node.op == "Cast" and _passes_on(node)) or node.op == "IdentityN":
             return 1.0, 0.0
-        index = self.program.flat_index
+        index = self.frozen.flat_index
         is_data = index.output_dtypes(node)[:1] == [index.dtype(tensor)] and not reads_only_shape(node)
         return (1.0, 0.0) if is_data and (moves_data(node) or _KEEPS_SCALE.fullmatch(node.op)) else None
 
@@ -167,7 +167,7 @@ class Usage:
         """The values of the node's other inputs, where they are small constants."""
         values = []
         for number, name in enumerate(data_inputs(node)):
-            tensor = self.program.imported.get_tensor_by_name(name)
+            tensor = self.frozen.imported.get_tensor_by_name(name)
             is_small = tensor.shape.is_fully_defined() and tensor.shape.num_elements() <= _MOST_CONSTANTS
             if number != position and is_small and (value := tf.get_static_value(tensor)) is not None:
                 values += _as_python(as_array(value))
@@ -218,13 +218,13 @@ def _comes_from_range(index: Index, tensor: str) -> bool:
     return bool(node.op == "Range")
 
 
-def _uses(program: Program, source: str) -> list[Use]:
+def _uses(frozen: FrozenGraph, source: str) -> list[Use]:
     """The nodes, with the input position, that an input's values reach when only moved or used as integers."""
-    index = program.flat_index
+    index = frozen.flat_index
 
     def onward(tensor: str) -> Iterator[str]:
         for node, position in index.uses(tensor):
-            if reads_only_shape(node) or _index_limit(program, node, position):
+            if reads_only_shape(node) or _index_limit(frozen, node, position):
                 continue
             for result in results_of(index, node, position):
                 dtype = index.dtype(result)
@@ -235,16 +235,16 @@ def _uses(program: Program, source: str) -> list[Use]:
     return [use for tensor in reachable([source], onward) for use in index.uses(tensor)]
 
 
-def _index_limit(program: Program, node: NodeDef, position: int) -> int | None:
+def _index_limit(frozen: FrozenGraph, node: NodeDef, position: int) -> int | None:
     """How many values are in range, if this input of `node` is an index and the graph shows what it indexes."""
     inputs = data_inputs(node)
 
     def constant(number: int) -> Any:
-        return tf.get_static_value(program.imported.get_tensor_by_name(inputs[number]))
+        return tf.get_static_value(frozen.imported.get_tensor_by_name(inputs[number]))
 
     def sizes(number: int) -> list[int | None]:
-        stored = program.state.get(node_name(inputs[number]))
-        shape = tf.TensorShape(stored[0].shape) if stored else program.imported.get_tensor_by_name(inputs[number]).shape
+        stored = frozen.state.get(node_name(inputs[number]))
+        shape = tf.TensorShape(stored[0].shape) if stored else frozen.imported.get_tensor_by_name(inputs[number]).shape
         return shape.as_list() if shape.rank else [None]
 
     limits: list[Any]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, as_array, is_inexact, widened
 from tfops.compare.tolerance import MASK_FILL
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef, data_inputs, node_name
 from tfops.synthetic.sizes import Shapes
 from tfops.synthetic.usage import Usage
@@ -30,7 +30,7 @@ def generate(usages: Mapping[str, Usage], shapes: Shapes, rng: np.random.Generat
         usage, count = usages[key], math.prod(shape)
         spec, uses = usage.spec, usage.uses
         if spec.dtype == tf.string:
-            values = _strings(usage.program, uses, count, rng)
+            values = _strings(usage.frozen, uses, count, rng)
         elif limit := usage.index_limit:
             values = np.resize(rng.choice(limit, min(count, limit), replace=False), count)
         elif spec.dtype.is_integer:
@@ -55,25 +55,25 @@ def distinct_floats(count: int, dtype: tf.DType, rng: np.random.Generator) -> Ar
     return values + 1j * distinct_floats(count, dtype.real_dtype, rng) if dtype.is_complex else values
 
 
-def _strings(program: Program, uses: list[tuple[NodeDef, int]], count: int, rng: np.random.Generator) -> Array:
+def _strings(frozen: FrozenGraph, uses: list[tuple[NodeDef, int]], count: int, rng: np.random.Generator) -> Array:
     numbers = rng.permutation(count)
     for node, position in uses:
         if node.op in ("ParseExample", "ParseExampleV2") and position == 0:
-            return as_array([_example(program, node, rng) for _ in numbers] or np.empty(0, object))
+            return as_array([_example(frozen, node, rng) for _ in numbers] or np.empty(0, object))
         if node.op == "StringToNumber":
             return as_array(numbers.astype(str))
-        if node.op == "LookupTableFindV2" and (table := program.state.get(node_name(node.input[0]))):
+        if node.op == "LookupTableFindV2" and (table := frozen.state.get(node_name(node.input[0]))):
             return np.resize(np.append(rng.permutation(np.sort(table[0])[:count]), as_array(b"unknown")), count)
     return as_array(np.char.add("text", numbers.astype(str)))
 
 
-def _example(program: Program, parser: NodeDef, rng: np.random.Generator) -> bytes:
+def _example(frozen: FrozenGraph, parser: NodeDef, rng: np.random.Generator) -> bytes:
     """A serialised `tf.train.Example` with the dense features that `parser` asks for."""
     dtypes = [tf.as_dtype(code) for code in parser.attr["Tdense"].list.type]
     first = 3 if parser.op == "ParseExampleV2" else 2 + parser.attr["Nsparse"].i
     tensors = data_inputs(parser)[first : first + (1 if parser.op == "ParseExampleV2" else len(dtypes))]
     names = [
-        name for t in tensors for name in as_array(tf.get_static_value(program.imported.get_tensor_by_name(t))).flat
+        name for t in tensors for name in as_array(tf.get_static_value(frozen.imported.get_tensor_by_name(t))).flat
     ]
     example = tf.train.Example()
     for name, dtype, shape in zip(filter(None, names), dtypes, parser.attr["dense_shapes"].list.shape, strict=False):

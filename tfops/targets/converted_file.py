@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays
 from tfops.base.scratch import Scratch
+from tfops.base.text import format_shape
 from tfops.graph import Graph
 from tfops.graph.graph import SavedSignature
 from tfops.runtimes.forward import changes_stored_state
@@ -18,7 +19,7 @@ from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, worker
 from tfops.targets.formats import Contents, Feeds, Format, OpenFile, Port, Quantization
-from tfops.targets.ports import Pairing, Spelling
+from tfops.targets.ports import Naming, Pairing
 from tfops.targets.samples import InnerTensor
 
 _OTHER_MODEL = "it seems to be another model's file"
@@ -30,7 +31,7 @@ class ConvertedFile:
     path: Path
     format: Format
     timeout: float
-    spellings: tuple[Sequence[Spelling], Sequence[Spelling]] | None = None
+    namings: tuple[Sequence[Naming], Sequence[Naming]] | None = None
     """The names of the inputs and of the outputs, if tfops chose them."""
     scratch: Scratch | None = None
     """The temporary folder that the file lies in, which lasts as long as this object."""
@@ -98,16 +99,14 @@ class PairedFile:
         )
         self.contents: Contents = self._model.call("contents")
         inputs, outputs = self.contents.inputs, self.contents.outputs
-        if file.spellings:
-            input_spellings, output_spellings = file.spellings
+        if file.namings:
+            input_namings, output_namings = file.namings
         else:
-            input_spellings = list(ports.input_spellings(graph, inputs))
-            output_spellings = list(ports.output_spellings(graph, outputs))
-        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, input_spellings, by_shape=not file.spellings)
-        self.outputs: Pairing = ports.pair(
-            "output", graph.outputs, outputs, output_spellings, by_shape=not file.spellings
-        )
-        if file.spellings is None:
+            input_namings = list(ports.input_namings(graph, inputs))
+            output_namings = list(ports.output_namings(graph, outputs))
+        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, input_namings, by_shape=not file.namings)
+        self.outputs: Pairing = ports.pair("output", graph.outputs, outputs, output_namings, by_shape=not file.namings)
+        if file.namings is None:
             self._require_same_model("the converter wrote another model" if file.for_parts else _OTHER_MODEL)
         self.quantization = file.quantize if file.for_parts else self._recognised_quantization()
 
@@ -134,7 +133,8 @@ class PairedFile:
         specs = self._graph.inputs
         for key, port in self.input_ports.items():
             if not specs[key].shape.is_subtype_of(tf.TensorShape(port.shape)):
-                yield f"input {key!r} is fixed at {_spell(port.shape)}; the source takes {_spell(specs[key].shape)}"
+                fixed, free = format_shape(port.shape), format_shape(specs[key].shape)
+                yield f"input {key!r} is fixed at {fixed}; the source takes {free}"
         outputs = self.contents.outputs
         if others := [ports.name_of(outputs[n]) for n in ports.unpaired(outputs, self.outputs.positions)]:
             yield f"the outputs {others} were not compared: the source has none like them"
@@ -146,7 +146,9 @@ class PairedFile:
         for key, position in self.inputs.positions.items():
             port, array = self.contents.inputs[position], inputs[key]
             if not tf.TensorShape(port.shape).is_compatible_with(array.shape):
-                raise ValueError(f"it takes input {key!r} only at {_spell(port.shape)}, not {_spell(array.shape)}")
+                raise ValueError(
+                    f"it takes input {key!r} only at {format_shape(port.shape)}, not {format_shape(array.shape)}"
+                )
             feeds[position] = _to_port(array, port)
         return feeds
 
@@ -161,18 +163,18 @@ class PairedFile:
             side, specs, found = "gives", graph.outputs, list(contents.outputs)
         else:
             return
-        theirs = ", ".join(f"{ports.name_of(port)} {port.dtype}{_spell(port.shape)}" for port in found)
-        ours = ", ".join(f"{key} {spec.dtype.name}{_spell(spec.shape)}" for key, spec in specs.items())
+        theirs = ", ".join(f"{ports.name_of(port)} {port.dtype}{format_shape(port.shape)}" for port in found)
+        ours = ", ".join(f"{key} {spec.dtype.name}{format_shape(spec.shape)}" for key, spec in specs.items())
         raise ValueError(f"{problem}: it {side} {theirs or 'nothing'}, and the source {ours}")
 
     def _recognised_quantization(self) -> Quantization | None:
         """A graph that has float16 or bytes itself converts to a file with those, which are then no approximation."""
-        program = self._graph.program
-        index = program.flat_index
+        frozen = self._graph.frozen
+        index = frozen.flat_index
         if self.contents.integer_weights and self.contents.quantization != "int8":
             constants = [node.attr["value"].tensor for node in index.nodes.values() if node.op == "Const"]
             own = {tf.TensorShape(x.tensor_shape).num_elements() for x in constants if tf.as_dtype(x.dtype).size == 1}
-            own |= {array.size for arrays in program.state.values() for array in arrays if array.itemsize == 1}
+            own |= {array.size for arrays in frozen.state.values() for array in arrays if array.itemsize == 1}
             if not own.issuperset(self.contents.integer_weights):
                 return "dynamic"
         if self.contents.quantization != "float16":
@@ -204,9 +206,3 @@ def _from_port(array: Array, port: Port, dtype: tf.DType) -> Array:
         return array
     real = (array.astype(np.float64) - port.zero_point) * port.scale if port.scale else array
     return np.asarray(real).astype(dtype.as_numpy_dtype)
-
-
-def _spell(shape: tf.TensorShape | tuple[int | None, ...] | None) -> str:
-    if tf.TensorShape(shape).rank is None:
-        return "[...]"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"

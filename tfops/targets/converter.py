@@ -65,7 +65,7 @@ class Converter:
     def convert(self, graph: Graph) -> ConvertedFile:
         """A temporary file, with the converter's own names for the inputs and outputs."""
         self.format.require(self.modules)
-        graph.program.require_protobuf_size()
+        graph.frozen.require_protobuf_size()
         scratch = Scratch()
         path = scratch.path / f"model{self.format.suffix}"
         file = ConvertedFile(self.name, path, self.format, self.timeout, scratch=scratch, for_parts=self)
@@ -79,13 +79,13 @@ class Converter:
         with Scratch() as export:
             _export(graph, export.path, input_names, output_names)
             self._run(Job(export.path, _TAGS, SIGNATURE, calibration=calibration), file.path)
-        return replace(file, spellings=([input_names], [output_names]))
+        return replace(file, namings=([input_names], [output_names]))
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
         notes = []
         if graph.is_from_saved_model and not self._as_on_disk(graph):
             stored = stored_model(graph)
-            if stored and graph.program is stored.whole:
+            if stored and graph.frozen is stored.whole:
                 why = "its converter cannot be given this signature or these tags"
             else:
                 why = "the graph is not a whole, unchanged signature"
@@ -98,7 +98,7 @@ class Converter:
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
         """The SavedModel, if the converter can be given the folder itself."""
         stored = stored_model(graph)
-        if stored is None or graph.program is not stored.whole:
+        if stored is None or graph.frozen is not stored.whole:
             return None
         is_default = stored.tags == _TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
         return stored if is_default or (self.format.reads_any_signature and len(stored.tags) == 1) else None
@@ -140,9 +140,9 @@ def _rewritten(folder: Path, ops: Sequence[str]) -> Iterator[Path]:
 
 
 def _export(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:
-    index = graph.program.flat_index
+    index = graph.frozen.flat_index
     # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
-    if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.program.state):
+    if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state):
         _write_as_tf1(graph, folder, input_names, output_names)
     else:
         with tracing_for_converter():

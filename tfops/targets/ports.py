@@ -15,7 +15,7 @@ from tfops.graph.graph import layouts
 from tfops.targets.formats import Port
 from tfops.targets.naming import name_of_output
 
-Spelling: TypeAlias = Mapping[str, str]
+Naming: TypeAlias = Mapping[str, str]
 """The name that one kind of conversion gives to each key."""
 
 
@@ -31,21 +31,21 @@ def pair(
     what: str,
     specs: Mapping[str, tf.TensorSpec],
     ports: Sequence[Port],
-    spellings: Sequence[Spelling],
+    namings: Sequence[Naming],
     *,
     by_shape: bool,
 ) -> Pairing:
     """`what` is "input" or "output". With `by_shape`, a key whose name is not found takes the only port that fits.
 
-    Only the first spelling may cover some keys and not others. Otherwise `output_1` of a file that counts from 1 could
+    Only the first naming may cover some keys and not others. Otherwise `output_1` of a file that counts from 1 could
     be taken for `output_1` of a graph that counts from 0.
     """
-    for spelling in spellings:
-        if repaired := _with_openvinos_extra_names(spelling, ports):
+    for naming in namings:
+        if repaired := _with_openvinos_extra_names(naming, ports):
             return repaired
-        if len(positions := _by_name(spelling, ports)) == len(specs):
+        if len(positions := _by_name(naming, ports)) == len(specs):
             return Pairing(positions)
-    positions = _by_name(spellings[0], ports)
+    positions = _by_name(namings[0], ports)
     if not by_shape:
         return Pairing(positions)
     keys = [key for key in specs if key not in positions]
@@ -81,7 +81,7 @@ def name_of(port: Port) -> str:
     return port.names[0] if port.names else "unnamed"
 
 
-def _by_name(spelling: Spelling, ports: Sequence[Port]) -> dict[str, int]:
+def _by_name(naming: Naming, ports: Sequence[Port]) -> dict[str, int]:
     """The keys whose name belongs to exactly one port. Two may share a port only if no port is left over."""
     # In OpenVINO, two outputs that are one tensor are two ports with the same names. The first stands for both.
     distinct = {port.names: position for position, port in reversed(list(enumerate(ports)))}
@@ -91,7 +91,7 @@ def _by_name(spelling: Spelling, ports: Sequence[Port]) -> dict[str, int]:
         for names, position in distinct.items():
             for name in names:
                 owners.setdefault(simplify(name), set()).add(position)
-        for key, name in spelling.items():
+        for key, name in naming.items():
             if len(candidates := owners.get(simplify(name), set())) == 1:
                 found.setdefault(key, min(candidates))
     if len(set(found.values())) == len(distinct):
@@ -106,13 +106,13 @@ def _simplified(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"\W", "_", name, flags=re.ASCII)).lower()
 
 
-def _with_openvinos_extra_names(spelling: Spelling, ports: Sequence[Port]) -> Pairing | None:
+def _with_openvinos_extra_names(naming: Naming, ports: Sequence[Port]) -> Pairing | None:
     """From 11 unpadded outputs on, OpenVINO may also call the nth output by the name that sorts nth.
 
     Where a name is then taken already, it adds `_1`: to the right one as readily as to the wrong one.
     """
-    in_order = [f"output_{n}" for n in range(len(spelling))]
-    if len(spelling) <= 10 or set(spelling.values()) != set(in_order):
+    in_order = [f"output_{n}" for n in range(len(naming))]
+    if len(naming) <= 10 or set(naming.values()) != set(in_order):
         return None
     plain = [{re.sub(r"^(output_\d+)_1$", r"\1", name) for name in port.names} for port in ports]
     owners = {
@@ -123,10 +123,10 @@ def _with_openvinos_extra_names(spelling: Spelling, ports: Sequence[Port]) -> Pa
         return None
     order = ", ".join(sorted(in_order, key=owners.__getitem__))
     repair = f"outputs answer to each other's names, so fetch them by position, as tfops did: {order}"
-    return Pairing({key: owners[name][0] for key, name in spelling.items()}, repairs=[repair])
+    return Pairing({key: owners[name][0] for key, name in naming.items()}, repairs=[repair])
 
 
-def input_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
+def input_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
     yield {key: key for key in graph.inputs}
     yield {key: spec.name for key, spec in graph.inputs.items()}
     in_order = _in_tensorflows_order(layouts(graph)[0])
@@ -140,7 +140,7 @@ def input_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
         yield dict(zip(in_order, sorted(unnamed, key=_numbers_in), strict=True))
 
 
-def output_spellings(graph: Graph, ports: Sequence[Port]) -> Iterator[Spelling]:
+def output_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
     keys = list(graph.outputs)
     yield {key: key for key in keys}
     yield {key: name_of_output(key, graph.inputs) for key in keys}

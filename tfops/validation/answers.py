@@ -36,13 +36,13 @@ def recorded_answer(graph: Graph, expected: Nest) -> Answer:
 def reference_answers(
     reference: Reference, cases: Sequence[Case], random: Sequence[Mapping[str, Randomness]]
 ) -> list[Answer | None]:
-    """None where a case is not for the reference, or is a further one that it raises on."""
+    """None where a case is not for the reference, or is an extra one that it raises on."""
 
     has_failed = False
 
     def ask(case: Case) -> Answer | None:
         nonlocal has_failed
-        if has_failed and case.is_further and reference.graph.program.is_stateful:
+        if has_failed and case.is_extra and reference.graph.frozen.is_stateful:
             return None  # Its state is no longer that of the runtimes.
         try:
             # Even if it is not wanted: it may have state to keep up.
@@ -50,7 +50,7 @@ def reference_answers(
         except NestMismatchError as error:
             return Answer(nest_problem=str(error))
         except Exception:
-            if not case.is_further:
+            if not case.is_extra:
                 raise
             has_failed = True
             return None

@@ -100,8 +100,8 @@ def validate(
         return _untraceable(chosen, error, dynamic is not False)
 
     rng = np.random.default_rng(seed)
-    given = pipeline.complete_calls(graph, calls, chosen.values(), options, rng)
-    report = pipeline.examine(given, chosen, options, rng)
+    examples = pipeline.complete_calls(graph, calls, chosen.values(), options, rng)
+    report = pipeline.examine(examples, chosen, options, rng)
     left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
     not_run = {**report.not_run, **dict.fromkeys(left_out, "not asked for")}
     return replace(report, required=frozenset(required), not_run=not_run)
@@ -130,10 +130,10 @@ def run(
     calls = pipeline.read_calls(subject, inputs, options)
     graph = pipeline.read_graph(subject, calls, options)
     # There is no report in which to say that an input was rounded.
-    given = pipeline.complete_calls(graph, calls, [chosen], options, np.random.default_rng(seed), may_round=False)
-    graph = given.graph
+    examples = pipeline.complete_calls(graph, calls, [chosen], options, np.random.default_rng(seed), may_round=False)
+    graph = examples.graph
     with rewinding(graph):
-        outputs = chosen.load(graph)(given.cases[0].inputs)
+        outputs = chosen.load(graph)(examples.cases[0].inputs)
     if missing := [key for key in graph.outputs if key not in outputs]:
         raise RuntimeError(f"{chosen.name} did not return the outputs {missing}")
     return structure.map_leaves(lambda key: as_array(outputs[key]), layouts(graph)[1])

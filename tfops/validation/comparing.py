@@ -13,7 +13,7 @@ from tfops.base.progress import showing
 from tfops.compare.tolerance import Tolerance, for_wider_inputs, magnitudes_of
 from tfops.graph import Graph
 from tfops.graph.custom_gradients import is_differentiable
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.graph import layouts
 from tfops.graph.nodes import short_name
 from tfops.noise.meter import NoiseMeter
@@ -24,7 +24,7 @@ from tfops.synthetic.values import distinct_floats
 from tfops.validation.answers import Answer, recorded_answer, reference_answers, runtime_answer
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case
-from tfops.validation.judging import Finding, Standard, judge
+from tfops.validation.judging import Finding, GroundTruth, judge
 from tfops.validation.options import Options
 from tfops.validation.quantized import judge_quantized
 from tfops.validation.reference import Reference
@@ -35,7 +35,7 @@ _NOT_STARTED = Run([], "timeout", "not started: the session timed out, and this 
 
 
 @dataclass(frozen=True)
-class Trial:
+class Plan:
     """What is to be checked, and against what."""
 
     graph: Graph
@@ -49,7 +49,7 @@ class Trial:
 
     @functools.cached_property
     def tolerances(self) -> Tolerances:
-        index, options = self.graph.program.flat_index, self.options
+        index, options = self.graph.frozen.flat_index, self.options
         return Tolerances(index, options.rtol, options.atol, recorded=options.expected is not None)
 
 
@@ -57,93 +57,93 @@ class Trial:
 class Outcome:
     """The results of the forward or the backward pass. The mappings are keyed by the runtime's name."""
 
-    standard: Standard
+    truth: GroundTruth
     runs: Mapping[str, Run]
     findings: Mapping[str, Finding]
 
 
-def check_outputs(trial: Trial) -> Outcome:
-    graph, cases = trial.graph, trial.cases
+def check_outputs(plan: Plan) -> Outcome:
+    graph, cases = plan.graph, plan.cases
     calls = [case.inputs for case in cases]
-    random = random_outputs(graph.program, calls, trial.session)
+    random = random_outputs(graph.frozen, calls, plan.session)
     answers: list[Answer | None] = [None] * len(cases)
-    ignored = meaningless_outputs(graph.program)
-    if trial.reference:
+    ignored = meaningless_outputs(graph.frozen)
+    if plan.reference:
         with showing("running the reference"):
-            answers = reference_answers(trial.reference, cases, random)
-    elif trial.options.expected is not None:
-        answers[0] = recorded_answer(graph, trial.options.expected)
+            answers = reference_answers(plan.reference, cases, random)
+    elif plan.options.expected is not None:
+        answers[0] = recorded_answer(graph, plan.options.expected)
         ignored |= _inputs_among_outputs(graph)
 
-    runs = _run_each(trial.session, trial.runtimes, answers, lambda runtime: run_forward(runtime, graph, calls))
+    runs = _run_each(plan.session, plan.runtimes, answers, lambda runtime: run_forward(runtime, graph, calls))
     tensors = {key: spec.name for key, spec in graph.outputs.items()}
     right = _completed(answers, runs, random)
-    standard = Standard(
+    truth = GroundTruth(
         cases,
         right,
-        _by_case(trial, cases, right, lambda tolerances: {key: tolerances.of(name) for key, name in tensors.items()}),
+        _by_case(plan, cases, right, lambda tolerances: {key: tolerances.of(name) for key, name in tensors.items()}),
         random,
-        {key: structure.spell("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()},
+        {key: structure.format_path("output", at) for at, key in structure.leaves(layouts(graph)[1]).items()},
         ignored,
-        NoiseMeter(lambda: graph.program, calls, trial.session),
+        NoiseMeter(lambda: graph.frozen, calls, plan.session),
     )
-    opened = files.opened(graph, trial.runtimes) if trial.options.judges_by_snr else {}
+    opened = files.opened(graph, plan.runtimes) if plan.options.judges_by_snr else {}
 
     def finding_of(name: str) -> Finding:
         if name in opened and opened[name].quantization:
-            return judge_quantized(name, runs[name], standard, graph.program, opened[name], trial.options)
-        return judge(name, runs[name], standard)
+            return judge_quantized(name, runs[name], truth, graph.frozen, opened[name], plan.options)
+        return judge(name, runs[name], truth)
 
-    return Outcome(standard, runs, {name: finding_of(name) for name in runs})
+    return Outcome(truth, runs, {name: finding_of(name) for name in runs})
 
 
-def check_gradients(trial: Trial, forward: Outcome, rng: np.random.Generator) -> Outcome | None:
+def check_gradients(plan: Plan, forward: Outcome, rng: np.random.Generator) -> Outcome | None:
     """Compare the gradients of the runtimes whose outputs match. None if there are none, or none are wanted."""
-    if not trial.options.gradients:
+    if not plan.options.gradients:
         return None
-    graph, before = trial.graph, forward.standard
+    graph, before = plan.graph, forward.truth
     sources = {key: spec.name for key, spec in graph.inputs.items() if is_differentiable(spec.dtype)}
     targets = {key: spec.name for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}
     if not sources or not targets.keys() - before.ignored.keys() - before.random[0].keys():
         return None
     runtimes = [
         runtime
-        for runtime in trial.runtimes
+        for runtime in plan.runtimes
         if isinstance(runtime, DifferentiatingRuntime) and forward.findings[runtime.name].result.status == "match"
     ]
     numbers = _calls_with_gradients(before) if runtimes else []
-    cases = [trial.cases[number] for number in numbers]
-    calls = [(trial.cases[number].inputs, _weights(graph, before, number, rng)) for number in numbers]
+    cases = [plan.cases[number] for number in numbers]
+    calls = [(plan.cases[number].inputs, _weights(graph, before, number, rng)) for number in numbers]
     answers: list[Answer | None] = [None] * len(cases)
-    if trial.reference and trial.reference.is_torch:
-        with showing("running the reference's gradients"), trial.reference.preserved():
-            found = [trial.reference.gradients(*call) for call in calls]
+    if plan.reference and plan.reference.is_torch:
+        with showing("running the reference's gradients"), plan.reference.preserved():
+            found = [plan.reference.gradients(*call) for call in calls]
         answers = [Answer(values) if case.asks_reference else None for case, values in zip(cases, found, strict=True)]
 
     def tolerances_by_key(tolerances: Tolerances) -> dict[str, Tolerance]:
         return dict(zip(sources, tolerances.of_gradients(list(sources.values()), list(targets.values())), strict=True))
 
-    runs = _run_each(trial.session, runtimes, answers, lambda runtime: run_backward(runtime, graph, calls))
+    runs = _run_each(plan.session, runtimes, answers, lambda runtime: run_backward(runtime, graph, calls))
     none_random: list[dict[str, Randomness]] = [{} for _ in cases]
     right = _completed(answers, runs, none_random)
-    standard = Standard(
+    truth = GroundTruth(
         cases,
         right,
-        _by_case(trial, cases, right, tolerances_by_key),
+        _by_case(plan, cases, right, tolerances_by_key),
         none_random,
         {key: f"gradient of {key}" for key in sources},
         {},
-        _gradient_noise(graph, calls, trial.session),
+        _gradient_noise(graph, calls, plan.session),
     )
-    return Outcome(standard, runs, {name: judge(name, run, standard) for name, run in runs.items()})
+    return Outcome(truth, runs, {name: judge(name, run, truth) for name, run in runs.items()})
 
 
-def _calls_with_gradients(forward: Standard) -> list[int]:
-    """A further set is left out if an output is NaN, since the slope there means nothing."""
+def _calls_with_gradients(forward: GroundTruth) -> list[int]:
+    """An extra set is left out if an output is NaN, since the slope there means nothing."""
     return [
         number
         for number, (case, answer) in enumerate(zip(forward.cases, forward.answers, strict=True))
-        if case.checks_gradients and not (case.is_further and any(map(has_nan_or_overflow, answer.values.values())))
+        if case.checks_gradients and not (case.is_extra and any(map(has_nan_or_overflow, answer.values.values())))
     ]
 
 
@@ -170,23 +170,23 @@ def _completed(
 
 
 def _by_case(
-    trial: Trial,
+    plan: Plan,
     cases: Sequence[Case],
     answers: Sequence[Answer],
     by_key: Callable[[Tolerances], dict[str, Tolerance]],
 ) -> list[Mapping[str, Tolerance]]:
-    usual = by_key(trial.tolerances)
-    if not any(case.is_further for case in cases):
+    usual = by_key(plan.tolerances)
+    if not any(case.is_extra for case in cases):
         return [usual] * len(cases)
-    is_fixed = trial.options.has_fixed_tolerances
-    defaults = by_key(Tolerances(trial.graph.program.flat_index, None, None)) if is_fixed else usual
+    is_fixed = plan.options.has_fixed_tolerances
+    defaults = by_key(Tolerances(plan.graph.frozen.flat_index, None, None)) if is_fixed else usual
 
-    def for_further(case: Case) -> dict[str, Tolerance]:
+    def for_extra(case: Case) -> dict[str, Tolerance]:
         width = max([1.0, *(magnitudes_of(x).max(initial=0) for x in case.inputs.values() if is_inexact(x))])
         first = answers[0].values
         return {key: for_wider_inputs(usual[key], defaults[key], float(width), first.get(key)) for key in usual}
 
-    return [for_further(case) if case.is_further else usual for case in cases]
+    return [for_extra(case) if case.is_extra else usual for case in cases]
 
 
 def _inputs_among_outputs(graph: Graph) -> dict[str, str]:
@@ -199,7 +199,7 @@ def _inputs_among_outputs(graph: Graph) -> dict[str, str]:
     }
 
 
-def _weights(graph: Graph, forward: Standard, number: int, rng: np.random.Generator) -> Arrays:
+def _weights(graph: Graph, forward: GroundTruth, number: int, rng: np.random.Generator) -> Arrays:
     """A distinct weight for each output element, since equal ones would hide a gradient sent to the wrong place."""
     weights = {}
     for key, spec in graph.outputs.items():
@@ -218,9 +218,9 @@ def _gradient_noise(graph: Graph, calls: Sequence[tuple[Arrays, Arrays]], sessio
     def by_position(items: Iterable[Any]) -> dict[str, Any]:
         return {str(position): item for position, item in enumerate(items)}
 
-    def make_program() -> Program:
-        program = gradient_graph(graph).program
-        return replace(program, inputs=by_position(program.inputs.values()))
+    def make_graph() -> FrozenGraph:
+        frozen = gradient_graph(graph).frozen
+        return replace(frozen, inputs=by_position(frozen.inputs.values()))
 
     feeds = [by_position([*(inputs[key] for key in graph.inputs), *weights.values()]) for inputs, weights in calls]
-    return NoiseMeter(make_program, feeds, session)
+    return NoiseMeter(make_graph, feeds, session)

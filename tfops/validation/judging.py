@@ -17,7 +17,7 @@ from tfops.validation.running import Run
 
 
 @dataclass(frozen=True)
-class Standard:
+class GroundTruth:
     """What every runtime is compared with, for the outputs or the gradients. Each sequence has one item per call."""
 
     cases: Sequence[Case]
@@ -44,32 +44,32 @@ class Finding:
     """Each comparison that passed, with the name of its output."""
 
 
-def judge(name: str, run: Run, standard: Standard) -> Finding:
+def judge(name: str, run: Run, truth: GroundTruth) -> Finding:
     passed: list[tuple[str, Comparison]] = []
     for number, actual in enumerate(run.outputs):
-        case, answer = standard.cases[number], standard.answers[number]
+        case, answer = truth.cases[number], truth.answers[number]
         if answer.runtime == name:
             continue
         if answer.failure or answer.nest_problem:
             return Finding(_without_values(case, answer), number)
-        found = compare_call(standard, number, answer, actual)
+        found = compare_call(truth, number, answer, actual)
         if wrong := {key: comparison for key, comparison in found.items() if comparison.mismatch}:
-            hints = Hints({standard.paths[key]: value for key, value in answer.values.items() if key in standard.paths})
+            hints = Hints({truth.paths[key]: value for key, value in answer.values.items() if key in truth.paths})
             mismatches = list(map(hints.add_to, wrong.values()))
             worst = largest(comparison.deviation for comparison in wrong.values())
             keys = [key for key, mismatch in zip(wrong, mismatches, strict=True) if mismatch.actual is not None]
             return Finding(Result("mismatch", mismatches=mismatches, largest_error=worst), number, keys)
-        passed += [(standard.paths[key], comparison) for key, comparison in found.items()]
+        passed += [(truth.paths[key], comparison) for key, comparison in found.items()]
 
-    if run.failure and not is_excused(run, standard.cases):
-        case = standard.cases[len(run.outputs)]
+    if run.failure and not is_excused(run, truth.cases):
+        case = truth.cases[len(run.outputs)]
         reason = f"{case.label.strip()}: {run.reason}" if case.label else run.reason
         return Finding(Result(run.failure, reason), len(run.outputs))
-    comparable = standard.paths.keys() - standard.ignored.keys()
-    if not any(comparable - answer.varies for answer in standard.answers):
+    comparable = truth.paths.keys() - truth.ignored.keys()
+    if not any(comparable - answer.varies for answer in truth.answers):
         why = "the graph is random" if comparable else "no output is worth comparing"
         return Finding(Result("unsupported", f"it ran, but {why}, so its values cannot be compared"))
-    is_reference = all(answer.runtime == name for answer in standard.answers)
+    is_reference = all(answer.runtime == name for answer in truth.answers)
     worst = largest(comparison.deviation for _, comparison in passed)
     return Finding(Result("match", is_reference=is_reference, largest_error=worst), passed=passed)
 
@@ -90,10 +90,10 @@ def _without_values(case: Case, answer: Answer) -> Result:
     return Result("unsupported", f"it ran, but the {answer.runtime} gave no values to compare with")
 
 
-def compare_call(standard: Standard, number: int, answer: Answer, actual: Arrays) -> dict[str, Comparison]:
+def compare_call(truth: GroundTruth, number: int, answer: Answer, actual: Arrays) -> dict[str, Comparison]:
     """By key, in the graph's order. An output whose values cannot be compared is there only if it is wrong."""
-    label, random = standard.cases[number].label, standard.random[number]
-    paths = {key: path + label for key, path in standard.paths.items() if key not in standard.ignored}
+    label, random = truth.cases[number].label, truth.random[number]
+    paths = {key: path + label for key, path in truth.paths.items() if key not in truth.ignored}
     problems, expected = {}, {}
     for key in paths:
         if key not in actual:
@@ -105,16 +105,16 @@ def compare_call(standard: Standard, number: int, answer: Answer, actual: Arrays
                 problems[key] = (
                     problem or f"is random because of node {describe(cause.node)}, and the right answer is not"
                 )
-        elif key in standard.approximate and key in answer.values:
+        elif key in truth.approximate and key in answer.values:
             if problem := type_difference(answer.values[key], actual[key]):
                 problems[key] = problem
         elif key in answer.values:
             expected[key] = answer.values[key]
-    found = compare_all(expected, actual, standard.tolerances[number], paths, standard.noise.of_call(number))
+    found = compare_all(expected, actual, truth.tolerances[number], paths, truth.noise.of_call(number))
     found |= {key: Comparison(Mismatch(paths[key], problem)) for key, problem in problems.items()}
     unexpected = {
         key: Comparison(Mismatch(repr(key), "is not an output of the graph"))
         for key in actual
-        if key not in standard.paths
+        if key not in truth.paths
     }
     return unexpected | {key: found[key] for key in paths if key in found}

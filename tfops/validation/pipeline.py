@@ -11,9 +11,9 @@ from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
 from tfops.savedmodel.tracing import Traced, as_arguments
-from tfops.validation.comparing import Trial, check_gradients, check_outputs
+from tfops.validation.comparing import Plan, check_gradients, check_outputs
 from tfops.validation.inputs import files
-from tfops.validation.inputs.cases import Case, Given, given_cases, unusable
+from tfops.validation.inputs.cases import Case, Examples, example_cases, unusable
 from tfops.validation.inputs.schedule import all_cases
 from tfops.validation.options import Options
 from tfops.validation.reference import Reference
@@ -50,12 +50,12 @@ def complete_calls(
     *,
     may_round: bool = True,
     may_run: bool = True,
-) -> Given:
+) -> Examples:
     """The calls with an array for every input, and the graph as it takes them.
 
     Without `may_run`, generated inputs get the first guess of their sizes, untried.
     """
-    return given_cases(
+    return example_cases(
         graph,
         calls,
         Session(options.timeout) if may_run else None,
@@ -68,7 +68,7 @@ def complete_calls(
 
 
 def examine(
-    given: Given,
+    examples: Examples,
     runtimes: Mapping[str, Runtime],
     options: Options,
     rng: np.random.Generator,
@@ -76,26 +76,31 @@ def examine(
     like_examples: bool = False,
 ) -> Report:
     """`like_examples` adds sets of inputs that are made from the given ones."""
-    graph, session, chosen = given.graph, Session(options.timeout), list(runtimes.values())
+    graph, session, chosen = examples.graph, Session(options.timeout), list(runtimes.values())
     reference = None if options.reference is None else Reference(options.reference, graph)
-    cases, skipped = all_cases(given, session, reference, options, like_examples=like_examples)
-    scaled, on_ranges = files.cases_for_quantized(given, cases, chosen, np.random.default_rng([options.seed, 2]))
-    trial = Trial(graph, [*cases, *scaled], session, chosen, reference, given.generated, options)
+    cases, skipped = all_cases(examples, session, reference, options, like_examples=like_examples)
+    scaled, on_ranges = files.cases_for_quantized(examples, cases, chosen, np.random.default_rng([options.seed, 2]))
+    plan = Plan(graph, [*cases, *scaled], session, chosen, reference, examples.generated, options)
 
-    forward = check_outputs(trial)
+    forward = check_outputs(plan)
     of_session = forward.runs.get(session.name)
     needs_no_input = not (graph.inputs or isinstance(graph.origin, Traced))
-    if of_session and of_session.failure == "error" and not of_session.outputs and (given.generated or needs_no_input):
-        raise unusable(given.generated_shapes, of_session.reason)
-    backward = check_gradients(trial, forward, rng)
+    if (
+        of_session
+        and of_session.failure == "error"
+        and not of_session.outputs
+        and (examples.generated or needs_no_input)
+    ):
+        raise unusable(examples.generated_shapes, of_session.reason)
+    backward = check_gradients(plan, forward, rng)
 
-    report = make_report(trial, forward, backward)
+    report = make_report(plan, forward, backward)
     expected_ops = [options.expect_ops] if isinstance(options.expect_ops, str) else options.expect_ops
     op_types = graph.op_types
     return replace(
         report,
         notes=[
-            *given.notes(options.seed),
+            *examples.notes(options.seed),
             *skipped,
             *(_on_sizes(graph, cases) if like_examples else ()),
             *on_ranges,

@@ -10,30 +10,30 @@ from tfops.base.arrays import Array, Arrays
 from tfops.compare import snr
 from tfops.compare.comparison import Mismatch
 from tfops.graph.dataflow import downstream_of, is_float
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, data_inputs
 from tfops.targets.converted_file import PairedFile
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case
-from tfops.validation.judging import Finding, Standard, judge
+from tfops.validation.judging import Finding, GroundTruth, judge
 from tfops.validation.options import Options
 from tfops.validation.report.result import Result
 from tfops.validation.running import Run
 
 _CHOOSING = re.compile(r"Arg(Max|Min)|Where|Unique.*|.*NonMaxSuppression.*|CTC.*Decoder")
-_LAYOUT_OPS = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
+_REARRANGING_OPS = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
 
 
 def judge_quantized(
-    name: str, run: Run, standard: Standard, program: Program, file: PairedFile, options: Options
+    name: str, run: Run, truth: GroundTruth, frozen: FrozenGraph, file: PairedFile, options: Options
 ) -> Finding:
     """An output that no float goes into is still compared exactly, and so are all dtypes and shapes."""
-    index, quantization = program.flat_index, file.quantization
+    index, quantization = frozen.flat_index, file.quantization
     assert quantization is not None
     floats = [tensor for node in index.nodes.values() for tensor in data_inputs(node) if is_float(index.dtype(tensor))]
     reached = downstream_of(index, floats)
-    keys = [key for key, spec in program.outputs.items() if spec.name in reached or is_float(spec.dtype)]
-    finding = judge(name, run, replace(standard, approximate=frozenset(keys)))
+    keys = [key for key, spec in frozen.outputs.items() if spec.name in reached or is_float(spec.dtype)]
+    finding = judge(name, run, replace(truth, approximate=frozenset(keys)))
     if finding.result.status != "match" or finding.result.is_reference:
         return replace(finding, result=replace(finding.result, quantization=quantization))
 
@@ -41,23 +41,23 @@ def judge_quantized(
     ratios, worst_call = [], 0
     wrong: dict[str, Mismatch] = {}
     for key in keys:
-        if key in standard.ignored:
+        if key in truth.ignored:
             continue
-        kind = _kind_of(index, program.outputs[key])
-        calls = [n for n, answer in enumerate(standard.answers) if key in answer.values.keys() - answer.varies]
-        pairs = {n: (standard.answers[n].values[key], run.outputs[n][key]) for n in calls}
+        kind = _kind_of(index, frozen.outputs[key])
+        calls = [n for n, answer in enumerate(truth.answers) if key in answer.values.keys() - answer.varies]
+        pairs = {n: (truth.answers[n].values[key], run.outputs[n][key]) for n in calls}
         measured = []
-        for group in _groups(calls, standard.cases, file, kind, options.expected is not None):
-            samples = _samples([(standard.cases[n].inputs, pairs[n][0]) for n in group.pool])
+        for group in _groups(calls, truth.cases, file, kind, options.expected is not None):
+            samples = _samples([(truth.cases[n].inputs, pairs[n][0]) for n in group.pool])
             judged = [pairs[n] for n in group.calls]
-            measured.append(snr.measure(standard.paths[key] + group.label, judged, needed * group.share, kind, samples))
+            measured.append(snr.measure(truth.paths[key] + group.label, judged, needed * group.share, kind, samples))
         if not measured:
             continue
         failed = [(ratio, mismatch) for ratio, mismatch in measured if mismatch]
         ratio, mismatch = failed[0] if failed else measured[0]
-        ratios.append(replace(ratio, path=standard.paths[key]))
-        if not mismatch and is_float(program.outputs[key].dtype):
-            found = (snr.finds_infinity(standard.paths[key] + standard.cases[n].label, pairs[n]) for n in calls)
+        ratios.append(replace(ratio, path=truth.paths[key]))
+        if not mismatch and is_float(frozen.outputs[key].dtype):
+            found = (snr.finds_infinity(truth.paths[key] + truth.cases[n].label, pairs[n]) for n in calls)
             mismatch = next(filter(None, found), None)
         if mismatch:
             if not wrong:
@@ -85,7 +85,7 @@ def _groups(
     is_calibrated = file.quantization == "int8"
     usual = pool = [n for n in calls if not cases[n].is_unusual]
     # The user's own calls must pass by themselves too, or many easy ones that tfops added could outweigh them.
-    own = [n for n in calls if not cases[n].is_further]
+    own = [n for n in calls if not cases[n].is_extra]
     if scaled := [n for n in calls if cases[n].is_scaled]:  # Other generated values may be far from the model's own.
         usual, own = scaled, [n for n in own if is_recorded or not (cases[n].is_first or cases[n].is_repeat)]
         pool = own if is_calibrated else [*usual, *own]  # A calibrated file is made for what varies in real data.
@@ -131,8 +131,8 @@ def _kind_of(index: Index, output: tf.TensorSpec) -> snr.Kind:
 
 
 def source_of(index: Index, tensor: str) -> NodeDef:
-    """The node that computes a tensor's values, before any that only change their layout."""
+    """The node that computes a tensor's values, before any that only rearrange them."""
     node = index.producer(tensor)
-    while node.op in _LAYOUT_OPS:
+    while node.op in _REARRANGING_OPS:
         node = index.producer(node.input[0])
     return node

@@ -104,7 +104,7 @@ def _by_key(graph: Graph, answer: Nest) -> dict[str, Any]:
             layout = list(layout)
     if found := structure.difference(layout, answer):
         position, actual, expected = found
-        raise NestMismatchError(f"{structure.spell('output', position)} is {actual}, expected {expected}")
+        raise NestMismatchError(f"{structure.format_path('output', position)} is {actual}, expected {expected}")
     return structure.flatten(layout, answer, "output")
 
 

@@ -13,7 +13,7 @@ from tfops.compare.comparison import are_identical
 from tfops.graph import Graph
 from tfops.graph.dataflow import downstream_of, results_of
 from tfops.graph.effects import is_random
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.functions import rewind
 from tfops.graph.nodes import Index, NodeDef, describe, holds_values, node_name, port, reachable
 from tfops.graph.stock_ops import CHANGES_STATE, listed_effect
@@ -44,46 +44,46 @@ def rewinding(graph: Graph) -> Iterator[None]:
         yield
     finally:
         if isinstance(graph.origin, Traced) and changes_stored_state(graph):
-            rewind(graph.origin, graph.program)
+            rewind(graph.origin, graph.frozen)
 
 
-def random_outputs(program: Program, calls: Sequence[Arrays], session: Runtime) -> list[dict[str, Randomness]]:
+def random_outputs(frozen: FrozenGraph, calls: Sequence[Arrays], session: Runtime) -> list[dict[str, Randomness]]:
     """For each call, the outputs that depend on a random node and do change from run to run.
 
     Dependence alone is not enough: frozen models often hold a dropout that is switched off.
     """
     found: list[dict[str, Randomness]] = [{} for _ in calls]
-    index = program.flat_index
+    index = frozen.flat_index
     if not any(map(is_random, index.with_bodies(index.nodes.values()))):
         return found
     sources = [name for name, node in index.nodes.items() if any(map(is_random, index.with_bodies([node])))]
     tainted = index.descendants(sources)
-    suspects = {key: spec.name for key, spec in program.outputs.items() if node_name(spec.name) in tainted}
+    suspects = {key: spec.name for key, spec in frozen.outputs.items() if node_name(spec.name) in tainted}
 
     @functools.cache
     def cause(key: str) -> NodeDef:
         return next(filter(is_random, index.with_bodies(index.ancestors([suspects[key]]))))
 
     with contextlib.suppress(Exception):  # The session's own row in the report says why it cannot run.
-        run = session.load(Graph(program))
+        run = session.load(Graph(frozen))
         for of_call, inputs in zip(found, calls, strict=True):
             for key, changes_shape in varying(functools.partial(run, inputs), suspects).items():
                 of_call[key] = Randomness(cause(key), changes_shape)
     return found
 
 
-def carried_variable(program: Program) -> NodeDef | None:
+def carried_variable(frozen: FrozenGraph) -> NodeDef | None:
     """A variable through which one call changes the outputs of the next, if there is one."""
-    if not program.is_stateful:
+    if not frozen.is_stateful:
         return None
-    index, outputs = program.flat_index, {spec.name for spec in program.outputs.values()}
+    index, outputs = frozen.flat_index, {spec.name for spec in frozen.outputs.values()}
 
     def same_variable(tensor: str) -> Iterator[str]:
         for node, position in index.uses(tensor):
             if node.op in ("Identity", "IdentityN", "Enter", "Switch") and index.dtype(tensor) == tf.resource:
                 yield from results_of(index, node, position)
 
-    for variable in (index.nodes[name] for name in program.state if name in index.nodes):
+    for variable in (index.nodes[name] for name in frozen.state if name in index.nodes):
         users = [node for tensor in reachable([f"{variable.name}:0"], same_variable) for node, _ in index.uses(tensor)]
         if not any(listed_effect(node.op) == CHANGES_STATE for node in index.with_bodies(users)):
             continue
@@ -115,12 +115,12 @@ def varying(call: Callable[[], Arrays], keys: Collection[str]) -> dict[str, bool
     return found
 
 
-def meaningless_outputs(program: Program) -> dict[str, str]:
+def meaningless_outputs(frozen: FrozenGraph) -> dict[str, str]:
     """The outputs for which a node promises no value, each with the reason."""
     found = {}
-    for key, spec in program.outputs.items():
-        tensor = _without_identities(program.flat_index, spec.name)
-        node = program.flat_index.producer(tensor)
+    for key, spec in frozen.outputs.items():
+        tensor = _without_identities(frozen.flat_index, spec.name)
+        node = frozen.flat_index.producer(tensor)
         if port(tensor) >= _meaningful_ports(node):
             found[key] = f"node {describe(node)} leaves it undefined"
     return found

@@ -121,9 +121,9 @@ def with_free_sizes(graph: Graph, examples: Sequence[Mapping[str, Any]]) -> Grap
 
 def with_defaults(graph: Graph, given: Iterable[str]) -> Graph:
     """The graph without the optional inputs that were not given."""
-    if not graph.program.optional_inputs:
+    if not graph.frozen.optional_inputs:
         return graph
-    left_out = set(graph.program.optional_inputs) - set(given)
+    left_out = set(graph.frozen.optional_inputs) - set(given)
     return _reshaped(graph, {key: spec.shape for key, spec in graph.inputs.items() if key not in left_out})
 
 
@@ -137,9 +137,9 @@ def with_known_ranks(graph: Graph, inputs: Arrays, *, dynamic: bool) -> Graph:
     for key in unknown:
         shapes[key] = tf.TensorShape([None] * inputs[key].ndim if dynamic else inputs[key].shape)
     ranked = _reshaped(graph, shapes)
-    taken = ", ".join(f"{key} as {describe(ranked.program.inputs[key])}" for key in unknown)
+    taken = ", ".join(f"{key} as {describe(ranked.frozen.inputs[key])}" for key in unknown)
     return replace(ranked, repairs=(*graph.repairs, f"a rank is unknown, which converters refuse; tfops took {taken}"))
 
 
 def _reshaped(graph: Graph, shapes: Mapping[str, tf.TensorShape]) -> Graph:
-    return replace(graph, program=graph.program.with_inputs(shapes))
+    return replace(graph, frozen=graph.frozen.with_inputs(shapes))

@@ -12,30 +12,30 @@ from tfops.core.sizes import Size, all_of, sizes_of
 
 
 @dataclass(frozen=True)
-class Layout:
+class ImageForm:
     """How the caller lays its images out."""
 
     batched: bool
     channels_last: bool
 
     def restored(self, image: tf.Tensor) -> tf.Tensor:
-        """A batch of channels-last images in this layout."""
+        """A batch of channels-last images in this form."""
         if not self.channels_last:
             last = image.shape.rank - 1
             image = transposed(image, [0, last, *range(1, last)])
         return image if self.batched else reshape(image, sizes_of(image)[1:])  # LiteRT fails on a squeeze here.
 
 
-def read_image(x: tf.Tensor, axes: int, data_format: Any) -> tuple[tf.Tensor, Layout]:
+def read_image(x: tf.Tensor, axes: int, data_format: Any) -> tuple[tf.Tensor, ImageForm]:
     """An image of so many spatial axes, or a batch of them, as `(batch, *spatial, channels)`; and the way back."""
     problem = f"`input` must have rank {axes + 2}, or {axes + 1} without a batch axis"
     check(x.shape.rank in (axes + 1, axes + 2), problem)
-    layout = Layout(batched=x.shape.rank == axes + 2, channels_last=is_channels_last(data_format))
-    if not layout.batched:
+    form = ImageForm(batched=x.shape.rank == axes + 2, channels_last=is_channels_last(data_format))
+    if not form.batched:
         x = tf.expand_dims(x, 0)
-    if not layout.channels_last:
+    if not form.channels_last:
         x = transposed(x, [0, *range(2, axes + 2), 1])
-    return x, layout
+    return x, form
 
 
 def spatial_sizes(image: tf.Tensor) -> list[Size]:

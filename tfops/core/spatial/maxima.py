@@ -27,7 +27,7 @@ from tfops.core.primitives import (
     slices_at,
 )
 from tfops.core.sizes import Size, ceil_divide, equal, known, product, replaced, size_of, sizes_of, surely
-from tfops.core.spatial.images import Layout, spatial_sizes
+from tfops.core.spatial.images import ImageForm, spatial_sizes
 from tfops.core.spatial.windows import (
     Window,
     adaptive_windows,
@@ -52,9 +52,9 @@ class Maxima(NamedTuple):
     """int32 positions in the flattened spatial axes, if they were asked for."""
 
 
-def as_results(maxima: Maxima, layout: Layout) -> Pooled:
-    values = layout.restored(maxima.values)
-    return values if maxima.indices is None else (values, tf.cast(layout.restored(maxima.indices), tf.int64))
+def as_results(maxima: Maxima, form: ImageForm) -> Pooled:
+    values = form.restored(maxima.values)
+    return values if maxima.indices is None else (values, tf.cast(form.restored(maxima.indices), tf.int64))
 
 
 def sliding_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bool) -> Maxima:

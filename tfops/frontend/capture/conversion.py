@@ -11,7 +11,7 @@ import torch
 
 from tfops.base.progress import showing
 from tfops.base.structure import Nest
-from tfops.frontend.calls import Signature
+from tfops.frontend.calls import CallSignature
 from tfops.frontend.capture import examples as calls
 from tfops.frontend.capture.check.checking import Checker
 from tfops.frontend.capture.check.op_by_op import blaming_ops
@@ -22,13 +22,13 @@ from tfops.frontend.capture.subject import Subject, parameters_of
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.variants import Captured, Capturer
 from tfops.frontend.errors import ConversionError
-from tfops.frontend.execute.executor import Runner
+from tfops.frontend.execute.executor import Executor
 from tfops.frontend.execute.interpreter import node_name
 from tfops.frontend.ir import program
 from tfops.frontend.ir.expressions import formula
 from tfops.frontend.ir.program import Mode, Program, Spec, Variant, size_symbol
 from tfops.frontend.lowerings import with_user_lowerings
-from tfops.frontend.model import ConvertedModel, runner_of
+from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.savedmodel import nest_file
 
 
@@ -50,7 +50,7 @@ def convert(
     signature = calls.read_signature(parameters, args, _own_training(source, parameters[: len(args)]) | dict(kwargs))
     examples = [calls.read_example(signature, args, kwargs)]
     if not isinstance(dynamic, bool):
-        examples += calls.read_further_examples(signature, examples[0], dynamic)
+        examples += calls.read_other_examples(signature, examples[0], dynamic)
 
     subject, modes = Subject(source, signature), [False, True] if training else [False]
     lacks_training_mode = False
@@ -72,11 +72,11 @@ def convert(
             model = ConvertedModel(built, lowerings, tensors.value_of, name=_name_of(source))
             for mode in modes:
                 with blaming_ops():  # A lowering may refuse an argument, which must not wait for the first call.
-                    runner_of(model).traced(mode, None)
+                    executor_of(model).traced(mode, None)
                     if subject.has_custom_backward and subject.traces_backward:
-                        _trace_gradients(runner_of(model), mode)
+                        _trace_gradients(executor_of(model), mode)
         for mode in modes if check else ():
-            Checker(subject, runner_of(model), tensors, mode).check(examples)
+            Checker(subject, executor_of(model), tensors, mode).check(examples)
         return model
 
     try:
@@ -121,19 +121,19 @@ def _differs(in_training: Observation, in_eval: Observation) -> bool:
     return steps[0] != steps[1] or in_training.draws_outside_pytorch or not in_training.changed <= in_eval.changed
 
 
-def _trace_gradients(runner: Runner, training: bool) -> None:
+def _trace_gradients(executor: Executor, training: bool) -> None:
     """A custom backward is turned into nodes only when a gradient is asked for, or when the model is exported."""
 
     def gradients(*inputs: tf.Tensor) -> None:
         sources = [x for x in inputs if x.dtype.is_floating or x.dtype.is_complex]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            results = runner.compute(inputs, training, None)
+            results = executor.compute(inputs, training, None)
         targets = [y for y in results if y.dtype.is_floating or y.dtype.is_complex]
         tape.gradient(targets, [*sources, *tape.watched_variables()])
 
     with contextlib.suppress(LookupError):  # Some op has no gradient, as its caller will be told.
-        tf.function(gradients, autograph=False).get_concrete_function(*runner.specs)
+        tf.function(gradients, autograph=False).get_concrete_function(*executor.specs)
 
 
 def _cover(capturer: Capturer, examples: Sequence[Example], dynamic: bool | Sequence[Nest]) -> None:
@@ -166,7 +166,7 @@ def _blame_examples(capturer: Capturer, examples: Sequence[Example]) -> None:
 
 
 def _program(
-    signature: Signature,
+    signature: CallSignature,
     example: Example,
     tensors: Tensors,
     modes: Sequence[Sequence[Captured]],

@@ -12,7 +12,7 @@ import torch
 from tfops.base import structure
 from tfops.base.arrays import to_numpy, to_torch
 from tfops.base.structure import Constant, Nest, Position
-from tfops.frontend.calls import Signature
+from tfops.frontend.calls import CallSignature
 from tfops.frontend.errors import ConversionError
 
 Example: TypeAlias = dict[str, torch.Tensor]
@@ -21,7 +21,7 @@ Axis: TypeAlias = tuple[str, int]
 """An input's key, and one of its axes."""
 
 
-def read_signature(parameters: Sequence[str], args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> Signature:
+def read_signature(parameters: Sequence[str], args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> CallSignature:
     """`parameters` are the names of those that the module takes by position."""
     numbers = structure.numbered(len(args) - len(parameters))
     parameters = [*parameters, *(f"input_{number}" for number in numbers)]
@@ -34,7 +34,9 @@ def read_signature(parameters: Sequence[str], args: Sequence[Nest], kwargs: Mapp
 
     layout = structure.make_layout(marked, key_of)
     positional = [layout[name] for name in parameters[: len(args)]]
-    return Signature(tuple(parameters), structure.join_keywords(positional, {name: layout[name] for name in kwargs}))
+    return CallSignature(
+        tuple(parameters), structure.join_keywords(positional, {name: layout[name] for name in kwargs})
+    )
 
 
 def positional_parameters(function: Callable[..., Any]) -> list[str]:
@@ -51,19 +53,19 @@ def _marked(position: Position, value: Any) -> Any:
     if isinstance(value, torch.Tensor | np.ndarray | np.generic | tf.Tensor | tf.Variable):
         return value
     raise ConversionError(
-        f"the argument {structure.spell(position[0], position[1:])} is a {type(value).__name__}, which cannot be "
+        f"the argument {structure.format_path(position[0], position[1:])} is a {type(value).__name__}, which cannot be "
         "captured. Pass tensors, arrays, None, numbers and strings, in tuples, lists and dicts; "
         "for anything else, convert a small module that builds it from those."
     )
 
 
-def read_example(signature: Signature, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> Example:
+def read_example(signature: CallSignature, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> Example:
     """Copies: the module may work in place, and an export takes one tensor given twice for one input."""
     keys = structure.leaves(signature.layout).values()
     return dict(zip(keys, map(_copied, signature.bind_exactly(args, kwargs)), strict=True))
 
 
-def read_further_examples(signature: Signature, first: Example, calls: Sequence[Nest]) -> list[Example]:
+def read_other_examples(signature: CallSignature, first: Example, calls: Sequence[Nest]) -> list[Example]:
     examples = []
     for number, call in enumerate(calls):
         try:

@@ -20,7 +20,7 @@ from tfops.base import structure
 from tfops.base.arrays import to_numpy
 from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.base.structure import Constant, Nest, Position
-from tfops.frontend.calls import Signature
+from tfops.frontend.calls import CallSignature
 from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example, positional_parameters
 from tfops.frontend.capture.python_state import State
@@ -34,7 +34,7 @@ Around: TypeAlias = Callable[[Callable[[], Nest], Sequence[torch.Tensor], Sequen
 class Subject(torch.nn.Module):
     """`root` has the weights that go by their own names. `others` has those that the call reaches in other ways."""
 
-    def __init__(self, source: Any, signature: Signature) -> None:
+    def __init__(self, source: Any, signature: CallSignature) -> None:
         super().__init__()
         self.program = source if isinstance(source, torch.export.ExportedProgram) else None
         function = source.module() if self.program else source
@@ -336,7 +336,7 @@ def _as_tensor(number: Any) -> torch.Tensor:
 
 
 def _cannot_return(value: Any, position: Position) -> str:
-    problem = f"{structure.spell('output', position)} is a {type(value).__name__}, which cannot be captured."
+    problem = f"{structure.format_path('output', position)} is a {type(value).__name__}, which cannot be captured."
     if "Cache" in type(value).__name__:
         return (
             f'{problem} Pass kwargs={{..., "use_cache": False}}; '

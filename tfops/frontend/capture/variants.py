@@ -18,7 +18,7 @@ from tfops.frontend.errors import ConversionError, place
 from tfops.frontend.execute import conditions
 from tfops.frontend.execute.registry import Lowering
 from tfops.frontend.ir import expressions
-from tfops.frontend.ir.program import Condition, Expression, Formula, Graph, size_symbol
+from tfops.frontend.ir.program import Block, Condition, Expression, Formula, size_symbol
 
 # PyTorch traces a size of 0 or 1 in ways of its own, so an unknown one is enlarged to one that few layers have.
 _ENLARGED = 5
@@ -32,7 +32,7 @@ _MOST_GROUPS = 32
 @dataclass
 class Captured:
     translation: Translation
-    graph: Graph
+    graph: Block
     example: Example
     sizes: dict[Axis, object]
     """As SymPy expressions."""
@@ -169,7 +169,7 @@ class Capturer:
         if _kind_of_result(new) != _kind_of_result(general):
             broken = [each for each in general.cases[0] if not conditions.holds(each, sizes_of(new.example))]
             raise ConversionError(
-                f"the module returns another structure, dtype or number of axes unless {_spell(broken)}, "
+                f"the module returns another structure, dtype or number of axes unless {_format_condition(broken)}, "
                 "and one model cannot do both. Give only examples on one side of that, or convert it twice."
             )
         if not self._add_if_same(new):
@@ -233,9 +233,9 @@ def _kind_of_result(captured: Captured) -> object:
     return export.output_layout, [(getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in outputs]
 
 
-def _spell(broken: Sequence[Condition]) -> str:
+def _format_condition(broken: Sequence[Condition]) -> str:
     condition = max(broken, key=lambda each: bool(each.branch))
-    return expressions.spell(condition.holds) + (f" (see {condition.branch})" if condition.branch else "")
+    return expressions.format_expression(condition.holds) + (f" (see {condition.branch})" if condition.branch else "")
 
 
 def _fixes_a_size(captured: Captured, unknown: Collection[Axis]) -> str:

@@ -56,7 +56,7 @@ def check_inputs(specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor])
 
 
 def explain(condition: program.Condition) -> str:
-    needed = f"the inputs must have {expressions.spell(condition.holds)}"
+    needed = f"the inputs must have {expressions.format_expression(condition.holds)}"
     if not condition.branch:
         return f"{needed}; if the module does take these sizes, add an example of them to `dynamic`"
     return f"{needed}, as in the branch taken at {condition.branch}; to convert the other, add an example to `dynamic`"
@@ -73,7 +73,7 @@ def run_checked(name: str, specs: Sequence[Spec], mode: Mode, inputs: Sequence[t
             named[spec.name].set_shape(spec.shape)
         with tf.control_dependencies(None) if scope.open_sizes else contextlib.nullcontext():
             results = _dispatch(mode.variants, named, run)
-        results = [scope.guarded(result) for result in results]
+        results = [scope.trapped(result) for result in results]
     if under_xla() or is_for_converter() or tf.executing_eagerly():
         return results
     with tf.control_dependencies([_assert_shapes(name, specs, inputs)]):

@@ -14,7 +14,7 @@ from tfops.base import structure
 from tfops.base.structure import Nest
 from tfops.core.checks import Policy, checking
 from tfops.destination import is_for_converter
-from tfops.frontend.calls import Signature
+from tfops.frontend.calls import CallSignature
 from tfops.frontend.execute import axis_order, conditions
 from tfops.frontend.execute.interpreter import Interpreter, Observer
 from tfops.frontend.execute.registry import Lowering
@@ -23,7 +23,7 @@ from tfops.frontend.ir.program import Mode, Program, Variant
 from tfops.savedmodel import nest_file
 
 
-class Runner:
+class Executor:
     """Keras does not look inside a plain object, so the variables are tracked once, by their layers."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Runner:
     ) -> None:
         self.name = name
         self.program = program
-        self.signature = Signature.of(program)
+        self.signature = CallSignature.of(program)
         self.variables = variables
         self.specs = [tf.TensorSpec(spec.shape, spec.dtype, spec.name) for spec in program.inputs]
         self._lowerings = lowerings

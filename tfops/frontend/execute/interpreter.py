@@ -19,7 +19,7 @@ from tfops.frontend.execute.promotion import Scalar, as_dtype, promote
 from tfops.frontend.execute.registry import Lowering, Need
 from tfops.frontend.ir import expressions, program
 from tfops.frontend.ir.expressions import Numbers
-from tfops.frontend.ir.program import Argument, Graph, Node, Spec
+from tfops.frontend.ir.program import Argument, Block, Node, Spec
 
 Observer: TypeAlias = Callable[[Node, list[Any], dict[str, Any], list[Any]], None]
 """Is shown each node with its positional arguments, its keyword arguments and its results."""
@@ -36,7 +36,7 @@ class Interpreter:
     observer: Observer | None = None
 
     def run(
-        self, graph: Graph, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
+        self, graph: Block, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
     ) -> list[Any]:
         values = {spec.name: _with_shape(x, spec) for spec, x in zip(graph.inputs, inputs, strict=True)}
         frame = _Frame(self, values, numbers.copy(), tf.get_current_name_scope())
@@ -68,7 +68,7 @@ class _Frame:
                     self.assertions.append((results[0], results[1]))
                     return
                 results = [
-                    spec and _finished(result, spec, node, scope.guarded)
+                    spec and _finished(result, spec, node, scope.trapped)
                     for spec, result in zip(node.results, results, strict=False)
                 ]
             self.values |= {spec.name: x for spec, x in zip(node.results, results, strict=False) if spec}
@@ -95,11 +95,11 @@ class _Frame:
                 return complex(real, imaginary)
             case program.DType(name):
                 return tf.as_dtype(name)
-            case Graph():
+            case Block():
                 return lambda *inputs: self._run_inner(argument, inputs)
         return argument
 
-    def _run_inner(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+    def _run_inner(self, graph: Block, inputs: Sequence[Any]) -> list[Any]:
         tensors = [tf.convert_to_tensor(x) for x in inputs]
         numbers = self.numbers.copy()
         for spec, x in zip(graph.inputs, tensors, strict=True):
@@ -122,7 +122,7 @@ class _Frame:
 
         bound = lowering.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        results = lowering.layout(call, dict(bound.arguments))
+        results = lowering.order(call, dict(bound.arguments))
         results = list(results) if isinstance(results, list | tuple) else [results]
         if any(node.results[len(results) :]):
             raise NotImplementedError(f"the lowering gives {len(results)} of its {len(node.results)} results")
@@ -138,7 +138,7 @@ class _Frame:
         if isinstance(expected, program.Symbol) and expected not in self.numbers.symbols:
             self.numbers.symbols[expected] = number
         else:
-            problem = f"{node.op} {place(node.module)} must give {expressions.spell(expected)}"
+            problem = f"{node.op} {place(node.module)} must give {expressions.format_expression(expected)}"
             self.assertions.append((expressions.apply("eq", number, self.numbers.evaluate(expected)), problem))
 
     def _named_after(self, module: str) -> contextlib.AbstractContextManager[Any]:
@@ -181,7 +181,7 @@ def _with_shape(x: tf.Tensor, spec: Spec) -> tf.Tensor:
     return known_better
 
 
-def _finished(result: Any, spec: Spec, node: Node, guarded: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor | Permuted:
+def _finished(result: Any, spec: Spec, node: Node, trapped: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor | Permuted:
     """The result with the dtype and the known sizes that the capture recorded."""
     tensor = result.tensor if isinstance(result, Permuted) else tf.convert_to_tensor(result)
     order = result.order if isinstance(result, Permuted) else range(len(spec.shape))
@@ -189,7 +189,7 @@ def _finished(result: Any, spec: Spec, node: Node, guarded: Callable[[tf.Tensor]
     if not tensor.shape.is_compatible_with(shape):
         raise ValueError(f"the lowering gives shape {tensor.shape}, and PyTorch {tf.TensorShape(shape)}")
     tensor.set_shape(shape)
-    tensor = guarded(as_dtype(tensor, tf.as_dtype(spec.dtype)))
+    tensor = trapped(as_dtype(tensor, tf.as_dtype(spec.dtype)))
     if node.stops_gradient and (tensor.dtype.is_floating or tensor.dtype.is_complex):
         tensor = tf.stop_gradient(tensor)
     return axis_order.permuted(tensor, order)
@@ -212,10 +212,10 @@ def _after_assertions(assertions: Sequence[tuple[Condition, str]], outputs: list
         zero = 0
         for ok, problem in assertions:
             zero = checked(zero, ok, problem)
-        return [scope.guarded(x if known(zero) else traps.after(zero, x)) for x in outputs]
+        return [scope.trapped(x if known(zero) else traps.after(zero, x)) for x in outputs]
 
 
-def _last_uses(graph: Graph) -> dict[int, list[str]]:
+def _last_uses(graph: Block) -> dict[int, list[str]]:
     """For each node's position, the values that no later node or output needs."""
     last: dict[str, int] = {}
     for position, node in enumerate(graph.nodes):

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from tfops.frontend.execute.promotion import Promotion
 from tfops.frontend.execute.registry import Lowering, Need
 from tfops.frontend.ir import program
-from tfops.frontend.ir.program import Graph, Node
+from tfops.frontend.ir.program import Block, Node
 
 _WHOLE_NUMBERS = {name for name in program.DTYPES if "int" in name}
 
 
-def needs_of_results(graph: Graph, lowerings: Mapping[str, Lowering], of_outputs: Need) -> list[Need]:
+def needs_of_results(graph: Block, lowerings: Mapping[str, Lowering], of_outputs: Need) -> list[Need]:
     """For each node, what the nodes after it need of its results."""
     needs = {output.value: of_outputs for output in graph.outputs if isinstance(output, program.Value)}
     by_node = []
@@ -28,7 +28,7 @@ def needs_of_results(graph: Graph, lowerings: Mapping[str, Lowering], of_outputs
 
 
 def _need_of_arguments(node: Node, lowering: Lowering, of_results: Need) -> Need:
-    if any(isinstance(argument, Graph) for argument in program.arguments_of(node)):
+    if any(isinstance(argument, Block) for argument in program.arguments_of(node)):
         return Need.ALL
     promotions = lowering.promotions.values()
     if Promotion.FACTOR in promotions:  # No two runtimes add up a matrix product alike.

@@ -35,7 +35,7 @@ class Lowering:
     """
 
     function: Callable[..., Any]
-    layout: Rule = pytorch_order
+    order: Rule = pytorch_order
     needs: Need = Need.NOTHING
 
     @functools.cached_property
@@ -54,12 +54,12 @@ class Lowering:
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowering(*names: str, layout: Rule = pytorch_order, needs: Need = Need.NOTHING) -> Callable[[Function], Function]:
+def lowering(*names: str, order: Rule = pytorch_order, needs: Need = Need.NOTHING) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
             if name in LOWERINGS:
                 raise ValueError(f"{name} has a lowering already")
-            LOWERINGS[name] = Lowering(function, layout, needs)
+            LOWERINGS[name] = Lowering(function, order, needs)
         return function
 
     return register

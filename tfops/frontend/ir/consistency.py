@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfops.base import structure
 from tfops.frontend.ir import expressions, program
-from tfops.frontend.ir.program import Expression, Graph, Mode, Program, Symbol
+from tfops.frontend.ir.program import Block, Expression, Mode, Program, Symbol
 from tfops.savedmodel import nest_file
 
 
@@ -50,7 +50,7 @@ def _check_mode(source: Program, mode: Mode, stored: set[str]) -> None:
         _check_graph(variant.graph, stored, sizes)
 
 
-def _check_graph(graph: Graph, stored: set[str], outer_symbols: set[Symbol]) -> None:
+def _check_graph(graph: Block, stored: set[str], outer_symbols: set[Symbol]) -> None:
     values = stored | {spec.name for spec in graph.inputs}
     symbols = outer_symbols | {Symbol(spec.name) for spec in graph.inputs}
 
@@ -63,7 +63,7 @@ def _check_graph(graph: Graph, stored: set[str], outer_symbols: set[Symbol]) -> 
                     _check_expressions([expression], symbols)
                 case program.DType(name):
                     _require(name in program.DTYPES, f"{name!r} is not a dtype")
-                case Graph():
+                case Block():
                     _check_graph(argument, stored, symbols)
 
     for node in graph.nodes:

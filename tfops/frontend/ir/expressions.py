@@ -238,7 +238,7 @@ def parts(expression: Expression) -> Iterator[Expression]:
             yield from parts(operand)
 
 
-def spell(expression: Expression, *, is_operand: bool = False) -> str:
+def format_expression(expression: Expression, *, is_operand: bool = False) -> str:
     """As Python would write it."""
     if isinstance(expression, Symbol):
         return expression.symbol
@@ -246,6 +246,6 @@ def spell(expression: Expression, *, is_operand: bool = False) -> str:
         return repr(expression)
     sign = FUNCTIONS[expression.function].sign
     if sign is None:
-        return f"{expression.function}({', '.join(map(spell, expression.operands))})"
-    text = f" {sign} ".join(spell(operand, is_operand=True) for operand in expression.operands)
+        return f"{expression.function}({', '.join(map(format_expression, expression.operands))})"
+    text = f" {sign} ".join(format_expression(operand, is_operand=True) for operand in expression.operands)
     return f"({text})" if is_operand else text

@@ -99,14 +99,14 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Graph:
+class Block:
     inputs: tuple[Spec, ...]
     nodes: tuple[Node, ...]
     outputs: tuple["Argument", ...]
 
 
 Constant: TypeAlias = bool | int | float | str | Complex | DType
-Argument: TypeAlias = Constant | Value | SymbolicSize | SymbolicNumber | Graph | tuple["Argument", ...] | None
+Argument: TypeAlias = Constant | Value | SymbolicSize | SymbolicNumber | Block | tuple["Argument", ...] | None
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Condition:
 class Variant:
     """What the module does on one side of its branches on sizes."""
 
-    graph: Graph
+    graph: Block
     cases: tuple[tuple[Condition, ...], ...]
     """The graph is right where all the conditions of any one case hold."""
     example: tuple[tuple[int, ...], ...]
@@ -197,10 +197,10 @@ def arguments_of(node: Node) -> Iterator[Argument]:
     return flat_arguments((*node.args, *node.kwargs.values()))
 
 
-def all_nodes(graph: Graph) -> Iterator[Node]:
+def all_nodes(graph: Block) -> Iterator[Node]:
     """Those in branches and loops too."""
     for node in graph.nodes:
         yield node
         for argument in arguments_of(node):
-            if isinstance(argument, Graph):
+            if isinstance(argument, Block):
                 yield from all_nodes(argument)

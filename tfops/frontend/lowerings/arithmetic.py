@@ -18,7 +18,7 @@ Unary = Callable[[tf.Tensor], tf.Tensor]
 def register_unary(name: str, function: Unary, *, needs: Need = Need.NOTHING, exactly: Unary | None = None) -> None:
     """`exactly` takes the place of `function` where the last bit of a real result counts."""
 
-    @lowering(name, layout=elementwise, needs=needs)
+    @lowering(name, order=elementwise, needs=needs)
     def unary(x: Operand, *, needed: Need) -> tf.Tensor:
         return exactly(x) if exactly and Need.LAST_BIT in needed else function(x)
 
@@ -86,13 +86,13 @@ for _name, _function in {"floor": tf.floor, "ceil": tf.math.ceil, "round": tf.ro
     register_unary(f"aten.{_name}.default", _rounding(_function), needs=Need.ALL)
 
 
-@lowering("aten.round.decimals", layout=elementwise, needs=Need.ALL)
+@lowering("aten.round.decimals", order=elementwise, needs=Need.ALL)
 def round_to_decimals(x: Operand, *, decimals: int) -> tf.Tensor:
     scale = tf.constant(10.0 ** abs(decimals), x.dtype)
     return exact.divide(tf.round(x * scale), scale) if decimals >= 0 else tf.round(exact.divide(x, scale)) * scale
 
 
-@lowering("aten.abs.default", layout=elementwise)
+@lowering("aten.abs.default", order=elementwise)
 def absolute(x: Compared) -> tf.Tensor:
     if x.dtype.is_complex and not is_for_converter():  # XLA passes over a part that is NaN.
         parts = tf.abs(tf.math.real(x)), tf.abs(tf.math.imag(x))
@@ -102,7 +102,7 @@ def absolute(x: Compared) -> tf.Tensor:
     return tf.maximum(x, -x) if x.dtype.is_integer else tf.abs(x)  # LiteRT has no Abs for int64.
 
 
-@lowering("aten.sign.default", "aten.sgn.default", layout=elementwise, needs=Need.LAST_BIT)
+@lowering("aten.sign.default", "aten.sgn.default", order=elementwise, needs=Need.LAST_BIT)
 def sign(x: Operand) -> tf.Tensor:
     return tf.where(tf.math.is_nan(x), tf.zeros([], x.dtype), tf.sign(x)) if x.dtype.is_floating else tf.sign(x)
 
@@ -117,27 +117,27 @@ def _unmerged(result: tf.Tensor, needed: Need) -> tf.Tensor:
     return exact.rounded_here(result) if Need.LAST_BIT in needed else result
 
 
-@lowering("aten.add.Tensor", "aten.add.Scalar", layout=elementwise)
+@lowering("aten.add.Tensor", "aten.add.Scalar", order=elementwise)
 def add(x: Operand, y: Operand, alpha: Any = 1, *, needed: Need) -> tf.Tensor:
     return _unmerged(x + scaled(y, alpha), needed)
 
 
-@lowering("aten.sub.Tensor", "aten.sub.Scalar", layout=elementwise)
+@lowering("aten.sub.Tensor", "aten.sub.Scalar", order=elementwise)
 def subtract(x: Operand, y: Operand, alpha: Any = 1, *, needed: Need) -> tf.Tensor:
     return _unmerged(x - scaled(y, alpha), needed)
 
 
-@lowering("aten.mul.Tensor", "aten.mul.Scalar", layout=elementwise)
+@lowering("aten.mul.Tensor", "aten.mul.Scalar", order=elementwise)
 def multiply(x: Operand, y: Operand, *, needed: Need) -> tf.Tensor:
     return _unmerged(x * y, needed)
 
 
-@lowering("aten.div.Tensor", "aten.div.Scalar", layout=elementwise)
+@lowering("aten.div.Tensor", "aten.div.Scalar", order=elementwise)
 def divide(x: Operand, y: Operand, *, needed: Need) -> tf.Tensor:
     return exact.divide(x, y) if Need.LAST_BIT in needed else x / y
 
 
-@lowering("aten.div.Tensor_mode", "aten.div.Scalar_mode", layout=elementwise, needs=Need.ALL)
+@lowering("aten.div.Tensor_mode", "aten.div.Scalar_mode", order=elementwise, needs=Need.ALL)
 def divide_and_round(x: Operand, y: Operand, *, rounding_mode: str | None = None, needed: Need) -> tf.Tensor:
     if rounding_mode is None:
         return divide(x, y, needed=needed)
@@ -146,7 +146,7 @@ def divide_and_round(x: Operand, y: Operand, *, rounding_mode: str | None = None
     return tf.truncatediv(x, y) if x.dtype.is_integer else truncated(exact.divide(x, y))
 
 
-@lowering("aten.floor_divide.default", layout=elementwise, needs=Need.ALL)
+@lowering("aten.floor_divide.default", order=elementwise, needs=Need.ALL)
 def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
     if x.dtype.is_integer:
         return x // y
@@ -158,20 +158,20 @@ def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
 
 
 @lowering(
-    "aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", layout=elementwise, needs=Need.ALL
+    "aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", order=elementwise, needs=Need.ALL
 )
 def remainder(x: Operand, y: Operand) -> tf.Tensor:
     return tf.math.floormod(x, y)
 
 
-@lowering("aten.fmod.Tensor", "aten.fmod.Scalar", layout=elementwise, needs=Need.ALL)
+@lowering("aten.fmod.Tensor", "aten.fmod.Scalar", order=elementwise, needs=Need.ALL)
 def fmod(x: Operand, y: Operand) -> tf.Tensor:
     if x.dtype.is_integer:
         return tf.truncatemod(x, y)
     return tf.math.floormod(x, tf.where(x < 0, -tf.abs(y), tf.abs(y)))
 
 
-@lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", layout=elementwise)
+@lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", order=elementwise)
 def power(x: Operand, exponent: Operand, *, needed: Need) -> tf.Tensor:
     constant = tf.get_static_value(exponent) if not exponent.shape.rank else None
     quick = _EXACT_POWERS if Need.LAST_BIT in needed else _QUICK_POWERS
@@ -201,19 +201,19 @@ _EXACT_POWERS = _QUICK_POWERS | {
 }
 
 
-@lowering("aten.atan2.default", layout=elementwise)
+@lowering("aten.atan2.default", order=elementwise)
 def atan2(y: Operand, x: Operand) -> tf.Tensor:
     is_origin = tf.equal(x, 0) & tf.equal(y, 0)  # There PyTorch's gradient is 0, and TensorFlow's NaN.
     elsewhere = tf.atan2(y, tf.where(is_origin, tf.ones([], x.dtype), x))
     return tf.where(is_origin, tf.stop_gradient(tf.atan2(y, x)), elsewhere)
 
 
-@lowering("aten.maximum.default", layout=elementwise)
+@lowering("aten.maximum.default", order=elementwise)
 def maximum(x: Operand, y: Operand) -> tf.Tensor:
     return _sharing_ties(tf.maximum, x, y)
 
 
-@lowering("aten.minimum.default", layout=elementwise)
+@lowering("aten.minimum.default", order=elementwise)
 def minimum(x: Operand, y: Operand) -> tf.Tensor:
     return _sharing_ties(tf.minimum, x, y)
 
@@ -236,33 +236,33 @@ def _is_constant(x: tf.Tensor) -> bool:
     return not x.shape.rank and tf.get_static_value(x) is not None
 
 
-@lowering("aten.clamp.default", "aten.clamp.Tensor", layout=elementwise)
+@lowering("aten.clamp.default", "aten.clamp.Tensor", order=elementwise)
 def clamp(x: Operand, low: Operand | None = None, high: Operand | None = None) -> tf.Tensor:
     x = x if low is None else _keeping_nan(tf.maximum, x, low)
     return x if high is None else _keeping_nan(tf.minimum, x, high)
 
 
-@lowering("aten.alias.default", "aten.clone.default", "aten.lift_fresh_copy.default", layout=elementwise)
+@lowering("aten.alias.default", "aten.clone.default", "aten.lift_fresh_copy.default", order=elementwise)
 def identity(x: tf.Tensor) -> tf.Tensor:
     return x
 
 
-@lowering("aten._to_copy.default", "prims.convert_element_type.default", layout=elementwise)
+@lowering("aten._to_copy.default", "prims.convert_element_type.default", order=elementwise)
 def cast(x: Stored, _dtype: tf.DType | None = None) -> tf.Tensor:
     return x
 
 
-@lowering("aten.complex.default", layout=elementwise)
+@lowering("aten.complex.default", order=elementwise)
 def make_complex(real: Compared, imaginary: Compared) -> tf.Tensor:
     return tf.complex(real, imaginary)
 
 
-@lowering("aten.polar.default", layout=elementwise, needs=Need.LONG_SUMS)
+@lowering("aten.polar.default", order=elementwise, needs=Need.LONG_SUMS)
 def polar(radius: Compared, angle: Compared) -> tf.Tensor:
     return tf.complex(radius * tf.cos(angle), radius * tf.sin(angle))
 
 
-@lowering("aten.angle.default", layout=elementwise)
+@lowering("aten.angle.default", order=elementwise)
 def angle(x: Compared) -> tf.Tensor:
     if x.dtype.is_complex:
         return atan2(tf.math.imag(x), tf.math.real(x))
@@ -270,6 +270,6 @@ def angle(x: Compared) -> tf.Tensor:
     return tf.where(tf.math.is_nan(x), x, tf.cast(x < 0, x.dtype) * math.pi)
 
 
-@lowering("aten._conj.default", "aten._conj_physical.default", layout=elementwise)
+@lowering("aten._conj.default", "aten._conj_physical.default", order=elementwise)
 def conjugate(x: Stored) -> tf.Tensor:
     return tf.math.conj(x) if x.dtype.is_complex else x

@@ -11,7 +11,7 @@ from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.control_flow import Body
 
 
-@lowering("tfops.with_gradient_of.default", layout=elementwise)
+@lowering("tfops.with_gradient_of.default", order=elementwise)
 def with_gradient_of(value: tf.Tensor, before: tf.Tensor) -> tf.Tensor:
     """The value of a tensor after a change in place, with the gradient that it had before."""
     if is_for_converter():

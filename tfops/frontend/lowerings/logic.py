@@ -13,7 +13,7 @@ Binary = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def _register_comparison(name: str, function: Binary) -> None:
-    @lowering(f"aten.{name}.Tensor", f"aten.{name}.Scalar", layout=elementwise)
+    @lowering(f"aten.{name}.Tensor", f"aten.{name}.Scalar", order=elementwise)
     def compare(x: Compared, y: Compared) -> tf.Tensor:
         return function(x, y)
 
@@ -21,7 +21,7 @@ def _register_comparison(name: str, function: Binary) -> None:
 def _register_logic(name: str, of_truths: Binary, of_bits: Binary) -> None:
     overloads = [f"aten.bitwise_{name}.{overload}" for overload in ("Tensor", "Scalar", "Scalar_Tensor")]
 
-    @lowering(f"aten.logical_{name}.default", *overloads, layout=elementwise)
+    @lowering(f"aten.logical_{name}.default", *overloads, order=elementwise)
     def combine(x: Stored, y: Stored) -> tf.Tensor:
         return of_truths(x, y) if x.dtype.is_bool else of_bits(x, y)
 
@@ -46,7 +46,7 @@ _register_logic("or", tf.logical_or, tf.bitwise.bitwise_or)
 _register_logic("xor", tf.math.logical_xor, tf.bitwise.bitwise_xor)
 
 
-@lowering("aten.logical_not.default", "aten.bitwise_not.default", layout=elementwise)
+@lowering("aten.logical_not.default", "aten.bitwise_not.default", order=elementwise)
 def invert(x: Stored) -> tf.Tensor:
     return tf.logical_not(x) if x.dtype.is_bool else tf.bitwise.invert(x)
 
@@ -56,12 +56,12 @@ def _shifts(name: str, operator: str) -> list[str]:
     return [*(f"aten.{name}.{each}" for each in overloads), f"aten.{operator}.Tensor", f"aten.{operator}.Scalar"]
 
 
-@lowering(*_shifts("bitwise_left_shift", "__lshift__"), layout=elementwise)
+@lowering(*_shifts("bitwise_left_shift", "__lshift__"), order=elementwise)
 def shift_left(x: Operand, bits: Operand) -> tf.Tensor:
     return tf.where(_is_valid_shift(bits), tf.bitwise.left_shift(x, bits), tf.zeros([], x.dtype))
 
 
-@lowering(*_shifts("bitwise_right_shift", "__rshift__"), layout=elementwise)
+@lowering(*_shifts("bitwise_right_shift", "__rshift__"), order=elementwise)
 def shift_right(x: Operand, bits: Operand) -> tf.Tensor:
     return tf.bitwise.right_shift(x, tf.where(_is_valid_shift(bits), bits, 8 * x.dtype.size - 1))
 
@@ -70,22 +70,22 @@ def _is_valid_shift(bits: tf.Tensor) -> tf.Tensor:
     return (bits >= 0) & (bits < 8 * bits.dtype.size)
 
 
-@lowering("aten.where.self", layout=elementwise)
+@lowering("aten.where.self", order=elementwise)
 def where(condition: tf.Tensor, x: Stored, y: Stored) -> tf.Tensor:
     return tf.where(as_dtype(condition, tf.bool), x, y)
 
 
-@lowering("aten.masked_fill.Scalar", "aten.masked_fill.Tensor", layout=elementwise)
+@lowering("aten.masked_fill.Scalar", "aten.masked_fill.Tensor", order=elementwise)
 def masked_fill(x: Stored, mask: tf.Tensor, value: Stored) -> tf.Tensor:
     return tf.where(mask, value, x)
 
 
-@lowering("aten.isnan.default", layout=elementwise)
+@lowering("aten.isnan.default", order=elementwise)
 def is_nan(x: Compared) -> tf.Tensor:
     return _in_either_part(tf.math.is_nan, x)
 
 
-@lowering("aten.isinf.default", layout=elementwise)
+@lowering("aten.isinf.default", order=elementwise)
 def is_inf(x: Compared) -> tf.Tensor:
     return _in_either_part(tf.math.is_inf, x)
 
@@ -96,23 +96,23 @@ def _in_either_part(test: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.
     return test(x) if x.dtype.is_floating else tf.zeros_like(x, tf.bool)
 
 
-@lowering("aten.signbit.default", layout=elementwise)
+@lowering("aten.signbit.default", order=elementwise)
 def sign_bit(x: Compared) -> tf.Tensor:
     if x.dtype.is_floating:
         x = tf.bitcast(x, tf.int32 if x.dtype == tf.float32 else tf.int64)
     return x < 0
 
 
-@lowering("aten.copysign.Tensor", "aten.copysign.Scalar", layout=elementwise)
+@lowering("aten.copysign.Tensor", "aten.copysign.Scalar", order=elementwise)
 def copy_sign(x: Operand, y: Operand) -> tf.Tensor:
     return tf.where(sign_bit(y), -tf.abs(x), tf.abs(x))
 
 
-@lowering("aten.fmax.default", layout=elementwise)
+@lowering("aten.fmax.default", order=elementwise)
 def maximum_of_numbers(x: Operand, y: Operand) -> tf.Tensor:
     return tf.where(is_nan(y) | (x >= y), x, y)
 
 
-@lowering("aten.fmin.default", layout=elementwise)
+@lowering("aten.fmin.default", order=elementwise)
 def minimum_of_numbers(x: Operand, y: Operand) -> tf.Tensor:
     return tf.where(is_nan(y) | (x <= y), x, y)

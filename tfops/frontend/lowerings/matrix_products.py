@@ -24,7 +24,7 @@ def _kernel_as_it_lies(lower: Callable[[axis_order.Arguments], Any], arguments: 
     return lower(axis_order.plain(arguments))
 
 
-@lowering("aten.linear.default", layout=_kernel_as_it_lies)
+@lowering("aten.linear.default", order=_kernel_as_it_lies)
 def linear(x: Factor, kernel: Factor, bias: Factor | None = None, *, inputs_first: bool = False) -> tf.Tensor:
     if kernel.shape.rank == 1:
         return matmul(x, kernel) if bias is None else matmul(x, kernel) + bias
@@ -96,7 +96,7 @@ def bilinear(x: Factor, y: Factor, weight: Factor, bias: Factor | None) -> tf.Te
 
 @lowering("aten.einsum.default")
 def einsum(equation: str, tensors: Sequence[Factor], *, path: Sequence[int] | None = None) -> tf.Tensor:
-    terms, output = _spelled_out(equation, [x.shape.rank for x in tensors])
+    terms, output = _explicit_terms(equation, [x.shape.rank for x in tensors])
     # PyTorch broadcasts an axis of size 1, and TensorFlow does not. Without that axis the meaning is the same.
     sizes = [size for x in tensors for size in x.shape]
     longer = {letter for letter, size in zip("".join(terms), sizes, strict=True) if size != 1}
@@ -108,7 +108,7 @@ def einsum(equation: str, tensors: Sequence[Factor], *, path: Sequence[int] | No
     return tf.einsum(f"{','.join(kept_terms)}->{output}", *operands)
 
 
-def _spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+def _explicit_terms(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """The letters of each operand and of the result, with none left to an ellipsis or to the default."""
     left, arrow, output = equation.replace(" ", "").partition("->")
     terms = left.split(",")

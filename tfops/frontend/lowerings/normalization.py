@@ -26,7 +26,7 @@ def _affine(x: tf.Tensor, weight: tf.Tensor | None, bias: tf.Tensor | None) -> t
     return x if bias is None else x + bias
 
 
-@lowering("aten._native_batch_norm_legit_no_training.default", layout=channels_last())
+@lowering("aten._native_batch_norm_legit_no_training.default", order=channels_last())
 def batch_norm(
     image: Operand,
     weight: Operand | None,
@@ -41,7 +41,7 @@ def batch_norm(
     return [image * scale + _affine(-mean, scale, bias), no_statistics, no_statistics]
 
 
-@lowering("aten._native_batch_norm_legit.no_stats", layout=channels_last())
+@lowering("aten._native_batch_norm_legit.no_stats", order=channels_last())
 def batch_norm_by_batch(
     image: Operand, weight: Operand | None, bias: Operand | None, training: bool, momentum: float, eps: float
 ) -> list[tf.Tensor]:
@@ -49,7 +49,7 @@ def batch_norm_by_batch(
     return [_affine(result, weight, bias), *statistics]
 
 
-@lowering("aten._native_batch_norm_legit_functional.default", layout=channels_last())
+@lowering("aten._native_batch_norm_legit_functional.default", order=channels_last())
 def batch_norm_with_update(
     image: Operand,
     weight: Operand | None,
@@ -77,14 +77,14 @@ def layer_norm(
     return [_affine(result, weight, bias), mean, inverse_deviation]
 
 
-@lowering("aten.group_norm.default", layout=channels_last())
+@lowering("aten.group_norm.default", order=channels_last())
 def group_norm(
     image: Operand, groups: int, weight: Operand | None, bias: Operand | None, eps: float, _cudnn: bool = True
 ) -> tf.Tensor:
     return _group_norm(image, groups, weight, bias, eps)[0]
 
 
-@lowering("aten.native_group_norm.default", layout=channels_last())
+@lowering("aten.native_group_norm.default", order=channels_last())
 def group_norm_with_statistics(
     image: Operand,
     weight: Operand | None,

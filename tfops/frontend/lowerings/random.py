@@ -20,17 +20,17 @@ def normal(sizes: Sequence[Size], *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.normal(shape_tensor(sizes), dtype=widened(dtype))
 
 
-@lowering("aten.rand_like.default", "aten.uniform.default", layout=elementwise)
+@lowering("aten.rand_like.default", "aten.uniform.default", order=elementwise)
 def uniform_like(x: tf.Tensor, low: float = 0, high: float = 1, *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.uniform(shape_tensor(sizes_of(x)), low, high, dtype)
 
 
-@lowering("aten.randn_like.default", "aten.normal_functional.default", layout=elementwise)
+@lowering("aten.randn_like.default", "aten.normal_functional.default", order=elementwise)
 def normal_like(x: tf.Tensor, mean: float = 0, deviation: float = 1, *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.normal(shape_tensor(sizes_of(x)), mean, deviation, widened(dtype))
 
 
-@lowering("aten.normal.Tensor_Tensor", "aten.normal.Tensor_float", "aten.normal.float_Tensor", layout=elementwise)
+@lowering("aten.normal.Tensor_Tensor", "aten.normal.Tensor_float", "aten.normal.float_Tensor", order=elementwise)
 def normal_around(mean: Operand, deviation: Operand) -> tf.Tensor:
     return tf.stop_gradient(mean + deviation * normal_like(mean + deviation, dtype=mean.dtype))
 
@@ -50,17 +50,17 @@ def permutation(count: Size) -> tf.Tensor:
     return tf.argsort(uniform([count], dtype=tf.float64))  # XLA shuffles no tensor of unknown size.
 
 
-@lowering("aten.bernoulli.default", layout=elementwise)
+@lowering("aten.bernoulli.default", order=elementwise)
 def bernoulli(probabilities: Compared) -> tf.Tensor:
     return uniform_like(probabilities, dtype=probabilities.dtype) < probabilities
 
 
-@lowering("aten.bernoulli.p", layout=elementwise)
+@lowering("aten.bernoulli.p", order=elementwise)
 def bernoulli_like(x: tf.Tensor, probability: float) -> tf.Tensor:
     return uniform_like(x, dtype=tf.float32) < probability
 
 
-@lowering("aten.native_dropout.default", layout=elementwise)
+@lowering("aten.native_dropout.default", order=elementwise)
 def dropout(x: Operand, rate: float, training: bool | None) -> list[tf.Tensor]:
     if training is False or rate == 0:
         return [x, tf.ones_like(x, tf.bool)]

@@ -39,7 +39,7 @@ def resize(x: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
     return reshape(cut(padded, 0, 0, product(sizes)), sizes)
 
 
-@lowering("aten.permute.default", layout=reordering)
+@lowering("aten.permute.default", order=reordering)
 def permute(x: tf.Tensor, dims: Sequence[int]) -> list[int]:
     return [axis_of(x, dim) for dim in dims]
 
@@ -79,7 +79,7 @@ def repeat_positions(repeats: tf.Tensor, *, output_size: Size | None) -> tf.Tens
     return ops.repeat_interleave(repeats, output_size=output_size)
 
 
-@lowering("aten.cat.default", layout=along_dim)
+@lowering("aten.cat.default", order=along_dim)
 def cat(tensors: Sequence[Stored], dim: int) -> tf.Tensor:
     return ops.cat(tensors, dim)
 
@@ -89,17 +89,17 @@ def stack(tensors: Sequence[Stored], dim: int) -> tf.Tensor:
     return ops.stack(tensors, dim)
 
 
-@lowering("aten.split.Tensor", layout=along_dim)
+@lowering("aten.split.Tensor", order=along_dim)
 def split(x: tf.Tensor, length: Size, dim: int, *, count: int) -> Sequence[tf.Tensor]:
     return ops.split(x, length, dim, num=count)
 
 
-@lowering("aten.split_with_sizes.default", "aten.split_with_sizes_copy.default", layout=along_dim)
+@lowering("aten.split_with_sizes.default", "aten.split_with_sizes_copy.default", order=along_dim)
 def split_with_sizes(x: tf.Tensor, lengths: Sequence[Size], dim: int) -> Sequence[tf.Tensor]:
     return ops.split_with_sizes(x, lengths, dim)
 
 
-@lowering("aten.unbind.int", layout=along_dim)
+@lowering("aten.unbind.int", order=along_dim)
 def unbind(x: tf.Tensor, dim: int) -> Sequence[tf.Tensor]:
     return ops.unbind(x, dim)
 
@@ -122,17 +122,17 @@ def unfold(x: tf.Tensor, dimension: int, size: Size, step: Size) -> tf.Tensor:
     return ops.unfold(x, dimension, size, step)
 
 
-@lowering("aten.pixel_shuffle.default", layout=channels_last(2))
+@lowering("aten.pixel_shuffle.default", order=channels_last(2))
 def pixel_shuffle(image: tf.Tensor, factor: int) -> tf.Tensor:
     return ops.pixel_shuffle(image, factor, data_format="channels_last")
 
 
-@lowering("aten.pixel_unshuffle.default", layout=channels_last(2))
+@lowering("aten.pixel_unshuffle.default", order=channels_last(2))
 def pixel_unshuffle(image: tf.Tensor, factor: int) -> tf.Tensor:
     return ops.pixel_unshuffle(image, factor, data_format="channels_last")
 
 
-@lowering("aten.channel_shuffle.default", layout=channels_last())
+@lowering("aten.channel_shuffle.default", order=channels_last())
 def channel_shuffle(image: tf.Tensor, groups: int) -> tf.Tensor:
     return ops.channel_shuffle(image, groups, data_format="channels_last")
 

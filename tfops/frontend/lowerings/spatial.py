@@ -28,24 +28,24 @@ def _where_the_channels_are(lower: Callable[[axis_order.Arguments], Any], argume
     return lower(axis_order.plain(arguments))
 
 
-@lowering("aten.pad.default", layout=_where_the_channels_are)
+@lowering("aten.pad.default", order=_where_the_channels_are)
 def pad(
     x: tf.Tensor, amounts: Sequence[Size], mode: str, value: Stored | None, *, data_format: Any = FIRST
 ) -> tf.Tensor:
     return ops.pad(x, amounts, mode, value if mode == "constant" else None, data_format=data_format)
 
 
-@lowering("aten.constant_pad_nd.default", layout=_where_the_channels_are)
+@lowering("aten.constant_pad_nd.default", order=_where_the_channels_are)
 def pad_with_constant(x: tf.Tensor, amounts: Sequence[Size], value: Stored, *, data_format: Any = FIRST) -> tf.Tensor:
     return ops.pad(x, amounts, "constant", value, data_format=data_format)
 
 
-@lowering(*(f"aten.reflection_pad{axes}d.default" for axes in (1, 2, 3)), layout=_where_the_channels_are)
+@lowering(*(f"aten.reflection_pad{axes}d.default" for axes in (1, 2, 3)), order=_where_the_channels_are)
 def pad_by_reflection(x: tf.Tensor, amounts: Sequence[Size], *, data_format: Any = FIRST) -> tf.Tensor:
     return ops.pad(x, amounts, "reflect", data_format=data_format)
 
 
-@lowering(*(f"aten.replication_pad{axes}d.default" for axes in (1, 2, 3)), layout=_where_the_channels_are)
+@lowering(*(f"aten.replication_pad{axes}d.default" for axes in (1, 2, 3)), order=_where_the_channels_are)
 def pad_by_replication(x: tf.Tensor, amounts: Sequence[Size], *, data_format: Any = FIRST) -> tf.Tensor:
     return ops.pad(x, amounts, "replicate", data_format=data_format)
 
@@ -65,36 +65,36 @@ def _register_pools(axes: int) -> None:
     max_pool, avg_pool = getattr(ops, f"max_pool{axes}d"), getattr(ops, f"avg_pool{axes}d")
     adaptive_max, adaptive_avg = getattr(ops, f"adaptive_max_pool{axes}d"), getattr(ops, f"adaptive_avg_pool{axes}d")
 
-    @lowering(f"aten.max_pool{axes}d.default", f"aten.max_pool{axes}d_with_indices.default", layout=rule)
+    @lowering(f"aten.max_pool{axes}d.default", f"aten.max_pool{axes}d_with_indices.default", order=rule)
     def maximum(
         image: tf.Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, *, count: int
     ) -> Any:
         sizes = map(_for_each_axis, (window, stride, padding, dilation))
         return max_pool(image, *sizes, ceil_mode, return_indices=count == 2, **LAST)
 
-    @lowering(f"aten.avg_pool{axes}d.default", layout=rule)
+    @lowering(f"aten.avg_pool{axes}d.default", order=rule)
     def average(image: tf.Tensor, window: Any, stride: Any, padding: Any, *options: Any, needed: Need) -> tf.Tensor:
         return _as_needed(avg_pool(image, *map(_for_each_axis, (window, stride, padding)), *options, **LAST), needed)
 
-    @lowering(f"aten.adaptive_max_pool{axes}d.default", layout=rule)
+    @lowering(f"aten.adaptive_max_pool{axes}d.default", order=rule)
     def adaptive_maximum(image: tf.Tensor, sizes: Sequence[Size], *, count: int) -> Any:
         return adaptive_max(image, sizes, return_indices=count == 2, **LAST)
 
     inner_names = [f"aten._adaptive_avg_pool{axes}d.default"] if axes > 1 else []
 
-    @lowering(f"aten.adaptive_avg_pool{axes}d.default", *inner_names, layout=rule)
+    @lowering(f"aten.adaptive_avg_pool{axes}d.default", *inner_names, order=rule)
     def adaptive_average(image: tf.Tensor, sizes: Sequence[Size], *, needed: Need) -> tf.Tensor:
         return _as_needed(adaptive_avg(image, sizes, **LAST), needed)
 
 
 def _register_nearest(name: str, mode: str) -> None:
-    @lowering(f"aten.{name}.vec", f"aten.{name}.default", layout=channels_last())
+    @lowering(f"aten.{name}.vec", f"aten.{name}.default", order=channels_last())
     def resize(image: tf.Tensor, sizes: Sequence[Size] | None, factors: Sequence[float] | None = None) -> tf.Tensor:
         return ops.interpolate(image, sizes, factors, mode, **LAST)
 
 
 def _register_interpolation(name: str, mode: str) -> None:
-    @lowering(f"aten.{name}.vec", f"aten.{name}.default", layout=channels_last())
+    @lowering(f"aten.{name}.vec", f"aten.{name}.default", order=channels_last())
     def resize(
         image: tf.Tensor, sizes: Sequence[Size] | None, align_corners: bool, factors: Sequence[float] | None = None
     ) -> tf.Tensor:
@@ -111,7 +111,7 @@ for _mode in ("bilinear", "bicubic", "lanczos"):
     _register_interpolation(f"_upsample_{_mode}2d_aa", _mode)
 
 
-@lowering("aten.grid_sampler_2d.default", "aten.grid_sampler_3d.default", layout=channels_last())
+@lowering("aten.grid_sampler_2d.default", "aten.grid_sampler_3d.default", order=channels_last())
 def grid_sample(image: tf.Tensor, grid: tf.Tensor, mode: int, padding_mode: int, align_corners: bool) -> tf.Tensor:
     modes = ("bilinear", "nearest", "bicubic")[mode], ("zeros", "border", "reflection")[padding_mode]
     return ops.grid_sample(image, grid, *modes, align_corners, **LAST)

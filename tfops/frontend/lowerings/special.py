@@ -25,12 +25,12 @@ for _name, _function in {
     register_unary(_name, _function)
 
 
-@lowering("aten.special_ndtri.default", layout=elementwise)
+@lowering("aten.special_ndtri.default", order=elementwise)
 def normal_quantile(p: Operand) -> tf.Tensor:
     return tf.where((p < 0) | (p > 1), tf.constant(math.nan, p.dtype), tf.math.ndtri(p))
 
 
-@lowering("aten.erfinv.default", layout=elementwise)
+@lowering("aten.erfinv.default", order=elementwise)
 def inverse_erf(x: Operand) -> tf.Tensor:
     # TensorFlow's own goes by way of (x + 1) / 2, which in float32 loses a small x.
     result = tf.cast(tf.math.erfinv(tf.cast(x, tf.float64)), x.dtype)
@@ -38,19 +38,19 @@ def inverse_erf(x: Operand) -> tf.Tensor:
     return tf.where(tf.abs(x) > 1, tf.constant(math.nan, x.dtype), result)
 
 
-@lowering("aten.digamma.default", layout=elementwise)
+@lowering("aten.digamma.default", order=elementwise)
 def digamma(x: Operand) -> tf.Tensor:
     result = tf.cast(tf.math.digamma(tf.cast(x, tf.float64)), x.dtype)
     return tf.where(tf.equal(x, 0), -1 / x, result)
 
 
-@lowering("aten.hypot.default", layout=elementwise)
+@lowering("aten.hypot.default", order=elementwise)
 def hypotenuse(x: Operand, y: Operand) -> tf.Tensor:
     zeros = tf.zeros_like(x + y)
     return absolute(tf.complex(x + zeros, y + zeros))
 
 
-@lowering("aten.nextafter.default", layout=elementwise)
+@lowering("aten.nextafter.default", order=elementwise)
 def next_after(x: tf.Tensor, toward: tf.Tensor, *, dtype: tf.DType) -> tf.Tensor:
     if dtype.size < 4:
         raise NotImplementedError("TensorFlow has no nextafter in half precision")

@@ -1,4 +1,4 @@
-"""Turn a GraphDef that anyone may have written into a `Program`: check it, prune it, and read its state."""
+"""Turn a GraphDef that anyone may have written into a `FrozenGraph`: check it, prune it, and read its state."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfops.graph import state
-from tfops.graph.frozen import Program, import_graph, tensor_spec
+from tfops.graph.frozen import FrozenGraph, import_graph, tensor_spec
 from tfops.graph.inline import inlined
 from tfops.graph.load import safety
 from tfops.graph.load.source import Source, require_nodes
@@ -35,47 +35,47 @@ _V1_TABLE_OPS = re.compile(
 )
 
 
-def outline(source: Source) -> tuple[Program, list[str]]:
-    """The program without its state, and a description of each unsafe node. This runs nothing."""
+def outline(source: Source) -> tuple[FrozenGraph, list[str]]:
+    """The frozen graph without its state, and a description of each unsafe node. This runs nothing."""
     index, inputs = _with_placeholders(source)
     graph_def = _needed(index, inputs, source)
-    program = _stateless_program(graph_def, _checked_import(_safe_to_import(graph_def)), index, inputs, source)
-    return program, _hazards(source, index, _setup(index, graph_def, source))
+    frozen = _stateless_program(graph_def, _checked_import(_safe_to_import(graph_def)), index, inputs, source)
+    return frozen, _hazards(source, index, _setup(index, graph_def, source))
 
 
-def assemble(source: Source, allow_unsafe: bool) -> Program:
+def assemble(source: Source, allow_unsafe: bool) -> FrozenGraph:
     index, inputs = _with_placeholders(source)
     graph_def = _needed(index, inputs, source)
     steps = _setup(index, graph_def, source)
     if not allow_unsafe:
         safety.refuse(_hazards(source, index, steps))
-    program = _stateless_program(graph_def, _checked_import(graph_def), index, inputs, source)
+    frozen = _stateless_program(graph_def, _checked_import(graph_def), index, inputs, source)
     setup = [name for step in steps for name in step]
     for node in index.ancestors(setup):
         makes_resource = tf.resource in index.output_dtypes(node) and node.op not in ("Identity", "IdentityN")
-        if makes_resource and node.name in program.index.nodes and node.op not in state.HOLDERS | {"Switch"}:
+        if makes_resource and node.name in frozen.index.nodes and node.op not in state.HOLDERS | {"Switch"}:
             raise ValueError(f"node {describe(node)} holds state that is neither a variable nor a plain lookup table")
-    values = {name: value for name, value in source.weights.items() if name in program.index.nodes}
+    values = {name: value for name, value in source.weights.items() if name in frozen.index.nodes}
     if holders := [holder for holder in _holders(graph_def) if holder.name not in values]:
         graph = _checked_import(_portable(index.pruned([*setup, *(holder.name for holder in holders)])))
         values |= state.snapshot(graph, holders, steps)
-    return _with_assets(replace(program, state=values), source.own_files)
+    return _with_assets(replace(frozen, state=values), source.own_files)
 
 
-def _with_assets(program: Program, files: Mapping[str, Path]) -> Program:
-    """The program with a constant for each asset's path. TF1 has those already, and TF2 reads it from a variable."""
-    index, paths = program.index, {bytes(path): path for path in files.values()}
+def _with_assets(frozen: FrozenGraph, files: Mapping[str, Path]) -> FrozenGraph:
+    """The graph with a constant for each asset's path. TF1 has those already, and TF2 reads it from a variable."""
+    index, paths = frozen.index, {bytes(path): path for path in files.values()}
     assets = {name: path for name, path in files.items() if name in index.nodes}
-    for name, (value, *_) in program.state.items():
+    for name, (value, *_) in frozen.state.items():
         if value.dtype == object and value.ndim == 0 and value.item() in paths:
             assets |= {read.name: paths[value.item()] for read in index.consumers(name) if read.op == "ReadVariableOp"}
     if not assets:
-        return program
+        return frozen
     constants = {name: make_constant(name, bytes(path)) for name, path in assets.items()}
-    ends = [spec.name for spec in (*program.inputs.values(), *program.outputs.values())]
+    ends = [spec.name for spec in (*frozen.inputs.values(), *frozen.outputs.values())]
     graph_def = Index(index.rebuilt((index.nodes | constants).values())).pruned(ends)
-    values = {node.name: program.state[node.name] for node in graph_def.node if node.name in program.state}
-    return replace(program, graph_def=graph_def, state=values, assets=assets)
+    values = {node.name: frozen.state[node.name] for node in graph_def.node if node.name in frozen.state}
+    return replace(frozen, graph_def=graph_def, state=values, assets=assets)
 
 
 def _hazards(source: Source, index: Index, steps: Sequence[Sequence[str]]) -> list[str]:
@@ -147,7 +147,7 @@ def _needed(index: Index, inputs: dict[str, str], source: Source) -> GraphDef:
 
 def _stateless_program(
     graph_def: GraphDef, graph: tf.Graph, index: Index, inputs: dict[str, str], source: Source
-) -> Program:
+) -> FrozenGraph:
     listed = set(inputs.values())
     for op in ("Placeholder", "PlaceholderWithDefault"):
         inputs |= {n.name: f"{n.name}:0" for n in graph_def.node if n.op == op and f"{n.name}:0" not in listed}
@@ -162,7 +162,7 @@ def _stateless_program(
     outputs = {key: tensor_spec(graph, full_name(tensor)) for key, tensor in source.outputs.items()}
     kept = {node.name for node in graph_def.node}
     unused = frozenset(name for name, node in index.nodes.items() if node.op.startswith("Placeholder")) - kept
-    return Program(graph_def, {key: input_spec(key) for key in inputs}, outputs, {}, unused)
+    return FrozenGraph(graph_def, {key: input_spec(key) for key in inputs}, outputs, {}, unused)
 
 
 def _portable(graph_def: GraphDef) -> GraphDef:

@@ -73,25 +73,25 @@ def _from_stored_model(
     if not allow_unsafe and model.is_found_by_stock_loaders:
         safety.refuse(tf2_loader.hazards(model, key if is_signature else None))
     weights = _unrestored_weights(model, source)
-    program = assemble(replace(source, weights=weights), allow_unsafe)
+    frozen = assemble(replace(source, weights=weights), allow_unsafe)
     graph = Graph(
-        program,
+        frozen,
         output_layout=output_layout,
-        has_initial_values=source.setup is None and bool(program.state),
-        repairs=tuple(remarks.model_repairs(model, source, program, tags_were_given=tags_were_given)),
-        notes=tuple(remarks.model_notes(model, program)),
+        has_initial_values=source.setup is None and bool(frozen.state),
+        repairs=tuple(remarks.model_repairs(model, source, frozen, tags_were_given=tags_were_given)),
+        notes=tuple(remarks.model_notes(model, frozen)),
         other_signatures=tuple(other for other in model.signatures if other != key),
         is_from_saved_model=not model.is_meta_file,
         v1_loader_failure=tf2_loader.V1_LOADER_FAILURE if weights else None,
     )
-    if key is None or not is_signature or program.inputs.keys() != whole.inputs.keys():
+    if key is None or not is_signature or frozen.inputs.keys() != whole.inputs.keys():
         return graph
     graph = replace(graph, input_layout=input_layout)
     if not model.is_found_by_stock_loaders or model.misses_its_asset(whole):
         return graph
     is_whole = source.outputs == whole.outputs
     origin = SavedSignature(
-        model.folder, model.tags, key, model.folder.stat(), program if is_whole else None, signature is not None
+        model.folder, model.tags, key, model.folder.stat(), frozen if is_whole else None, signature is not None
     )
     return replace(graph, origin=origin)
 
@@ -124,7 +124,7 @@ def _unrestored_weights(model: StoredModel, source: Source) -> State:
 def _from_keras(file: KerasFile, outputs: Nest, allow_unsafe: bool) -> Graph:
     graph = from_trace(file.traced)
     if not allow_unsafe:
-        safety.refuse(safety.hazards(graph.program.index, graph.program.index.nodes))
+        safety.refuse(safety.hazards(graph.frozen.index, graph.frozen.index.nodes))
     if outputs is not None:
         graph = _with_outputs(graph, file.traced, outputs)
     return replace(graph, repairs=file.repairs, notes=(*file.notes, *graph.notes))
@@ -133,16 +133,16 @@ def _from_keras(file: KerasFile, outputs: Nest, allow_unsafe: bool) -> Graph:
 def _with_outputs(graph: Graph, traced: Traced, outputs: Nest) -> Graph:
     known = {key: spec.name for key, spec in graph.outputs.items()}
     is_by_key = all(isinstance(name, str) and name in known for name in structure.leaves(outputs).values())
-    index = graph.program.index if is_by_key else Index(graph.graph_def)
+    index = graph.frozen.index if is_by_key else Index(graph.graph_def)
     tensors, layout = select(outputs, known, index)
     if not is_by_key or not tensors:  # A trace cannot be cut at an inner tensor, so its custom gradients are lost.
         inputs = {key: spec.name for key, spec in graph.inputs.items()}
-        program = assemble(Source(index.graph_def, tensors, inputs), allow_unsafe=True)  # It has been checked already.
-        return Graph(program, graph.input_layout, layout, notes=graph.notes)
+        frozen = assemble(Source(index.graph_def, tensors, inputs), allow_unsafe=True)  # It has been checked already.
+        return Graph(frozen, graph.input_layout, layout, notes=graph.notes)
 
     if tensors.keys() == known.keys():
-        program = replace(graph.program, outputs={key: graph.outputs[key] for key in tensors})
-        return replace(graph, program=program, output_layout=layout, traced=replace(traced, output_layout=layout))
+        frozen = replace(graph.frozen, outputs={key: graph.outputs[key] for key in tensors})
+        return replace(graph, frozen=frozen, output_layout=layout, traced=replace(traced, output_layout=layout))
 
     def chosen(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         results = traced.python(*inputs)

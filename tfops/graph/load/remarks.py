@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.load.safety import library_ops
 from tfops.graph.load.signatures import StoredModel
 from tfops.graph.load.source import Source
@@ -45,7 +45,7 @@ def _is_here(device: str) -> bool:
     )
 
 
-def model_repairs(model: StoredModel, source: Source, program: Program, *, tags_were_given: bool) -> Iterator[str]:
+def model_repairs(model: StoredModel, source: Source, frozen: FrozenGraph, *, tags_were_given: bool) -> Iterator[str]:
     yield from graph_repairs(model.meta.graph_def)
     if model.is_meta_file:
         return
@@ -58,7 +58,7 @@ def model_repairs(model: StoredModel, source: Source, program: Program, *, tags_
             "no graph is tagged just 'serve', so TensorFlow Serving and the converters find none by default; "
             f"tfops took the one tagged {model.tags}"
         )
-    table = next((name for name in program.state if program.index.nodes[name].op in TABLES), None)
+    table = next((name for name in frozen.state if frozen.index.nodes[name].op in TABLES), None)
     if table and model.table_initializers() and not model.main_ops():
         yield (
             f"the model has no main op, so the v1 loader leaves the table {table!r} unfilled and lookups fail; "
@@ -66,14 +66,14 @@ def model_repairs(model: StoredModel, source: Source, program: Program, *, tags_
         )
 
 
-def model_notes(model: StoredModel, program: Program) -> Iterator[str]:
-    yield from graph_notes(program)
+def model_notes(model: StoredModel, frozen: FrozenGraph) -> Iterator[str]:
+    yield from graph_notes(frozen)
     if others := [tags for tags in model.tag_sets if tags != model.tags]:
         yield f"only the graph tagged {model.tags} was checked; choose one of {others} with tags= (--tag)"
-    if model.is_meta_file and model.has_checkpoint and program.state:
+    if model.is_meta_file and model.has_checkpoint and frozen.state:
         yield f"the weights come from the checkpoint {model.checkpoint.name}"
 
 
-def graph_notes(program: Program) -> Iterator[str]:
-    if ops := library_ops(node.op for node in every_node(program.graph_def)):
+def graph_notes(frozen: FrozenGraph) -> Iterator[str]:
+    if ops := library_ops(node.op for node in every_node(frozen.graph_def)):
         yield f"ops from a library that you loaded ran unchecked, and only work where it is loaded: {', '.join(ops)}"

@@ -8,12 +8,12 @@ from typing import Any, ParamSpec, TypeVar
 import tensorflow as tf
 
 from tfops.core.checks import in_scope
+from tfops.ops.composite.aliases import with_aliases
 from tfops.ops.composite.layer import apply_as_layer, is_symbolic
 from tfops.ops.composite.masks import moved, run_with_masks
 from tfops.ops.composite.op import Arguments, MaskRule, Op, UserOp
 from tfops.ops.composite.registry import USER_OPS, register_builtin
 from tfops.ops.composite.roles import broken_rules
-from tfops.ops.composite.spellings import with_spellings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,7 +43,7 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
 def builtin(
     *,
     masks: MaskRule | None = None,
-    spellings: Mapping[str, str] | None = None,
+    aliases: Mapping[str, str] | None = None,
     traced: Callable[[Arguments], bool] = lambda arguments: True,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make one of tfops's own ops. Unlike a user's, its eager calls share a trace that serves all sizes.
@@ -59,7 +59,7 @@ def builtin(
             raise TypeError("\n".join(problems))
         op = Op(function, masks or moved(), traced=traced)
         register_builtin(op)
-        return with_spellings(_dispatching(op), spellings)
+        return with_aliases(_dispatching(op), aliases)
 
     return decorate
 

@@ -77,11 +77,11 @@ class BaseOpLayer(keras.layers.Layer):
         both = {"inputs": inputs, "masks": masks}
         if not is_symbolic(masks):
             return _result_masks(self._template, **both)
-        layout = _symbolic_results(lambda both: _result_masks(self._template, **both), both)
-        if layout is None:
+        form = _symbolic_results(lambda both: _result_masks(self._template, **both), both)
+        if form is None:
             return None
         computed = iter(OpMask(**vars(self._template))(both))
-        return _map_tensors(lambda _: next(computed), layout)
+        return _map_tensors(lambda _: next(computed), form)
 
 
 @keras.saving.register_keras_serializable("tfops")

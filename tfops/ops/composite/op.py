@@ -50,7 +50,7 @@ class Op:
     def _inline(self, arguments: Arguments, policy: Policy | None = None, exportable: bool = True) -> Any:
         opened = checking(f"tfops.{self.name}", arguments, policy=policy, exportable=exportable)
         with tf.name_scope(self.name), opened as scope:
-            return tf.nest.map_structure(scope.guarded, self.function(**self._with_tensors(arguments)))
+            return tf.nest.map_structure(scope.trapped, self.function(**self._with_tensors(arguments)))
 
     def _with_tensors(self, arguments: Arguments) -> dict[str, Any]:
         read = dict(arguments)

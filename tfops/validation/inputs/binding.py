@@ -16,7 +16,7 @@ from tfops.graph.nodes import short_name
 from tfops.savedmodel.tracing import Traced
 
 
-def given_by_key(graph: Graph, arguments: Sequence[Nest]) -> dict[str, Any]:
+def by_key(graph: Graph, arguments: Sequence[Nest]) -> dict[str, Any]:
     return {key: value for key, value in _by_key(graph, tuple(arguments)).items() if value is not None}
 
 
@@ -58,7 +58,7 @@ def by_name(graph: Graph, values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Values that are named by key or by tensor, under their input keys."""
     specs, found = graph.inputs, {}
     for name, value in values:
-        if name in specs or short_name(str(name)) not in graph.program.unused_inputs:
+        if name in specs or short_name(str(name)) not in graph.frozen.unused_inputs:
             if (key := find_key(name, specs, "input")) in found:
                 raise ValueError(f"input {key!r} is given twice")
             found[key] = value

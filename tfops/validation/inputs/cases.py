@@ -27,7 +27,7 @@ class Case:
     name: str
     inputs: Arrays
     is_first: bool = False
-    is_further: bool = False
+    is_extra: bool = False
     """Whether tfops added this call itself. Such a call is dropped if it lies outside the graph's domain."""
     is_repeat: bool = False
     is_extreme: bool = False
@@ -55,7 +55,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Given:
+class Examples:
     """The user's own calls, and the graph as it takes them."""
 
     graph: Graph
@@ -71,12 +71,12 @@ class Given:
 
     def notes(self, seed: int) -> Iterator[str]:
         if self.generated:
-            yield f"generated from seed {seed}: {spell_shapes(self.generated_shapes)}"
+            yield f"generated from seed {seed}: {format_shapes(self.generated_shapes)}"
         for key in self.rounded:
             yield f"the values of input {key!r} were rounded to {self.graph.inputs[key].dtype.name}"
 
 
-def given_cases(
+def example_cases(
     graph: Graph,
     calls: Sequence[Sequence[Nest]],
     session: Runtime | None,
@@ -86,9 +86,9 @@ def given_cases(
     dynamic: bool,
     may_round: bool,
     fixed_shapes: Callable[[Graph], Mapping[str, tf.TensorShape]],
-) -> Given:
+) -> Examples:
     """`fixed_shapes` says at which sizes alone the runtimes can take a graph's inputs."""
-    given = [binding.given_by_key(graph, call) for call in calls]
+    given = [binding.by_key(graph, call) for call in calls]
     rounded = [binding.rounded(values, graph.inputs) if may_round else {} for values in given]
     given = [values | arrays for values, arrays in zip(given, rounded, strict=True)]
     first = binding.checked(given[0], graph.inputs)
@@ -104,16 +104,16 @@ def given_cases(
     fixed = fixed_shapes(graph)
     wanted = [values | _narrowed(_specs_among(values), fixed) for values in wanted]
     # A reference with state of its own must get only the calls that the runtimes get.
-    consulted = Reference(reference, graph) if reference and not graph.program.is_stateful else None
+    consulted = Reference(reference, graph) if reference and not graph.frozen.is_stateful else None
     feeds = [_completed(graph, values, session, consulted, rng) for values in wanted]
     graph = subject.with_known_ranks(graph, feeds[0], dynamic=dynamic)
     generated = {
-        key: tf.TensorSpec(spec.shape.merge_with(graph.program.inputs[key].shape), spec.dtype)
+        key: tf.TensorSpec(spec.shape.merge_with(graph.frozen.inputs[key].shape), spec.dtype)
         for key, spec in _specs_among(wanted[0]).items()
     }
     cases = [Case("generated set 1" if generated else "given", feeds[0], is_first=True)]
     cases += [Case(f"dynamic[{number}]", inputs) for number, inputs in enumerate(feeds[1:])]
-    return Given(graph, cases, generated, list(dict.fromkeys(key for arrays in rounded for key in arrays)))
+    return Examples(graph, cases, generated, list(dict.fromkeys(key for arrays in rounded for key in arrays)))
 
 
 def _narrowed(specs: Mapping[str, tf.TensorSpec], shapes: Mapping[str, tf.TensorShape]) -> dict[str, tf.TensorSpec]:
@@ -137,7 +137,7 @@ def _completed(
 ) -> dict[str, Array]:
     """`values` with arrays in place of specs. Unknown sizes get the first guess that graph and reference take."""
     specs = _specs_among(values)
-    usages = {key: Usage(graph.program, key) for key in specs}
+    usages = {key: Usage(graph.frozen, key) for key in specs}
     guesses = list(shape_guesses(specs, _example_shapes(graph)))
     if len(guesses) == 1 or session is None:
         return {**values, **generate(usages, guesses[0], rng)}
@@ -145,7 +145,7 @@ def _completed(
     for shapes in guesses:
         feeds = {**values, **generate(usages, shapes, rng)}
         try:
-            session.load(Graph(graph.program))(feeds)
+            session.load(Graph(graph.frozen))(feeds)
         except tf.errors.OpError as error:
             failures.append(explain(error))
             continue
@@ -173,7 +173,7 @@ def _raises(reference: Reference, inputs: Arrays) -> bool:
     return False
 
 
-def spell_shapes(shapes: Shapes) -> str:
+def format_shapes(shapes: Shapes) -> str:
     return ", ".join(f"{key} {list(shape)}" for key, shape in shapes.items())
 
 
@@ -181,6 +181,6 @@ def unusable(generated: Shapes, reason: str) -> ValueError:
     if not generated:
         return ValueError(f"the graph cannot run: {reason}")
     return ValueError(
-        f"the graph fails on generated inputs ({spell_shapes(generated)}): {reason.rstrip('.')}. "
+        f"the graph fails on generated inputs ({format_shapes(generated)}): {reason.rstrip('.')}. "
         "Give real inputs (--inputs) or their shapes (--shape)"
     )

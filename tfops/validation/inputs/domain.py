@@ -11,7 +11,7 @@ from tfops.base.errors import explain
 from tfops.compare.tolerance import MASK_FILL
 from tfops.graph import Graph
 from tfops.graph.dataflow import downstream_of, inside_v1_control_flow, with_outputs
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, data_inputs, describe, make_node, node_name
 from tfops.runtimes.protocol import Runtime
 from tfops.synthetic.usage import hides_nan, integer_type
@@ -28,11 +28,11 @@ class Domain:
     """`first` are inputs that are taken to be inside. `ask_reference` gives the right outputs, or raises."""
 
     def __init__(
-        self, program: Program, first: Arrays, session: Runtime, ask_reference: Callable[[Arrays], Arrays] | None
+        self, frozen: FrozenGraph, first: Arrays, session: Runtime, ask_reference: Callable[[Arrays], Arrays] | None
     ) -> None:
         self._session, self._ask_reference = session, ask_reference
-        self._outputs = {key: spec.name for key, spec in program.outputs.items()}
-        index = program.flat_index
+        self._outputs = {key: spec.name for key, spec in frozen.outputs.items()}
+        index = frozen.flat_index
         hidden = inside_v1_control_flow(index)
         self._watched = [
             (node, tensor)
@@ -42,7 +42,7 @@ class Domain:
             and index.dtype(tensor).is_floating
             and node_name(tensor) not in hidden
         ]
-        varying = downstream_of(index, [spec.name for spec in program.inputs.values()])
+        varying = downstream_of(index, [spec.name for spec in frozen.inputs.values()])
         visible = [node for name, node in index.nodes.items() if f"{name}:0" in varying and name not in hidden]
         products = downstream_of(index, [f"{node.name}:0" for node in visible if _PRODUCTS.fullmatch(node.op)])
         self._rankings = [node for node in visible if _RANKS.fullmatch(node.op) and f"{node.name}:0" in products]
@@ -50,9 +50,9 @@ class Domain:
         self._counts = [f"{node.name}:0" for node in counters]
         watched = [tensor for _, tensor in self._watched]
         watched += [tensor for node in self._rankings for tensor in data_inputs(node)]
-        self._graph = Graph(with_outputs(program, [*self._outputs.values(), *watched, *self._counts], counters))
+        self._graph = Graph(with_outputs(frozen, [*self._outputs.values(), *watched, *self._counts], counters))
         self._answers: list[tuple[Arrays, Arrays]] = []
-        self._is_stateful = program.is_stateful
+        self._is_stateful = frozen.is_stateful
         self._runner = session.load(self._graph)
         tensors, answer = self._runner(first), self._answer(first)
         # A problem that the first inputs already have cannot be blamed on more extreme ones.

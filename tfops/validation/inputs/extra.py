@@ -1,4 +1,4 @@
-"""Further sets of inputs, at other sizes and with other values, that show faults which the first set hides."""
+"""Extra sets of inputs, at other sizes and with other values, that show faults which the first set hides."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +11,7 @@ from tfops.compare.tolerance import magnitudes_of
 from tfops.synthetic import sizes, values
 from tfops.synthetic.sizes import Shapes
 from tfops.synthetic.usage import Usage
-from tfops.validation.inputs.cases import Case, Given
+from tfops.validation.inputs.cases import Case, Examples
 from tfops.validation.inputs.domain import Domain
 
 _FEW_VALUES = 16
@@ -19,27 +19,27 @@ _FEW_VALUES = 16
 _MOST_SINGLED_OUT = 8
 
 
-class FurtherSets:
+class ExtraCases:
     """Collects `cases`, each of which lies in the graph's domain."""
 
-    def __init__(self, given: Given, domain: Domain, rng: np.random.Generator) -> None:
-        self._given, self._domain, self._rng = given, domain, rng
-        self._first = given.cases[0].inputs
-        self.usages = {key: Usage(given.graph.program, key) for key in self._first}
+    def __init__(self, examples: Examples, domain: Domain, rng: np.random.Generator) -> None:
+        self._examples, self._domain, self._rng = examples, domain, rng
+        self._first = examples.cases[0].inputs
+        self.usages = {key: Usage(examples.graph.frozen, key) for key in self._first}
         self.cases: list[Case] = []
         self.skipped: dict[str, str] = {}
         """The reason for each kind of input that was skipped."""
 
     def add_generated(self) -> None:
-        keys, usages, rng = list(self._given.generated), self.usages, self._rng
-        specs, first_shapes = self._given.generated, self._given.generated_shapes
+        keys, usages, rng = list(self._examples.generated), self.usages, self._rng
+        specs, first_shapes = self._examples.generated, self._examples.generated_shapes
         even = self._resized("even sizes", sizes.other_shapes(specs, first_shapes, parity=0))
         moderate = self.varied("other values", even, {k: values.moderate(usages[k], even[k], rng) for k in keys})
         self.add(moderate)
         odd = self._resized("odd sizes", sizes.other_shapes(specs, first_shapes, parity=1))
         wide = self.varied("wide values", odd, {key: values.wide(usages[key], odd[key], rng) for key in keys})
         self.add(wide)
-        has_branches = any(op.endswith(("If", "Switch")) for op in self._given.graph.op_types)
+        has_branches = any(op.endswith(("If", "Switch")) for op in self._examples.graph.op_types)
         if has_branches or any(wide[key].size < _FEW_VALUES for key in keys):
             self.add(self.varied("the other sign", wide, {k: values.mirrored(usages[k], wide[k]) for k in keys}))
         flags = [key for key in keys if wide[key].dtype == bool and wide[key].size == 1]
@@ -65,15 +65,15 @@ class FurtherSets:
                 inputs = self.varied(f"extreme {kind}", base, choices, self._domain.refusal)
                 name = f"extremes: {kind} {number}" if len(rounds) > 1 else f"extremes: {kind}"
                 self.add(inputs, name, checks_gradients=False, is_extreme=True)
-        ones = sizes.shapes_of_one(self._given.generated, self._given.generated_shapes)
+        ones = sizes.shapes_of_one(self._examples.generated, self._examples.generated_shapes)
         self.add(self._resized("sizes of 1", ones), "extremes: sizes of 1")
 
     def add(self, inputs: Arrays, name: str | None = None, **traits: bool) -> None:
-        for case in (self._given.cases[0], *self.cases):
+        for case in (self._examples.cases[0], *self.cases):
             if all(are_identical(array, case.inputs[key]) for key, array in inputs.items()):
                 return
         name = name or f"generated set {len(self.cases) + 2}"
-        self.cases.append(Case(name, inputs, is_further=True, answer=self._domain.answer_for(inputs), **traits))
+        self.cases.append(Case(name, inputs, is_extra=True, answer=self._domain.answer_for(inputs), **traits))
 
     def _resized(self, what: str, choices: Iterable[Shapes]) -> Arrays:
         """Inputs like the first, at the first of these shapes that the graph and the reference take."""
@@ -114,7 +114,7 @@ class FurtherSets:
         return inputs
 
     def _find_problem(self, inputs: Arrays) -> str | None:
-        floats = [inputs[key] for key in self._given.generated if is_inexact(inputs[key])]
+        floats = [inputs[key] for key in self._examples.generated if is_inexact(inputs[key])]
         is_wide = any(magnitudes_of(array).max(initial=0) > values.MODERATE for array in floats)
         return self._domain.problem(inputs, may_overflow=is_wide)
 

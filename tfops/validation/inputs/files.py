@@ -10,7 +10,7 @@ from tfops.base.arrays import Array, Arrays
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
 from tfops.targets.converted_file import ConvertedFile, PairedFile
-from tfops.validation.inputs.cases import Case, Given
+from tfops.validation.inputs.cases import Case, Examples
 
 # Given values may pass a calibrated range by this share of it before a note says so.
 _MARGIN = 0.1
@@ -37,13 +37,13 @@ def fixed_shapes(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, tf.Tens
 
 
 def cases_for_quantized(
-    given: Given, cases: Sequence[Case], runtimes: Iterable[Runtime], rng: np.random.Generator
+    examples: Examples, cases: Sequence[Case], runtimes: Iterable[Runtime], rng: np.random.Generator
 ) -> tuple[list[Case], list[str]]:
     """More calls, with generated floats that a quantised file can be expected to take; and notes on their ranges."""
-    quantized = {name: file for name, file in opened(given.graph, runtimes).items() if file.quantization}
+    quantized = {name: file for name, file in opened(examples.graph, runtimes).items() if file.quantization}
     limits = {key: port.limits for file in quantized.values() for key, port in file.input_ports.items() if port.limits}
-    notes = list(_on_clipping(given, quantized.values()))
-    keys = [key for key, spec in given.generated.items() if spec.dtype.is_floating]
+    notes = list(_on_clipping(examples, quantized.values()))
+    keys = [key for key, spec in examples.generated.items() if spec.dtype.is_floating]
     if not (quantized and keys):
         return [], notes
     found = []
@@ -54,7 +54,7 @@ def cases_for_quantized(
         case = Case(
             f"scaled set {number}",
             {**template.inputs, **arrays},
-            is_further=True,
+            is_extra=True,
             is_scaled=True,
             checks_gradients=False,
             asks_reference=template.asks_reference,
@@ -90,9 +90,9 @@ def clipped_inputs(file: PairedFile, inputs: Arrays) -> dict[str, tuple[float, f
     return found
 
 
-def _on_clipping(given: Given, files: Iterable[PairedFile]) -> Iterator[str]:
+def _on_clipping(examples: Examples, files: Iterable[PairedFile]) -> Iterator[str]:
     clipped: dict[str, tuple[float, float]] = {}
-    for file, case in itertools.product(files, given.cases):
-        clipped |= clipped_inputs(file, {key: x for key, x in case.inputs.items() if key not in given.generated})
+    for file, case in itertools.product(files, examples.cases):
+        clipped |= clipped_inputs(file, {key: x for key, x in case.inputs.items() if key not in examples.generated})
     for key, (low, high) in clipped.items():
         yield f"input {key!r} was calibrated from {low:.3g} to {high:.3g}, so the values beyond that are clipped"

@@ -8,9 +8,9 @@ import numpy as np
 from tfops.base.arrays import Array, Arrays, is_inexact
 from tfops.synthetic import sizes, values
 from tfops.synthetic.sizes import Axes, Shapes
-from tfops.validation.inputs.cases import Given
+from tfops.validation.inputs.cases import Examples
 from tfops.validation.inputs.domain import Domain
-from tfops.validation.inputs.extra import FurtherSets
+from tfops.validation.inputs.extra import ExtraCases
 
 # Past this, runtimes change their kernels, and a float16 stops counting by halves.
 _LARGE_SIZE = 1024
@@ -21,18 +21,18 @@ _SMALL_TENSOR, _HUGE_TENSOR = 2**19, 2**25
 _LARGE_INTEGERS = {"large integers": 30_011, "integers past 2**24": 123_456_789, "integers past 2**31": 2**40 + 11}
 
 
-class SetsFromExamples:
-    def __init__(self, given: Given, sets: FurtherSets, domain: Domain, rng: np.random.Generator) -> None:
-        self._given, self._sets, self._domain, self._rng = given, sets, domain, rng
-        self._first = given.cases[0].inputs
-        self._examples = {key: [case.inputs[key] for case in given.cases] for key in self._first}
+class CasesFromExamples:
+    def __init__(self, examples: Examples, extra: ExtraCases, domain: Domain, rng: np.random.Generator) -> None:
+        self._examples, self._extra, self._domain, self._rng = examples, extra, domain, rng
+        self._first = examples.cases[0].inputs
+        self._arrays = {key: [case.inputs[key] for case in examples.cases] for key in self._first}
         # Token ids or pixels may hold only 0 and 1 by chance. So those are tried as masks, and as numbers too.
         self._numbers = [key for key, x in self._first.items() if x.dtype != object and not self._is_surely_mask(key)]
 
     def add_all(self) -> None:
         """Those that a runtime may refuse come last, since that ends its run."""
         first, rng = self._first, self._rng
-        others = {key: values.like(self._examples[key], first[key].shape, rng) for key in self._numbers}
+        others = {key: values.like(self._arrays[key], first[key].shape, rng) for key in self._numbers}
         base = self._add_varied("other values", first, others)
         self._add_varied("zeros and ties", base, {key: values.with_zeros(base[key], rng) for key in self._numbers})
         self._add_varied("only zeros", base, {key: [np.zeros_like(base[key])] for key in self._numbers})
@@ -42,14 +42,14 @@ class SetsFromExamples:
         self._add_integers(base)
 
     def _is_surely_mask(self, key: str) -> bool:
-        examples = self._examples[key]
+        examples = self._arrays[key]
         is_additive = values.may_be_mask(examples) and any(np.any(example < 0) for example in examples)
-        is_binary = key in self._given.generated or values.may_be_mask(examples)
-        return is_additive or (self._sets.usages[key].is_mask and is_binary)
+        is_binary = key in self._examples.generated or values.may_be_mask(examples)
+        return is_additive or (self._extra.usages[key].is_mask and is_binary)
 
     def _add_masks(self, base: Arrays) -> None:
         masks = {}
-        for key, examples in self._examples.items():
+        for key, examples in self._arrays.items():
             is_blank = is_inexact(examples[0]) and not any(example.any() for example in examples)
             if self._is_surely_mask(key) or (values.may_be_mask(examples) and not is_blank):
                 masks[key] = values.padded(examples, self._rng)
@@ -57,7 +57,7 @@ class SetsFromExamples:
             self._add_varied(name, base, {key: [kinds[name]] for key, kinds in masks.items() if name in kinds})
 
     def _add_integers(self, base: Arrays) -> None:
-        usages, rng = self._sets.usages, self._rng
+        usages, rng = self._extra.usages, self._rng
         ends = {key: values.first_and_last_index(usages[key], base[key], rng) for key in self._numbers}
         self._add_varied("the first and last index", base, ends)
         negative = {key: values.negative(usages[key], base[key], rng) for key in self._numbers}
@@ -71,18 +71,18 @@ class SetsFromExamples:
         self, name: str, base: Arrays, choices: Mapping[str, Iterable[Array]], *, are_wide: bool = False, **traits: bool
     ) -> Arrays:
         """Returns the inputs that were added; or `base`, if none of the choices lies in the domain."""
-        inputs = self._sets.varied(name, base, choices, functools.partial(self._domain.problem, may_overflow=are_wide))
+        inputs = self._extra.varied(name, base, choices, functools.partial(self._domain.problem, may_overflow=are_wide))
         is_new = any(inputs[key] is not base[key] for key in base)
         if is_new or are_wide:  # It is no news that an index cannot be negative or huge.
-            self._sets.skipped.pop(name, None)
+            self._extra.skipped.pop(name, None)
         if not is_new:
             return base
-        self._sets.add(inputs, name, checks_gradients=False, is_unusual=True, **traits)
+        self._extra.add(inputs, name, checks_gradients=False, is_unusual=True, **traits)
         return inputs
 
     def _add_sizes(self, base: Arrays) -> None:
-        shapes = {key: self._given.graph.inputs[key].shape for key in base}
-        groups = sizes.unknown_axes(shapes, [case.inputs for case in self._given.cases])
+        shapes = {key: self._examples.graph.inputs[key].shape for key in base}
+        groups = sizes.unknown_axes(shapes, [case.inputs for case in self._examples.cases])
         self._add_odd_sizes(base, groups)
         for choices in groups:
             key, axis = choices[0][0]
@@ -102,7 +102,7 @@ class SetsFromExamples:
         if self._domain.problem(inputs, may_overflow=False):
             self._add_resized("odd sizes", base, [{key: array.shape for key, array in inputs.items()}])
         else:
-            self._sets.add(inputs, "odd sizes", checks_gradients=False, is_unusual=bool(blank), is_resized=True)
+            self._extra.add(inputs, "odd sizes", checks_gradients=False, is_unusual=bool(blank), is_resized=True)
 
     def _add_resized(self, name: str, base: Arrays, choices: Iterable[Shapes]) -> None:
         varied = [key for key in base if base[key] is not self._first[key]]
@@ -110,7 +110,7 @@ class SetsFromExamples:
             inputs = sizes.repeated_all(base, shapes)
             inputs |= {key: next(values.like([base[key]], shapes[key], self._rng)) for key in varied}
             if not self._domain.problem(inputs, may_overflow=False):
-                self._sets.add(inputs, name, checks_gradients=False, is_unusual=True)
+                self._extra.add(inputs, name, checks_gradients=False, is_unusual=True)
                 return
 
     def _large_shapes(self, inputs: Arrays, choices: Sequence[Axes]) -> Iterator[Shapes]:

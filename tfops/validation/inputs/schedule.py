@@ -1,4 +1,4 @@
-"""Which calls the runtimes get: the user's, a repeat for a graph with state, and further sets."""
+"""Which calls the runtimes get: the user's, a repeat for a graph with state, and extra sets."""
 
 import contextlib
 from dataclasses import replace
@@ -11,29 +11,29 @@ from tfops.base.errors import UnsupportedError, explain
 from tfops.base.progress import showing
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
-from tfops.validation.inputs.cases import Case, Given, unusable
+from tfops.validation.inputs.cases import Case, Examples, unusable
 from tfops.validation.inputs.domain import Domain
-from tfops.validation.inputs.extra import FurtherSets
-from tfops.validation.inputs.from_examples import SetsFromExamples
+from tfops.validation.inputs.extra import ExtraCases
+from tfops.validation.inputs.from_examples import CasesFromExamples
 from tfops.validation.options import Options
 from tfops.validation.reference import NestMismatchError, Reference
 from tfops.validation.running import run_forward
 
 
 def all_cases(
-    given: Given, session: Runtime, reference: Reference | None, options: Options, *, like_examples: bool
+    examples: Examples, session: Runtime, reference: Reference | None, options: Options, *, like_examples: bool
 ) -> tuple[list[Case], list[str]]:
     """Every call that the runtimes are to get, and notes on what was left out."""
-    program, cases = given.graph.program, list(given.cases)
+    frozen, cases = examples.graph.frozen, list(examples.cases)
     notes: list[str] = []
-    if program.is_stateful:
+    if frozen.is_stateful:
         cases.append(Case(f"call {len(cases) + 1}", cases[0].inputs, is_repeat=True))
-    if given.generated or options.extremes or (like_examples and cases[0].inputs):
-        cases, notes = _with_further(given, cases, session, reference, options, like_examples=like_examples)
-    if program.is_stateful:
+    if examples.generated or options.extremes or (like_examples and cases[0].inputs):
+        cases, notes = _with_extra(examples, cases, session, reference, options, like_examples=like_examples)
+    if frozen.is_stateful:
         # An iterator may run out. That is no fault of a graph that the user meant to call only once.
-        run = run_forward(session, Graph(program), [case.inputs for case in cases])
-        if run.failure == "error" and len(run.outputs) >= len(given.cases):
+        run = run_forward(session, Graph(frozen), [case.inputs for case in cases])
+        if run.failure == "error" and len(run.outputs) >= len(examples.cases):
             notes.append(
                 f"the calls ended before {cases[len(run.outputs)].name}: the session raised: {run.reason:.160}"
             )
@@ -41,8 +41,8 @@ def all_cases(
     return cases, notes
 
 
-def _with_further(
-    given: Given,
+def _with_extra(
+    examples: Examples,
     cases: list[Case],
     session: Runtime,
     reference: Reference | None,
@@ -50,42 +50,42 @@ def _with_further(
     *,
     like_examples: bool,
 ) -> tuple[list[Case], list[str]]:
-    program = given.graph.program
+    frozen = examples.graph.frozen
     # A reference with state of its own must get only the calls that the runtimes get.
-    consulted = None if program.is_stateful else reference
+    consulted = None if frozen.is_stateful else reference
     with showing("generating inputs"), consulted.preserved() if consulted else contextlib.nullcontext():
         try:
-            domain = Domain(program, cases[0].inputs, session, consulted.outputs if consulted else None)
+            domain = Domain(frozen, cases[0].inputs, session, consulted.outputs if consulted else None)
         except NestMismatchError:
             return cases, []
         except (tf.errors.OpError, UnsupportedError, TimeoutError) as error:
-            if given.generated and isinstance(error, tf.errors.OpError):
-                raise unusable(given.generated_shapes, explain(error)) from error
+            if examples.generated and isinstance(error, tf.errors.OpError):
+                raise unusable(examples.generated_shapes, explain(error)) from error
             return cases, ["no further inputs were generated, because the session cannot run the first"]
         rng = np.random.default_rng([options.seed, 1])
-        further = FurtherSets(given, domain, rng)
+        extra = ExtraCases(examples, domain, rng)
         with contextlib.suppress(TimeoutError):  # What was found until then is kept.
-            if given.generated:
-                further.add_generated()
+            if examples.generated:
+                extra.add_generated()
             if options.extremes:
-                further.add_extremes()
+                extra.add_extremes()
             if like_examples:
-                SetsFromExamples(given, further, domain, rng).add_all()
+                CasesFromExamples(examples, extra, domain, rng).add_all()
 
     notes = []
-    if further.skipped:
-        names, reason = ", ".join(further.skipped), next(iter(further.skipped.values()))
+    if extra.skipped:
+        names, reason = ", ".join(extra.skipped), next(iter(extra.skipped.values()))
         notes.append(f"skipped as outside the graph's domain: {names} ({reason:.160})")
     if (
         domain.first_is_degenerate
-        and further.cases
-        and given.generated
+        and extra.cases
+        and examples.generated
         and len(cases) == 1
         and options.expected is None
     ):
-        return further.cases, [*notes, "set 1 was skipped: an output is empty or NaN there, and not in the other sets"]
-    cases = [replace(cases[0], answer=domain.answer_for(cases[0].inputs)), *cases[1:], *further.cases]
-    masks = [key for key in given.generated if further.usages[key].is_mask]
+        return extra.cases, [*notes, "set 1 was skipped: an output is empty or NaN there, and not in the other sets"]
+    cases = [replace(cases[0], answer=domain.answer_for(cases[0].inputs)), *cases[1:], *extra.cases]
+    masks = [key for key in examples.generated if extra.usages[key].is_mask]
     is_meaningful = [all(_is_binary(case.inputs[key]) for key in masks) for case in cases]
     if reference and any(is_meaningful) and not all(is_meaningful):
         cases = [replace(case, asks_reference=flag) for case, flag in zip(cases, is_meaningful, strict=True)]

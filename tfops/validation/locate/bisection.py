@@ -9,7 +9,7 @@ from tfops.base.errors import UnsupportedError
 from tfops.compare.comparison import compare_all
 from tfops.graph import Graph
 from tfops.graph.dataflow import inside_v1_control_flow
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import CALL_OPS, NodeDef, data_inputs, holds_values, node_name
 from tfops.graph.state import HOLDERS
 from tfops.noise.meter import NoiseMeter
@@ -21,7 +21,7 @@ _PLUMBING = _SOURCES | CALL_OPS | {"Identity", "IdentityN", "NoOp"}
 
 
 def first_wrong_node(
-    program: Program, output: str, inputs: Arrays, runtime: Runtime, session: Runtime, tolerances: Tolerances
+    frozen: FrozenGraph, output: str, inputs: Arrays, runtime: Runtime, session: Runtime, tolerances: Tolerances
 ) -> NodeDef | None:
     """The first node before `output` whose inputs agree in `runtime` and `session`, and whose output does not."""
 
@@ -29,16 +29,16 @@ def first_wrong_node(
         expected, actual = _run(session, part, inputs), _run(runtime, part, inputs)
         # OpenVINO leaves out the outputs that are constants.
         expected = {name: expected[name] for name in actual}
-        noise = NoiseMeter(lambda: part.program, [inputs], session).of_call(0)
+        noise = NoiseMeter(lambda: part.frozen, [inputs], session).of_call(0)
         found = compare_all(expected, actual, {name: tolerances.of(name) for name in actual}, noises=noise)
         return any(comparison.mismatch for comparison in found.values())
 
-    return _bisect(program, [output], disagrees)
+    return _bisect(frozen, [output], disagrees)
 
 
-def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Runtime) -> NodeDef | None:
+def unsupported_node(frozen: FrozenGraph, reason: str, inputs: Arrays, runtime: Runtime) -> NodeDef | None:
     """A node with the op that `reason` names. If it names none, the first node with which the runtime gives up."""
-    index = program.flat_index
+    index = frozen.flat_index
     nodes = [node for node in index.with_bodies(index.nodes.values()) if node.op not in _PLUMBING]
     by_op = {node.op: node for node in reversed(nodes)}
     for word in re.findall(r"\w+", reason.partition(". Remedy: ")[0]):
@@ -56,7 +56,7 @@ def unsupported_node(program: Program, reason: str, inputs: Arrays, runtime: Run
             return True
         return False
 
-    return _bisect(program, [spec.name for spec in program.outputs.values()], is_refused)
+    return _bisect(frozen, [spec.name for spec in frozen.outputs.values()], is_refused)
 
 
 def _is_same_name(ours: str, theirs: str) -> bool:
@@ -68,9 +68,9 @@ def _run(runtime: Runtime, part: Graph, inputs: Arrays) -> Arrays:
     return {name: as_array(value) for name, value in outputs.items()}
 
 
-def _bisect(program: Program, outputs: list[str], fails: Callable[[Graph], bool]) -> NodeDef | None:
+def _bisect(frozen: FrozenGraph, outputs: list[str], fails: Callable[[Graph], bool]) -> NodeDef | None:
     """The first node such that the graph, cut just after it, fails. Each cut returns all that later nodes need."""
-    index = program.flat_index
+    index = frozen.flat_index
     order = index.ancestors(outputs)
     hidden = inside_v1_control_flow(index)
     position = {node.name: number for number, node in enumerate(order)}
@@ -87,7 +87,7 @@ def _bisect(program: Program, outputs: list[str], fails: Callable[[Graph], bool]
 
     def fails_after(cut: int) -> bool | None:
         try:
-            return fails(Graph(program.cut([tensor for tensor, span in spans.items() if cut in span])))
+            return fails(Graph(frozen.cut([tensor for tensor, span in spans.items() if cut in span])))
         except TimeoutError:
             raise
         except Exception:  # A cut can expose a tensor that the runtime cannot return. Another cut may do.

@@ -16,7 +16,7 @@ from tfops.graph.nodes import NodeDef
 from tfops.noise.rounding import Tolerances
 from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state
 from tfops.validation.answers import Answer
-from tfops.validation.comparing import Outcome, Trial
+from tfops.validation.comparing import Outcome, Plan
 from tfops.validation.inputs import files
 from tfops.validation.judging import Finding, compare_call
 from tfops.validation.locate import bisection, collapse, submodules
@@ -27,23 +27,23 @@ from tfops.validation.quantized import source_of
 _SOUND_TENSOR = 12.0
 
 
-def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
+def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
     """The runtime's finding, with the node at fault where one can be named."""
-    finding, run, program = outcome.findings[runtime.name], outcome.runs[runtime.name], trial.graph.program
-    result, inputs = finding.result, trial.cases[finding.call].inputs
+    finding, run, frozen = outcome.findings[runtime.name], outcome.runs[runtime.name], plan.graph.frozen
+    result, inputs = finding.result, plan.cases[finding.call].inputs
     if result.snr:
-        return _at_collapse(trial, outcome, runtime) if bisect and finding.wrong_keys else finding
+        return _at_collapse(plan, outcome, runtime) if bisect and finding.wrong_keys else finding
     bisect = bisect and can_be_bisected(runtime)
     if bisect and result.status == run.failure == "unsupported":
         with showing(f"looking for the node that {runtime.name} does not support"):
-            node = bisection.unsupported_node(program, run.reason, inputs, for_parts(runtime))
+            node = bisection.unsupported_node(frozen, run.reason, inputs, for_parts(runtime))
         if node and result.reason:  # The report has a line of its own for it.
             result = replace(result, reason=re.sub(r" \(node '[^']*'\)", "", result.reason))
         return _at(replace(finding, result=result), node)
-    if not finding.wrong_keys or runtime == trial.session or _agrees_with_session(trial, outcome, runtime):
+    if not finding.wrong_keys or runtime == plan.session or _agrees_with_session(plan, outcome, runtime):
         return finding
-    tensors = [program.outputs[key].name for key in finding.wrong_keys]
-    if finding.call and (writer := state_writer(program.flat_index, program.flat_index.nodes)):
+    tensors = [frozen.outputs[key].name for key in finding.wrong_keys]
+    if finding.call and (writer := state_writer(frozen.flat_index, frozen.flat_index.nodes)):
         # A part of the graph would start from the first state again, so bisection cannot repeat a later call.
         if keeps_state(runtime):
             return finding
@@ -52,52 +52,50 @@ def with_node(trial: Trial, outcome: Outcome, runtime: Runtime, *, bisect: bool)
     if not bisect:
         return finding
     with showing(f"looking for the first node that goes wrong in {runtime.name}"):
-        node = bisection.first_wrong_node(
-            program, tensors[0], inputs, for_parts(runtime), trial.session, trial.tolerances
-        )
+        node = bisection.first_wrong_node(frozen, tensors[0], inputs, for_parts(runtime), plan.session, plan.tolerances)
     return _at(finding, node)
 
 
-def _at_collapse(trial: Trial, outcome: Outcome, runtime: Runtime) -> Finding:
+def _at_collapse(plan: Plan, outcome: Outcome, runtime: Runtime) -> Finding:
     """A quantised file's finding, with the first tensor at which the signal-to-noise ratio collapses."""
-    finding, program = outcome.findings[runtime.name], trial.graph.program
-    key, inputs = finding.wrong_keys[0], trial.cases[finding.call].inputs
-    ratio = next(ratio for ratio in finding.result.snr if ratio.path == outcome.standard.paths[key])
+    finding, frozen = outcome.findings[runtime.name], plan.graph.frozen
+    key, inputs = finding.wrong_keys[0], plan.cases[finding.call].inputs
+    ratio = next(ratio for ratio in finding.result.snr if ratio.path == outcome.truth.paths[key])
     output = outcome.runs[runtime.name].outputs[finding.call][key]
     if not is_inexact(output):
         return finding
     needed = max(ratio.needed, _SOUND_TENSOR)
     with showing(f"looking for the first tensor that collapses in {runtime.name}"):
         try:
-            right = trial.session.load(Graph(program))(inputs)[key]
-            if snr.measure(key, [(outcome.standard.answers[finding.call].values[key], right)], needed)[1]:
+            right = plan.session.load(Graph(frozen))(inputs)[key]
+            if snr.measure(key, [(outcome.truth.answers[finding.call].values[key], right)], needed)[1]:
                 return finding  # It is the graph itself that differs from the reference.
-            file = files.opened(trial.graph, [runtime])[runtime.name]
+            file = files.opened(plan.graph, [runtime])[runtime.name]
             by_channel = ratio.decibels >= ratio.needed  # So it was only a part of the output that collapsed.
             calls = [inputs]
             if by_channel:  # In one call, a channel may have too few values to be judged.
-                calls += _calls_like(inputs, trial)[: SHORTEST_CHANNEL - 1]
-            first = collapse.first_collapsed(program, calls, trial.session, file, output, needed, by_channel=by_channel)
+                calls += _calls_like(inputs, plan)[: SHORTEST_CHANNEL - 1]
+            first = collapse.first_collapsed(frozen, calls, plan.session, file, output, needed, by_channel=by_channel)
         except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
             return finding
     if first is None:
-        return _at(finding, source_of(program.flat_index, program.outputs[key].name))
+        return _at(finding, source_of(frozen.flat_index, frozen.outputs[key].name))
     # LiteRT joins the names of all the nodes that it has fused.
     return replace(finding, result=replace(finding.result, node=first.name.partition(";")[0], op=first.op))
 
 
-def _calls_like(inputs: Arrays, trial: Trial) -> list[Arrays]:
-    others = (case.inputs for case in reversed(trial.cases) if case.inputs is not inputs)
+def _calls_like(inputs: Arrays, plan: Plan) -> list[Arrays]:
+    others = (case.inputs for case in reversed(plan.cases) if case.inputs is not inputs)
     return [other for other in others if all(other[key].shape == array.shape for key, array in inputs.items())]
 
 
-def _agrees_with_session(trial: Trial, outcome: Outcome, runtime: Runtime) -> bool:
+def _agrees_with_session(plan: Plan, outcome: Outcome, runtime: Runtime) -> bool:
     """If so, it is the graph that differs from the reference, and no node of the runtime's is to blame."""
-    finding, of_session = outcome.findings[runtime.name], outcome.runs.get(trial.session.name)
+    finding, of_session = outcome.findings[runtime.name], outcome.runs.get(plan.session.name)
     if of_session is None or finding.call >= len(of_session.outputs):
         return False
     actual = outcome.runs[runtime.name].outputs[finding.call]
-    found = compare_call(outcome.standard, finding.call, Answer(of_session.outputs[finding.call]), actual)
+    found = compare_call(outcome.truth, finding.call, Answer(of_session.outputs[finding.call]), actual)
     return not any(found[key].mismatch for key in finding.wrong_keys)
 
 
@@ -105,19 +103,19 @@ def _at(finding: Finding, node: NodeDef | None) -> Finding:
     return finding if node is None else replace(finding, result=replace(finding.result, node=node.name, op=node.op))
 
 
-def wrong_submodule(trial: Trial, finding: Finding) -> tuple[str | None, str | None]:
+def wrong_submodule(plan: Plan, finding: Finding) -> tuple[str | None, str | None]:
     """The names of the first submodule of a PyTorch reference that differs from the graph, and the last that agrees."""
-    reference, program = trial.reference, trial.graph.program
+    reference, frozen = plan.reference, plan.graph.frozen
     if reference is None or not reference.is_torch:
         return None, None
-    inputs = trial.cases[finding.call].inputs
-    tolerances = Tolerances(program.flat_index, trial.options.rtol, trial.options.atol)
+    inputs = plan.cases[finding.call].inputs
+    tolerances = Tolerances(frozen.flat_index, plan.options.rtol, plan.options.atol)
     with showing("looking for the first submodule that differs"):
         calls = submodule_calls(reference.function, reference.arguments(inputs))
         if not calls:
             return None, None
         try:
-            first, last = submodules.first_difference(program, inputs, calls, trial.session, tolerances)
+            first, last = submodules.first_difference(frozen, inputs, calls, plan.session, tolerances)
         except (tf.errors.OpError, UnsupportedError, TimeoutError):  # Only the session can show the graph's insides.
             return None, None
     return first.name if first else None, last.name if last else None

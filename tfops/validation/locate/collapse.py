@@ -16,18 +16,18 @@ from tfops.compare.snr import decibels
 from tfops.compare.tolerance import SHORTEST_CHANNEL
 from tfops.graph import Graph
 from tfops.graph.dataflow import downstream_of, inside_v1_control_flow, with_outputs
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import make_constant, make_node, node_name, reachable
 from tfops.runtimes.protocol import Runtime
 from tfops.targets.converted_file import PairedFile
 from tfops.targets.samples import SAMPLE_OFFSETS, InnerTensor, Sample, samples_of
 
 # The result of such an op gets the range of the op after it, which is then the one to name.
-_LAYOUT_OPS = re.compile(r"reshape|transpose|(un)?squeeze|expand_dims", re.IGNORECASE)
+_REARRANGING_OPS = re.compile(r"reshape|transpose|(un)?squeeze|expand_dims", re.IGNORECASE)
 
 
 def first_collapsed(
-    program: Program,
+    frozen: FrozenGraph,
     calls: Sequence[Arrays],
     session: Runtime,
     file: PairedFile,
@@ -40,7 +40,7 @@ def first_collapsed(
 
     None if the last op is at fault, whose inputs are all sound.
     """
-    counterparts = _samples_by_size(program, calls, session)
+    counterparts = _samples_by_size(frozen, calls, session)
     runs = [file.inner_tensors(inputs) for inputs in calls]
     tensors = runs[0]
     in_each_call = {same[0].name: same for same in zip(*runs, strict=True)}
@@ -56,7 +56,7 @@ def first_collapsed(
     if last is None:
         return None
     path = set(reachable([last.name], collapsed_sources))
-    computed = (tensor for tensor in tensors if tensor.samples and not _LAYOUT_OPS.fullmatch(tensor.op))
+    computed = (tensor for tensor in tensors if tensor.samples and not _REARRANGING_OPS.fullmatch(tensor.op))
     first = next((tensor for tensor in computed if tensor.name in path), last)
     return None if first is last else first
 
@@ -102,11 +102,11 @@ def _has_enough_snr(
     return True
 
 
-def _samples_by_size(program: Program, calls: Sequence[Arrays], session: Runtime) -> dict[int, Array]:
+def _samples_by_size(frozen: FrozenGraph, calls: Sequence[Arrays], session: Runtime) -> dict[int, Array]:
     """The samples of the graph's float tensors, by their number of values, then by tensor, then by call."""
-    index = program.flat_index
+    index = frozen.flat_index
     hidden = inside_v1_control_flow(index)
-    reached = downstream_of(index, [spec.name for spec in program.inputs.values()])
+    reached = downstream_of(index, [spec.name for spec in frozen.inputs.values()])
     tensors = sorted(
         tensor for tensor in reached if index.dtype(tensor).is_floating and node_name(tensor) not in hidden
     )
@@ -132,7 +132,7 @@ def _samples_by_size(program: Program, calls: Sequence[Arrays], session: Runtime
             make_node(sample, "Gather", [padded, at], Tparams=tf.float32, Tindices=tf.int64),
         ]
     names = [f"tfops_{step}_{n}:0" for step in ("size", "sample") for n in range(len(tensors))]
-    runs = list(map(session.load(Graph(with_outputs(program, names, nodes))), calls)) if tensors else []
+    runs = list(map(session.load(Graph(with_outputs(frozen, names, nodes))), calls)) if tensors else []
     rows: dict[int, list[list[Array]]] = {}
     for n in range(len(tensors)):
         rows.setdefault(int(runs[0][f"tfops_size_{n}:0"]), []).append([run[f"tfops_sample_{n}:0"] for run in runs])

@@ -13,7 +13,7 @@ from tfops.compare.comparison import compare_all
 from tfops.compare.tolerance import magnitudes_of, sample_positions
 from tfops.graph import Graph
 from tfops.graph.dataflow import inside_v1_control_flow, with_outputs
-from tfops.graph.frozen import Program
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import make_node
 from tfops.noise.meter import NoiseMeter
 from tfops.noise.rounding import Tolerances
@@ -40,20 +40,20 @@ class _Nearest:
 
 
 def first_difference(
-    program: Program, inputs: Arrays, calls: Sequence[SubmoduleCall], session: Runtime, tolerances: Tolerances
+    frozen: FrozenGraph, inputs: Arrays, calls: Sequence[SubmoduleCall], session: Runtime, tolerances: Tolerances
 ) -> tuple[SubmoduleCall | None, SubmoduleCall | None]:
     """The first call whose output is nowhere in the graph, and the last one before it whose output is."""
-    candidates = _candidates(program, inputs, calls, session)
+    candidates = _candidates(frozen, inputs, calls, session)
     tensors = {tensor for names in candidates.values() for tensor in names}
-    values = session.load(Graph(with_outputs(program, tensors)))(inputs) if tensors else {}
+    values = session.load(Graph(with_outputs(frozen, tensors)))(inputs) if tensors else {}
     nearest = {
         call: _nearest(call.output, {name: values[name] for name in names}) for call, names in candidates.items()
     }
 
     # Two calls may be nearest to one tensor, so each gets a key of its own.
     keyed = {str(number): near for number, near in enumerate(nearest.values())}
-    probed = with_outputs(program, {near.tensor for near in keyed.values()})
-    probed = Program(
+    probed = with_outputs(frozen, {near.tensor for near in keyed.values()})
+    probed = FrozenGraph(
         probed.graph_def, probed.inputs, {k: probed.outputs[n.tensor] for k, n in keyed.items()}, probed.state
     )
     comparisons = compare_all(
@@ -93,10 +93,10 @@ def _harmless(
 
 
 def _candidates(
-    program: Program, inputs: Arrays, calls: Sequence[SubmoduleCall], session: Runtime
+    frozen: FrozenGraph, inputs: Arrays, calls: Sequence[SubmoduleCall], session: Runtime
 ) -> dict[SubmoduleCall, list[str]]:
     """The tensors that may hold each call's output, by two measures that no order of the values changes."""
-    index = program.flat_index
+    index = frozen.flat_index
     hidden = inside_v1_control_flow(index)
     tensors = [
         f"{name}:{port}"
@@ -112,7 +112,7 @@ def _candidates(
         nodes.append(make_node(f"tfops_size_{number}", "Size", [wide], T=tf.float64, out_type=tf.int64))
         nodes.append(make_node(f"tfops_energy_{number}", "L2Loss", [wide], T=tf.float64))
     names = [f"tfops_{measure}_{number}:0" for measure in ("size", "energy") for number in range(len(tensors))]
-    measures = session.load(Graph(with_outputs(program, names, nodes)))(inputs) if tensors else {}
+    measures = session.load(Graph(with_outputs(frozen, names, nodes)))(inputs) if tensors else {}
     sizes, energies = np.array([measures[name] for name in names], np.float64).reshape(2, -1)
 
     found = {}

@@ -17,7 +17,7 @@ from tfops.graph.effects import state_writer
 from tfops.graph.nodes import describe
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.targets.converter import Converter
-from tfops.validation.comparing import Outcome, Trial
+from tfops.validation.comparing import Outcome, Plan
 from tfops.validation.inputs.cases import Case
 from tfops.validation.judging import is_excused
 from tfops.validation.report.training_mode import batch_statistics
@@ -42,10 +42,10 @@ def _summary(array: Array) -> dict[str, Any]:
     return summary
 
 
-def versions(trial: Trial) -> dict[str, str]:
+def versions(plan: Plan) -> dict[str, str]:
     found = {"tensorflow": tf.__version__, "keras": keras.__version__}
-    packages = ["tfops-graph", *(name for runtime in trial.runtimes for name in getattr(runtime, "packages", ()))]
-    if trial.reference and trial.reference.is_torch:
+    packages = ["tfops-graph", *(name for runtime in plan.runtimes for name in getattr(runtime, "packages", ()))]
+    if plan.reference and plan.reference.is_torch:
         packages.append("torch")
     for package in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -53,15 +53,15 @@ def versions(trial: Trial) -> dict[str, str]:
     return found
 
 
-def repairs(trial: Trial, forward: Outcome) -> list[str]:
-    return [*trial.graph.repairs, *(repair for remarks in _remarks(trial, forward) for repair in remarks.repairs)]
+def repairs(plan: Plan, forward: Outcome) -> list[str]:
+    return [*plan.graph.repairs, *(repair for remarks in _remarks(plan, forward) for repair in remarks.repairs)]
 
 
-def _remarks(trial: Trial, forward: Outcome) -> Iterator[Remarks]:
-    for runtime in trial.runtimes:
+def _remarks(plan: Plan, forward: Outcome) -> Iterator[Remarks]:
+    for runtime in plan.runtimes:
         run = forward.runs[runtime.name]
         if isinstance(runtime, RemarkingRuntime) and run.failure != "unavailable":
-            yield runtime.remarks(trial.graph, has_run=bool(run.outputs))
+            yield runtime.remarks(plan.graph, has_run=bool(run.outputs))
 
 
 def not_run(forward: Outcome, backward: Outcome | None) -> dict[str, str]:
@@ -72,21 +72,21 @@ def not_run(forward: Outcome, backward: Outcome | None) -> dict[str, str]:
 
 def not_compared(forward: Outcome) -> dict[str, str]:
     """Why the values of an output were not compared, by its name."""
-    standard = forward.standard
-    reasons = dict(standard.ignored)
-    for case, answer, random in zip(standard.cases, standard.answers, standard.random, strict=True):
+    truth = forward.truth
+    reasons = dict(truth.ignored)
+    for case, answer, random in zip(truth.cases, truth.answers, truth.random, strict=True):
         for key in random:
             if key in answer.varies:
                 reasons.setdefault(key, f"it is random{case.label}, so only its dtype and shape were")
-    return {standard.paths[key]: reason for key, reason in reasons.items()}
+    return {truth.paths[key]: reason for key, reason in reasons.items()}
 
 
 def blank_outputs(forward: Outcome) -> dict[str, str]:
     """The keys of the outputs that were only ever zeros, NaN or empty, and which of those."""
-    standard, found = forward.standard, {}
-    for key in standard.paths:
-        arrays = [answer.values[key] for answer in standard.answers if key in answer.values]
-        if arrays and key not in standard.ignored and all(map(_blankness, arrays)):
+    truth, found = forward.truth, {}
+    for key in truth.paths:
+        arrays = [answer.values[key] for answer in truth.answers if key in answer.values]
+        if arrays and key not in truth.ignored and all(map(_blankness, arrays)):
             found[key] = " or ".join(dict.fromkeys(map(_blankness, arrays)))
     return found
 
@@ -104,36 +104,36 @@ def _blankness(array: Array) -> str:
     return "zeros and NaN" if is_nan.any() else "all zeros"
 
 
-def proves_nothing(trial: Trial, forward: Outcome) -> bool:
+def proves_nothing(plan: Plan, forward: Outcome) -> bool:
     """Whether every compared output that depends on a generated input was blank."""
-    if not trial.generated:
+    if not plan.generated:
         return False
-    program, standard = trial.graph.program, forward.standard
-    compared = program.outputs.keys() - {*standard.ignored, *standard.answers[0].varies}
-    reached = downstream_of(program.flat_index, [program.inputs[key].name for key in trial.generated])
-    dependent = {key for key in compared if program.outputs[key].name in reached} or compared
+    frozen, truth = plan.graph.frozen, forward.truth
+    compared = frozen.outputs.keys() - {*truth.ignored, *truth.answers[0].varies}
+    reached = downstream_of(frozen.flat_index, [frozen.inputs[key].name for key in plan.generated])
+    dependent = {key for key in compared if frozen.outputs[key].name in reached} or compared
     return bool(dependent) and dependent <= blank_outputs(forward).keys()
 
 
-def notes(trial: Trial, forward: Outcome, backward: Outcome | None) -> list[str]:
+def notes(plan: Plan, forward: Outcome, backward: Outcome | None) -> list[str]:
     found = [
-        *_on_the_graph(trial, forward),
+        *_on_the_graph(plan, forward),
         *_on_the_outputs(forward),
         *_on_the_noise(forward),
         *_on_quantized(forward),
     ]
-    if trial.options.gradients:
+    if plan.options.gradients:
         found += _on_the_gradients(backward)
     return found
 
 
-def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
-    graph, standard = trial.graph, forward.standard
-    index = graph.program.flat_index
+def _on_the_graph(plan: Plan, forward: Outcome) -> Iterator[str]:
+    graph, truth = plan.graph, forward.truth
+    index = graph.frozen.flat_index
     yield from graph.notes
     causes: dict[str, list[str]] = {}
-    for key, cause in {key: cause for random in standard.random for key, cause in random.items()}.items():
-        causes.setdefault(describe(cause.node), []).append(standard.paths[key])
+    for key, cause in {key: cause for random in truth.random for key, cause in random.items()}.items():
+        causes.setdefault(describe(cause.node), []).append(truth.paths[key])
     for node, paths in causes.items():
         yield f"{_subject(paths)} random because of node {node}; if that is a dropout, export with training=False"
     if norm := batch_statistics(index):
@@ -144,27 +144,27 @@ def _on_the_graph(trial: Trial, forward: Outcome) -> Iterator[str]:
     if writer := state_writer(index, index.nodes):
         yield (
             f"the graph is stateful because of node {describe(writer)}; "
-            f"each runtime started from the same state and was called {len(trial.cases)} times"
+            f"each runtime started from the same state and was called {len(plan.cases)} times"
         )
-    for remarks in _remarks(trial, forward):
+    for remarks in _remarks(plan, forward):
         yield from remarks.notes
     for name, run in forward.runs.items():
-        if is_excused(run, trial.cases):
-            yield f"{name} fails{trial.cases[len(run.outputs)].label}: {run.reason:.160}"
-    blamed = [name for name, finding in forward.findings.items() if finding.wrong_keys and trial.options.locate]
-    searched = [one.name for one in trial.runtimes if isinstance(for_parts(one), Converter) and one.name in blamed]
+        if is_excused(run, plan.cases):
+            yield f"{name} fails{plan.cases[len(run.outputs)].label}: {run.reason:.160}"
+    blamed = [name for name, finding in forward.findings.items() if finding.wrong_keys and plan.options.locate]
+    searched = [one.name for one in plan.runtimes if isinstance(for_parts(one), Converter) and one.name in blamed]
     if searched and graph.is_from_saved_model:
         yield f"for {', '.join(searched)}, the wrong node was searched for in new exports of parts of the graph"
     if graph.has_initial_values:
         yield "the graph has no checkpoint, so its variables and tables hold their initial values"
-    if trial.reference and trial.reference.is_torch and torch_modules.is_training(trial.reference.function):
+    if plan.reference and plan.reference.is_torch and torch_modules.is_training(plan.reference.function):
         yield "the reference is in training mode, and was run so; for inference, call its eval() first"
 
 
 def _on_the_outputs(forward: Outcome) -> Iterator[str]:
     blanks: dict[str, list[str]] = {}
     for key, how in blank_outputs(forward).items():
-        blanks.setdefault(how, []).append(forward.standard.paths[key])
+        blanks.setdefault(how, []).append(forward.truth.paths[key])
     for how, paths in blanks.items():
         yield f"{_subject(paths)} {how} for these inputs, so a match says little"
 
@@ -196,7 +196,7 @@ def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:
     if backward is None:
         yield "there are no gradients to compare: that takes a floating input and a floating output"
         return
-    answers = backward.standard.answers
+    answers = backward.truth.answers
     if answers and all(answer.runtime for answer in answers):
         yield f"gradients were compared with {answers[0].runtime}'s; only a PyTorch reference has its own"
     for key, how in blank_outputs(backward).items():

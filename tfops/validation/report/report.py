@@ -13,11 +13,11 @@ from rich import filesize
 
 from tfops.base.arrays import is_inexact
 from tfops.base.text import printable
-from tfops.compare.comparison import Mismatch, spell
+from tfops.compare.comparison import Mismatch, format_value
 from tfops.savedmodel.paths import with_home
 from tfops.validation.report import table
 from tfops.validation.report.plot import draw
-from tfops.validation.report.reproduction import Replay
+from tfops.validation.report.reproduction import Reproduction
 from tfops.validation.report.result import FAILURES, Result
 
 
@@ -51,7 +51,7 @@ class Report:
     """The size in bytes, including the files that belong with it."""
     _doubts: Sequence[str] = ()
     """Why a match would prove nothing."""
-    _replay: Replay | None = field(default=None, compare=False)
+    _reproduction: Reproduction | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -128,10 +128,10 @@ class Report:
 
     def save_failure(self, folder: str | os.PathLike[str]) -> str:
         """Save the graph and the inputs to a new or empty folder, and return the command that checks them again."""
-        if self._replay is None:
+        if self._reproduction is None:
             raise ValueError("there is no graph to save, because the function could not be traced")
         failed = [name for name, r in self.results.items() if r.status in FAILURES or name in self.required]
-        return self._replay.save(with_home(folder), failed)
+        return self._reproduction.save(with_home(folder), failed)
 
 
 def _result_as_json(result: Result) -> dict[str, Any]:
@@ -153,10 +153,10 @@ def _mismatch_as_json(mismatch: Mismatch) -> dict[str, Any]:
         value = array[mismatch.index]
         if array.dtype.kind in "biu":
             return value.item()
-        return _number(value) if is_inexact(array) and not np.iscomplexobj(array) else spell(value)
+        return _number(value) if is_inexact(array) and not np.iscomplexobj(array) else format_value(value)
 
     return {**vars(mismatch), "expected": worst(mismatch.expected), "actual": worst(mismatch.actual)}
 
 
 def _number(value: Any) -> float | str:
-    return float(value) if math.isfinite(value) else spell(value)  # JSON has no NaN or infinity.
+    return float(value) if math.isfinite(value) else format_value(value)  # JSON has no NaN or infinity.

@@ -17,7 +17,7 @@ from tfops.validation.catalogue import for_stored_graphs, is_converted_file
 
 
 @dataclass(frozen=True)
-class Replay:
+class Reproduction:
     graph: Graph
     inputs: Arrays
     expected: Arrays | None
@@ -25,13 +25,13 @@ class Replay:
     options: Sequence[str]
     runtimes: Mapping[str, str]
     """What `--runtime` calls each runtime of the report."""
-    not_replayable: str | None = None
+    not_reproducible: str | None = None
     """What the failure depends on, if `tfops check` cannot be told of it."""
 
     def save(self, folder: Path, runtimes: Sequence[str]) -> str:
         require_empty(folder)
-        if self.not_replayable:
-            warnings.warn(f"the command may pass: it cannot replay {self.not_replayable}", stacklevel=3)
+        if self.not_reproducible:
+            warnings.warn(f"the command may pass: it cannot replay {self.not_reproducible}", stacklevel=3)
         if any(map(_has_final_zero_byte, [*self.inputs.values(), *(self.expected or {}).values()])):
             warnings.warn("the command may differ: an .npz file drops the zero bytes that end a string", stacklevel=3)
         self.graph.save(folder / "graph.pb")

@@ -23,7 +23,7 @@ class Result:
     """The first node that goes wrong, or that the runtime does not support."""
     op: str | None = None
     is_reference: bool = False
-    """Whether its outputs were only the standard for the others, and so prove nothing by themselves."""
+    """Whether its outputs were only what the others were compared with, and so prove nothing by themselves."""
     largest_error: Deviation | None = None
     """The error of the tensor that came nearest to what it was allowed, or furthest past it."""
     quantization: str | None = None

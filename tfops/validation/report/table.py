@@ -36,7 +36,7 @@ def _details(result: Result) -> Iterator[str]:
     if result.is_reference:
         yield "the reference"
     elif result.status == "match" and result.snr:
-        yield f"{result.quantization}: {_spell_ratios(result.snr)}"
+        yield f"{result.quantization}: {_format_ratios(result.snr)}"
     elif result.status == "match" and (largest := result.largest_error):
         yield f"largest error {largest.error:.2g}, allowed {largest.allowed:.2g}, in {largest.path}"
     if result.reason:
@@ -58,7 +58,7 @@ def _details(result: Result) -> Iterator[str]:
         yield f"{what}: {result.node!r} ({result.op}){where}"
 
 
-def _spell_ratios(ratios: Sequence[SignalToNoise]) -> str:
+def _format_ratios(ratios: Sequence[SignalToNoise]) -> str:
     lowest = min(ratios, key=lambda ratio: ratio.decibels)
     channels = [ratio.worst_channel for ratio in ratios if ratio.worst_channel is not None]
     of_channels = f"worst channel {min(channels):.1f} dB" if channels else "too few values to judge channels"
@@ -73,19 +73,19 @@ def submodule_lines(first_wrong: str | None, last_right: str | None) -> Iterator
         yield f"no submodule differs, so look after the last one: {last_right}"
 
 
-def input_lines(sets: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    sets = [one for one in sets if one["arrays"]]
-    for number, one in enumerate(sets[:_SETS_SHOWN]):
-        arrays = [_spell_array(key, summary) for key, summary in list(one["arrays"].items())[:_SHOWN]]
+def input_lines(extra: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    extra = [one for one in extra if one["arrays"]]
+    for number, one in enumerate(extra[:_SETS_SHOWN]):
+        arrays = [_format_array(key, summary) for key, summary in list(one["arrays"].items())[:_SHOWN]]
         if len(one["arrays"]) > _SHOWN:
             arrays.append(f"and {len(one['arrays']) - _SHOWN} more")
         heading = "inputs:" if number == 0 else ""
         yield f"{heading:8}{one['name']}: {'; '.join(arrays)}"
-    if len(sets) > _SETS_SHOWN:
-        yield f"{'':8}and {len(sets) - _SETS_SHOWN} more sets"
+    if len(extra) > _SETS_SHOWN:
+        yield f"{'':8}and {len(extra) - _SETS_SHOWN} more sets"
 
 
-def _spell_array(key: str, summary: Mapping[str, Any]) -> str:
+def _format_array(key: str, summary: Mapping[str, Any]) -> str:
     if summary["min"] is None:
         return f"{key} {summary['shape']}"
     low, high = (f"{end:.3g}" if isinstance(end, float) else str(end) for end in (summary["min"], summary["max"]))

@@ -24,7 +24,7 @@ from tfops.frontend.capture.tensors import Tensors
 from tfops.frontend.capture.variants import sizes_of
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute import conditions
-from tfops.frontend.execute.executor import Runner, updated_weights
+from tfops.frontend.execute.executor import Executor, updated_weights
 from tfops.graph.dataflow import after_random_nodes
 from tfops.graph.graph import from_trace
 from tfops.noise.meter import NoiseMeter
@@ -43,7 +43,7 @@ _FACTORS = (1000, -1000, 0.001)
 @dataclass(frozen=True)
 class Checker:
     subject: Subject
-    runner: Runner
+    executor: Executor
     tensors: Tensors
     training: bool
 
@@ -51,16 +51,16 @@ class Checker:
         """Raises ConversionError. State is carried from one call to the next, and then put back."""
         with self.subject.in_mode(self.training):
             for example in examples:
-                self._check_call(example, f"for {_spell(example)}", is_made_up=False)
+                self._check_call(example, f"for {_format_example(example)}", is_made_up=False)
             self._check_made_up(examples)
             # Back at the first example, a cache has settled, and whatever has counted the other calls shows.
-            self._check_call(examples[0], f"for {_spell(examples[0])} after other calls", is_made_up=False)
+            self._check_call(examples[0], f"for {_format_example(examples[0])} after other calls", is_made_up=False)
             self._check_state(examples[0])
         self._copy_state()
 
     @property
     def _updated(self) -> list[str]:
-        return updated_weights(self.runner.mode(self.training))
+        return updated_weights(self.executor.mode(self.training))
 
     def _check_made_up(self, examples: Sequence[Example]) -> None:
         rng = np.random.default_rng(0)
@@ -70,7 +70,7 @@ class Checker:
             for arrays in choices:
                 example = {key: to_torch(x) for key, x in arrays.items()}
                 if self._takes_sizes(example) and self._check_call(
-                    example, f"for {name} ({_spell(example)})", is_made_up=True
+                    example, f"for {name} ({_format_example(example)})", is_made_up=True
                 ):
                     return arrays
             return otherwise
@@ -83,7 +83,7 @@ class Checker:
             first_taken(f"values {factor} times as large", [scaled], base)
         if not all(x.size for x in base.values()):
             return
-        groups = sizes.unknown_axes({spec.name: spec.shape for spec in self.runner.specs}, calls)
+        groups = sizes.unknown_axes({spec.name: spec.shape for spec in self.executor.specs}, calls)
         for name, resize in (("odd sizes", sizes.odd), ("sizes of 1", sizes.one)):
             arrays = base
             for choices in groups:
@@ -104,12 +104,14 @@ class Checker:
         return arrays
 
     def _takes_sizes(self, example: Mapping[str, Any]) -> bool:
-        variants = self.runner.mode(self.training).variants
+        variants = self.executor.mode(self.training).variants
         return any(conditions.covers(variant.cases, sizes_of(example)) for variant in variants)
 
     def _copy_state(self) -> None:
         for name in self._updated:
-            self.runner.variables[name].assign(self.tensors.value_of(name).transpose(self.tensors.weights[name].order))
+            self.executor.variables[name].assign(
+                self.tensors.value_of(name).transpose(self.tensors.weights[name].order)
+            )
 
     def _check_call(self, example: Example, label: str, *, is_made_up: bool) -> bool:
         """False if the call was dropped, which only one that is made up can be."""
@@ -172,7 +174,7 @@ class Checker:
         return self._named([to_numpy(x) for x in outputs], updates)
 
     def _in_tensorflow(self, inputs: Sequence[tf.Tensor]) -> dict[str, Array]:
-        results = self._in_pytorch_order(self.runner.traced(self.training, None)(*inputs))
+        results = self._in_pytorch_order(self.executor.traced(self.training, None)(*inputs))
         return {path: to_numpy(x) for path, x in results.items()}
 
     def _in_pytorch_order(self, results: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -182,15 +184,15 @@ class Checker:
         return self._named(results[:output_count], [tf.transpose(x, order) for x, order in pairs])
 
     def _named(self, outputs: Sequence[Array], updates: Sequence[Array]) -> dict[str, Array]:
-        positions = structure.leaves(nest_file.decode(self.runner.mode(self.training).output_layout))
-        paths = [structure.spell("output", position) for position in positions]
+        positions = structure.leaves(nest_file.decode(self.executor.mode(self.training).output_layout))
+        paths = [structure.format_path("output", position) for position in positions]
         names = [f"the new value of {name!r}" for name in self._updated]
         return dict(zip([*paths, *names], [*outputs, *updates], strict=True))
 
     def _check_each_op(self, inputs: Sequence[tf.Tensor]) -> None:
         """Each op gets the converted model's own values in PyTorch too, so that no rounding adds up."""
         with blaming_ops():
-            self.runner.compute(inputs, self.training, None, check_op)
+            self.executor.compute(inputs, self.training, None, check_op)
 
     def _unexplained(
         self, inputs: Sequence[tf.Tensor], expected: dict[str, Array], converted: dict[str, Array]
@@ -199,9 +201,9 @@ class Checker:
 
         @tf.autograph.experimental.do_not_convert
         def compute(*tensors: tf.Tensor) -> list[tf.Tensor]:
-            return list(self._in_pytorch_order(self.runner.compute(tensors, self.training, None)).values())
+            return list(self._in_pytorch_order(self.executor.compute(tensors, self.training, None)).values())
 
-        program = from_trace(trace(compute, inputs)).program
+        program = from_trace(trace(compute, inputs)).frozen
         paths = dict(zip(program.outputs, converted, strict=True))
         random = after_random_nodes(program)
         keys = [key for key in paths if key not in random]
@@ -230,7 +232,7 @@ class Checker:
             for name, value in buffers.items():
                 self.tensors.sources[name].data.copy_(value)
 
-        expected = self._on_example(example, f"when it is called again for {_spell(example)}")
+        expected = self._on_example(example, f"when it is called again for {_format_example(example)}")
         state = State.changed_since(before, updated, has_random_numbers=global_random_state() != random_state)
         changed = set(map(id, self.subject.changed_in_place())) - updated
         names = [name for name, x in self.tensors.sources.items() if id(x) in changed]
@@ -292,5 +294,5 @@ def _wrong(comparisons: dict[str, Comparison]) -> list[Comparison]:
     return [comparison for comparison in comparisons.values() if comparison.mismatch]
 
 
-def _spell(example: Example) -> str:
+def _format_example(example: Example) -> str:
     return ", ".join(f"{key} {describe(x)}" for key, x in example.items())

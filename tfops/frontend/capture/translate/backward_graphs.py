@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.ir import program
-from tfops.frontend.ir.program import Graph, Node, Spec, Value
+from tfops.frontend.ir.program import Block, Node, Spec, Value
 
 _GIVEN_LATER, _WITH_BACKWARD = "tfops.given_later.default", "tfops.with_backward.default"
 
 
-def with_backward_graphs(graph: Graph, stored: Mapping[str, Spec]) -> Graph:
+def with_backward_graphs(graph: Block, stored: Mapping[str, Spec]) -> Block:
     """`stored` describes the weights and literals."""
     markers = [node for node in graph.nodes if node.op == _WITH_BACKWARD]
     if not any(node.op == _GIVEN_LATER for node in graph.nodes):
@@ -26,7 +26,7 @@ def with_backward_graphs(graph: Graph, stored: Mapping[str, Spec]) -> Graph:
         read = [*(name for node in inside for name in _names(tuple(program.arguments_of(node)))), *_names(gradients)]
         operands = [name for name in dict.fromkeys(read) if name not in made]
         assert isinstance(gradients, tuple)
-        backward = Graph(tuple(specs[name] for name in (*later, *operands)), tuple(inside), gradients)
+        backward = Block(tuple(specs[name] for name in (*later, *operands)), tuple(inside), gradients)
         whole = replace(marker, args=(outputs, inputs, backward, tuple(map(Value, operands))))
         moved = {*map(id, inside), *(id(node) for node in nodes if node.op == _GIVEN_LATER and _makes(node, later))}
         nodes = [whole if node is marker else node for node in nodes if id(node) not in moved]

@@ -13,16 +13,16 @@ _PLACEMENT = ("layout", "device", "pin_memory", "memory_format", "non_blocking")
 
 
 @dataclass(frozen=True)
-class Given:
+class Supplied:
     value: Any
     is_size: bool = False
     """Whether the schema has it as an integer, and not as an operand."""
 
 
-def given_arguments(node: torch.fx.Node, lowering: Lowering) -> tuple[list[Given], dict[str, Given]]:
+def supplied_arguments(node: torch.fx.Node, lowering: Lowering) -> tuple[list[Supplied], dict[str, Supplied]]:
     """All that the lowering takes, defaults included. Raises NotImplementedError if another one is not its default."""
     if not isinstance(node.target, torch._ops.OpOverload):
-        return [Given(value) for value in node.args], {name: Given(value) for name, value in node.kwargs.items()}
+        return [Supplied(value) for value in node.args], {name: Supplied(value) for name, value in node.kwargs.items()}
     parameters = lowering.signature.parameters.values()
     kinds = [parameter.kind for parameter in parameters]
     places = kinds.count(inspect.Parameter.POSITIONAL_ONLY) + kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -30,7 +30,7 @@ def given_arguments(node: torch.fx.Node, lowering: Lowering) -> tuple[list[Given
     for position, argument in enumerate(node.target._schema.arguments):
         is_positional = position < len(node.args)
         value = node.args[position] if is_positional else node.kwargs.get(argument.name, argument.default_value)
-        given = Given(value, is_size="int" in str(argument.type).lower())
+        given = Supplied(value, is_size="int" in str(argument.type).lower())
         # The program records the dtype of each result, and the interpreter casts to it.
         is_recorded = argument.name == "dtype" and node.target.namespace == "aten"
         if argument.kwarg_only and (argument.name in _PLACEMENT or is_recorded):

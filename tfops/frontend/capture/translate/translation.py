@@ -18,12 +18,12 @@ from tfops.frontend.capture.subject import changed_input_error
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.translate.backward_graphs import with_backward_graphs
 from tfops.frontend.capture.translate.formulas import from_sympy
-from tfops.frontend.capture.translate.operands import given_arguments
+from tfops.frontend.capture.translate.operands import supplied_arguments
 from tfops.frontend.errors import ConversionError, place
 from tfops.frontend.execute.promotion import Promotion
 from tfops.frontend.execute.registry import Lowering
 from tfops.frontend.ir import program
-from tfops.frontend.ir.program import Argument, Expression, Graph, Measurement, Node, Spec, Symbol, Value
+from tfops.frontend.ir.program import Argument, Block, Expression, Measurement, Node, Spec, Symbol, Value
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MOST_PLACES = 3
@@ -44,7 +44,7 @@ class Translation:
     refusals: dict[str, list[str]] = field(default_factory=dict)
     """Each problem, with the places that have it."""
 
-    def translate(self) -> Graph:
+    def translate(self) -> Block:
         exported = self.export.program
         placeholders = exported.graph.find_nodes(op="placeholder")
         keys, inputs, keys_by_node = iter(self.export.input_keys), {}, {}
@@ -80,14 +80,14 @@ class Translation:
             raise ConversionError("the module has side effects or script objects, which cannot be kept: remove them")
         return self.tensors.add_constant(self.export.program.constants[target])
 
-    def _graph(self, module: torch.fx.GraphModule, inputs: tuple[Spec, ...], outputs: list[Any]) -> Graph:
+    def _graph(self, module: torch.fx.GraphModule, inputs: tuple[Spec, ...], outputs: list[Any]) -> Block:
         for node in module.graph.nodes:
             if node.op == "call_function" and not isinstance(node.meta.get("val"), SYMBOLIC):
                 self.from_activations.update([node] if self.from_activations & set(node.all_input_nodes) else [])
         nodes = [self._node(node) for node in module.graph.nodes if _is_computed(node) and not _is_about_storage(node)]
-        return Graph(inputs, tuple(filter(None, nodes)), tuple(self._argument(output) for output in outputs))
+        return Block(inputs, tuple(filter(None, nodes)), tuple(self._argument(output) for output in outputs))
 
-    def _inner_graph(self, module: torch.fx.GraphModule) -> Graph:
+    def _inner_graph(self, module: torch.fx.GraphModule) -> Block:
         """A branch of `cond`, or a part of `while_loop`."""
         inputs, outer_symbols = [], dict(self.symbols)
         for node in module.graph.find_nodes(op="placeholder"):
@@ -108,7 +108,7 @@ class Translation:
             if op not in self.lowerings:
                 raise NotImplementedError("it has no lowering")
             _check_memory_layout(node)
-            args, kwargs = given_arguments(node, self.lowerings[op])
+            args, kwargs = supplied_arguments(node, self.lowerings[op])
             results = self._results(node)
         except (NotImplementedError, ConversionError) as problem:
             self.refusals.setdefault(f"{op}: {problem}", []).append(place(module, source))
