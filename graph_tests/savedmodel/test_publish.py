@@ -10,7 +10,8 @@ import pytest
 import tensorflow as tf
 
 import tfops
-from tfops.savedmodel import nest_file, publish
+from tfops.base import atomic
+from tfops.savedmodel import nest_file
 
 
 def export_adder(path, amount, **options):
@@ -26,7 +27,7 @@ def amount_in(path):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_overwrite_must_be_asked_for(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+        monkeypatch.setattr(atomic, "exchange", lambda first, second: False)
     path = tmp_path / "new folder" / "modèle"
     export_adder(path, 1)
     with pytest.raises(FileExistsError, match="overwrite=True"):
@@ -112,7 +113,7 @@ def test_the_working_folder_stays_the_same_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("failing", range(4))
 def test_a_file_and_its_companion_are_replaced_together_or_not_at_all(failing, tmp_path, monkeypatch):
     def write(text):
-        with publish.publishing_file(tmp_path / "m.xml", True, [".bin"]) as draft:
+        with atomic.publishing_file(tmp_path / "m.xml", True, [".bin"]) as draft:
             draft.write_text(text)
             draft.with_suffix(".bin").write_text(text)
 
@@ -217,7 +218,7 @@ def mode_of(path):
 
 
 def write_pair(path, text):
-    with publish.publishing_file(path, True, [".bin"]) as draft:
+    with atomic.publishing_file(path, True, [".bin"]) as draft:
         draft.write_text(f"graph {text}")
         draft.with_suffix(".bin").write_text(f"weights {text}")
 
@@ -225,7 +226,7 @@ def write_pair(path, text):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_replaced_model_keeps_its_modes(can_exchange, tmp_path, monkeypatch):
     if not can_exchange:
-        monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+        monkeypatch.setattr(atomic, "exchange", lambda first, second: False)
     modes = {"model": 0o700, "model/variables": 0o750, "model/saved_model.pb": 0o600, "m.xml": 0o640, "m.bin": 0o600}
     (tmp_path / "model").mkdir(0o700)
     export_adder(tmp_path / "model", 1)
@@ -264,7 +265,7 @@ def test_the_new_model_is_on_the_disk_before_the_old_one_is_deleted(can_exchange
     export_adder(path, 1)
     synced_at_deletion = []
     if not can_exchange:
-        monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+        monkeypatch.setattr(atomic, "exchange", lambda first, second: False)
     monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), fsync(file)))
     monkeypatch.setattr(shutil, "rmtree", lambda *a, **k: (synced_at_deletion.append(set(synced)), rmtree(*a, **k)))
     export_adder(path, 2, overwrite=True)
@@ -297,8 +298,8 @@ def test_other_odd_names_load(name, tmp_path):
 def test_export_needs_nothing_that_windows_lacks(tmp_path, monkeypatch):
     monkeypatch.delattr(Path, "is_mount")
     monkeypatch.delattr(os, "chown")
-    monkeypatch.setattr(publish, "_IS_WINDOWS", True)
-    monkeypatch.setattr(publish, "_exchange", lambda first, second: False)
+    monkeypatch.setattr(atomic, "_IS_WINDOWS", True)
+    monkeypatch.setattr(atomic, "exchange", lambda first, second: False)
     for amount in (1, 2):
         export_adder(tmp_path / "model", amount, overwrite=True)
     assert amount_in(tmp_path / "model") == 2

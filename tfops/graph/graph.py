@@ -12,7 +12,9 @@ from google.protobuf import text_format
 
 from tfops._internals import eager_mode
 from tfops.base import structure
+from tfops.base.atomic import publishing_file
 from tfops.base.errors import UnsupportedError
+from tfops.base.paths import local_path, with_home
 from tfops.base.structure import Nest
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.functions import freeze, needs_v1_variable, to_function
@@ -21,8 +23,8 @@ from tfops.graph.load.assemble import assemble
 from tfops.graph.load.source import Source, bare_source, select
 from tfops.graph.nodes import GraphDef, Index, as_node_name, every_node, make_node, short_name
 from tfops.savedmodel.model import write
-from tfops.savedmodel.paths import local_path, require_apart, with_home
-from tfops.savedmodel.publish import publishing, publishing_file
+from tfops.savedmodel.paths import require_apart
+from tfops.savedmodel.publish import publishing
 from tfops.savedmodel.tracing import Traced, trace
 
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from tfops._internals import eager_mode
 from tfops.base import structure
+from tfops.base.paths import local_path, with_home
 from tfops.base.structure import Nest
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.contents import MODEL_FILES
-from tfops.savedmodel.paths import local_path, with_home
 from tfops.savedmodel.publish import publishing
 from tfops.savedmodel.tracing import Traced, as_arguments, captured_assets, captured_resources, trace
 

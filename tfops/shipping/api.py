@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tfops._internals import eager_mode
+from tfops.base.paths import local_path
 from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
-from tfops.savedmodel.paths import local_path
 from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources, targets
 from tfops.shipping.calibration import Calibration

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
+from tfops.base.paths import with_home
 from tfops.base.structure import Nest
 from tfops.base.torch_modules import is_torch_module
 from tfops.frontend.api import convert_with_subject
@@ -18,7 +19,7 @@ from tfops.frontend.execute.interpreter import scope_of
 from tfops.frontend.ir.program import all_nodes
 from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.graph import Graph
-from tfops.savedmodel.paths import require_apart, with_home
+from tfops.savedmodel.paths import require_apart
 from tfops.savedmodel.tracing import declared_inputs
 from tfops.validation import Report
 from tfops.validation.options import Options

@@ -11,6 +11,7 @@ import keras
 
 from tfops.base import structure
 from tfops.base.arrays import Arrays
+from tfops.base.atomic import places_beside, publishing_file
 from tfops.base.progress import showing
 from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.graph import Graph
@@ -18,7 +19,7 @@ from tfops.graph.graph import layouts, trace_for_export, write_graph_def
 from tfops.graph.load.keras_file import load_model
 from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import write
-from tfops.savedmodel.publish import places_beside, publishing, publishing_file
+from tfops.savedmodel.publish import publishing
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.converter import Converter
 from tfops.targets.formats import Quantization

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+from tfops.base.paths import with_home
 from tfops.runtimes import tf2
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT, Runtime, needs_python
 from tfops.runtimes.session import Session
-from tfops.savedmodel.paths import with_home
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.converter import Converter
 from tfops.targets.litert import file as litert

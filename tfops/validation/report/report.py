@@ -12,9 +12,9 @@ import numpy as np
 from rich import filesize
 
 from tfops.base.arrays import is_inexact
+from tfops.base.paths import with_home
 from tfops.base.text import printable
 from tfops.compare.comparison import Mismatch, format_value
-from tfops.savedmodel.paths import with_home
 from tfops.validation.report import table
 from tfops.validation.report.plot import draw
 from tfops.validation.report.reproduction import Reproduction
