@@ -73,7 +73,7 @@ bench-conversion: .venv/.dev
 
 bench-scaling: .venv/.dev
 	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.validator $(AGAINST)
+	$(BIN)/python -m benchmarks.validator
 
 support-table: .venv/.dev
 	$(BIN)/python -m graph_tests.ops.support_table

@@ -1,11 +1,8 @@
 """What `validate` costs within one process: `make bench-scaling` runs this too.
 
-Each figure is a ratio of the better of two times. Given the folder of another checkout of tfops, it also times matching
-models with that checkout's validator, taking turns.
+Each figure is a ratio of the better of two times.
 """
 
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,40 +18,6 @@ from tfops.compare.tolerance import Tolerance
 from tfops.graph import Graph
 
 ROUNDS = 2
-
-# Only the released interface is used, so that an older checkout runs it too.
-MATCHING = """
-import sys, time
-sys.path.insert(0, sys.argv[1])
-import keras, numpy as np, tfops
-
-def transformer():
-    x = inputs = keras.Input([64, 128])
-    for _ in range(4):
-        normed = keras.layers.LayerNormalization()(x)
-        x += keras.layers.MultiHeadAttention(4, 32)(normed, normed)
-        x += keras.layers.Dense(128)(keras.layers.Dense(512, "gelu")(keras.layers.LayerNormalization()(x)))
-    return keras.Model(inputs, x)
-
-def convolutions():
-    layers = [keras.layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(12)]
-    return keras.Sequential([keras.Input([128, 128, 3]), *layers])
-
-def dense():
-    return keras.Sequential([keras.Input([64]), keras.layers.Dense(64, "relu"), keras.layers.Dense(10, "softmax")])
-
-def mobilenet():
-    return keras.applications.MobileNetV2(weights=None, include_top=False, input_shape=[224, 224, 3])
-
-tfops.validate(lambda x: -x, 1.0)
-for make in (dense, convolutions, transformer, mobilenet):
-    keras.utils.set_random_seed(0)
-    model = make()
-    x = np.random.default_rng(0).standard_normal([4, *model.input_shape[1:]], np.float32)
-    start = time.perf_counter()
-    assert tfops.validate(model, x).ok
-    print(make.__name__, time.perf_counter() - start)
-"""
 
 
 def best_time(call: Callable[[], object]) -> float:
@@ -116,26 +79,11 @@ def hints() -> None:
         print(f"| {name} | {comparing * 1000:.0f} | {best_time(add_hints) / comparing:.2f}x |")
 
 
-def matching_models(other: str) -> None:
-    times: dict[str, dict[str, list[float]]] = {}
-    for _ in range(ROUNDS):
-        for side, checkout in {"other": other, "this": Path(__file__).parents[1]}.items():
-            printed = subprocess.check_output([sys.executable, "-c", MATCHING, checkout], text=True)
-            for model, seconds in map(str.split, printed.splitlines()):
-                times.setdefault(model, {}).setdefault(side, []).append(float(seconds))
-    print("\n| A matching model, inputs given | seconds there, and here | ratio |\n|---|--:|--:|")
-    for model, sides in times.items():
-        there, here = min(sides["other"]), min(sides["this"])
-        print(f"| {model} | {there:.2f}, {here:.2f} | {here / there:.2f}x |")
-
-
-def main(other: str | None = None) -> None:
+def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         many_outputs(Path(folder))
     hints()
-    if other:
-        matching_models(other)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
