@@ -140,18 +140,10 @@ def varargs(input: Data, *sizes: Amount): ...
 )
 def test_the_rules_of_roles_are_checked_at_definition(function, message):
     expected = f"the op {function.__name__} breaks a rule: .*{message}"
-    with pytest.raises(TypeError, match=expected):
-        builtin()(function)
-    with pytest.warns(UserWarning, match=expected):
-        composite(function)
-
-
-def test_a_users_op_that_takes_pieces_still_runs():
-    def total(tensors: Pieces):
-        return tensors[0] + tensors[1]
-
-    with pytest.warns(UserWarning, match="DataList"):
-        assert composite(total)([[1], [2]]).numpy().tolist() == [3]
+    for decorator in (builtin(), composite):
+        with pytest.raises(TypeError, match=expected):
+            decorator(function)
+    assert function.__name__ not in registry.USER_OPS
 
 
 def test_a_fill_takes_the_dtype_of_data_under_any_name():

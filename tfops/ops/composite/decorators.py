@@ -1,7 +1,6 @@
 """The decorators that turn a plain function into an op: `builtin` for ours, and `composite` for a user's."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,28 +12,27 @@ from tfops.ops.composite.layer import apply_as_layer, is_symbolic
 from tfops.ops.composite.masks import moved, run_with_masks
 from tfops.ops.composite.op import Arguments, MaskRule, Op, UserOp
 from tfops.ops.composite.registry import USER_OPS, register_builtin
-from tfops.ops.composite.roles import broken_rules
+from tfops.ops.composite.roles import check_roles
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def composite(function: Callable[P, R]) -> Callable[P, R]:
-    """Make an op of a function whose arguments are annotated with the roles in `tfops.ops.composite.roles`.
+    """Make an op of a function whose arguments are annotated with the roles in `tfops.ops.arguments`.
 
     Called eagerly, the function gets its `Amount` and `Index` arguments as tensors. Inside a graph, its nodes are
     inlined under its name. Given a `KerasTensor`, it becomes a serialisable layer. A Keras mask is put through it as
     booleans. If it adds or removes an axis, the argument that says where must be named `dim`.
 
-    >>> from tfops.ops.composite.roles import Data
+    >>> from tfops.ops.arguments import Data
     >>> @composite
     ... def mirrored(input: Data) -> tf.Tensor:
     ...     return tf.reverse(input, [-1])
     >>> mirrored([1, 2, 3]).numpy().tolist()
     [3, 2, 1]
     """
-    for problem in broken_rules(function):
-        warnings.warn(problem, stacklevel=2)
+    check_roles(function)
     op = UserOp(function, moved(axis="dim"))
     USER_OPS[op.name] = op
     return _dispatching(op)
@@ -50,13 +48,12 @@ def builtin(
 
     Args:
         masks: What becomes of a Keras mask. By default it is `moved()` with the data.
-        spellings: Other keywords that PyTorch accepts for this op, each with the argument that it stands for.
+        aliases: Other keywords that PyTorch accepts for this op, each with the argument that it stands for.
         traced: Whether an eager call with these arguments uses that trace. If not, it runs the plain function.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        if problems := broken_rules(function):
-            raise TypeError("\n".join(problems))
+        check_roles(function)
         op = Op(function, masks or moved(), traced=traced)
         register_builtin(op)
         return with_aliases(_dispatching(op), aliases)

@@ -1,13 +1,12 @@
 """The roles that an op's annotations give its arguments.
 
-Any other argument, such as a dim or a mode, is a plain Python value. These rules are checked when an op is defined:
+Any other argument, such as a dim or a mode, is a plain Python value. To define an op that breaks one of these
+rules raises a `TypeError`:
 
 - Every argument can be passed by name, since that is how a layer stores the call. There is no `*args` or `**kwargs`.
 - An argument has at most one role.
 - A `Fill` needs a `Data` argument, whose dtype it takes: the one named `input`, or else the first.
 - `DataList` is an argument and `Pieces` is a result. No argument is `Pieces`.
-
-To break one is an error in an op of ours. A user's op gets a warning, since the first release had no rules.
 """
 
 import enum
@@ -53,11 +52,10 @@ def read_roles(function: Callable[..., Any]) -> dict[str, Role]:
     """The role of each argument that has one."""
     hints = typing.get_type_hints(function, include_extras=True)
     hints.pop("return", None)
-    given = {name: _roles_in(DataList if hint == Pieces else hint) for name, hint in hints.items()}
-    return {name: roles[0] for name, roles in given.items() if roles}
+    return {name: roles[0] for name, hint in hints.items() if (roles := _roles_in(hint))}
 
 
-def broken_rules(function: Callable[..., Any]) -> list[str]:
+def check_roles(function: Callable[..., Any]) -> None:
     hints, roles = typing.get_type_hints(function, include_extras=True), read_roles(function)
     problems = []
     for name, parameter in inspect.signature(function).parameters.items():
@@ -69,7 +67,8 @@ def broken_rules(function: Callable[..., Any]) -> list[str]:
             problems.append(f"`{name}` has more than one role")
     if Role.FILL in roles.values() and Role.DATA not in roles.values():
         problems.append("it has a Fill but no Data to take the dtype from")
-    return [f"tfops: the op {function.__name__} breaks a rule: {problem}." for problem in problems]
+    if problems:
+        raise TypeError(f"tfops: the op {function.__name__} breaks a rule: {'; '.join(problems)}.")
 
 
 def returns_pieces(function: Callable[..., Any]) -> bool:
