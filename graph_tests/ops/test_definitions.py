@@ -59,7 +59,13 @@ def test_the_modules_that_stored_files_name_can_be_imported():
     assert all(hasattr(importlib.import_module(module), name) for module, name in classes)
 
 
-def test_the_released_way_to_write_an_op():
+@pytest.mark.parametrize("name", ["arguments", "checks", "primitives", "sizes"])
+def test_the_interface_for_writing_an_op_holds_just_what_it_lists(name):
+    module = importlib.import_module(f"tfops.ops.{name}")
+    assert {name for name in vars(module) if not name.startswith("_")} == set(module.__all__)
+
+
+def test_the_manuals_way_to_write_an_op():
     from tfops.ops.arguments import Amount, Data, read_axis, read_size
     from tfops.ops.checks import check
     from tfops.ops.composite import composite
@@ -118,7 +124,7 @@ def test_a_users_op_may_have_one_of_our_names_and_be_defined_again(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "both.keras")
     assert [y.numpy().ravel().tolist() for y in loaded(np.ones((1, 1, 1)))] == [[10], [1, 1], [1, 1, 1]]
 
-    # As the first release stored the user's op, before tfops had one of that name.
+    # A stored layer need not say whose op it means.
     config = json.loads('{"op": "interpolate", "arguments": {"input": {"input": 0}, "factor": 10}}')
     assert type(loaded.layers[1]).from_config(config)([np.ones((1, 1, 1))]).numpy().item() == 10
 

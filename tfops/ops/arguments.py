@@ -1,4 +1,57 @@
-"""A released import path for `tfops.core.arguments` and the roles of arguments."""
+"""The interface for writing an op: the roles of its arguments, and the functions that read and check them."""
 
-from tfops.core.arguments import *  # noqa: F403
-from tfops.ops.composite.roles import *  # noqa: F403
+from tfops.core.arguments import (
+    DataFormat,
+    Ints,
+    are_indices,
+    is_channels_last,
+    is_scalar,
+    read_axis,
+    read_index,
+    read_int,
+    read_ints,
+    read_size,
+    read_sizes,
+    read_spatial_sizes,
+    read_tensor,
+    within,
+)
+from tfops.ops.composite.roles import (
+    Amount,
+    Amounts,
+    Data,
+    DataList,
+    Fill,
+    Index,
+    OptionalAmount,
+    OptionalAmounts,
+    OptionalIndex,
+    Pieces,
+)
+
+__all__ = [
+    "Amount",
+    "Amounts",
+    "Data",
+    "DataFormat",
+    "DataList",
+    "Fill",
+    "Index",
+    "Ints",
+    "OptionalAmount",
+    "OptionalAmounts",
+    "OptionalIndex",
+    "Pieces",
+    "are_indices",
+    "is_channels_last",
+    "is_scalar",
+    "read_axis",
+    "read_index",
+    "read_int",
+    "read_ints",
+    "read_size",
+    "read_sizes",
+    "read_spatial_sizes",
+    "read_tensor",
+    "within",
+]

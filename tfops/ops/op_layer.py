@@ -1,4 +1,4 @@
-"""Released `.keras` files name this module, and Keras 3.8 imports it if nothing has imported tfops."""
+"""Stored `.keras` files name this module, and Keras 3.8 imports it if nothing has imported tfops."""
 
 from tfops.ops.composite.layer import OpLayer, OpMask
 

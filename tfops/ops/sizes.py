@@ -1,3 +1,43 @@
-"""A released import path for `tfops.core.sizes`."""
+"""The interface for writing an op: arithmetic and conditions on sizes, whether they are ints or tensors."""
 
-from tfops.core.sizes import *  # noqa: F403
+from tfops.core.sizes import (
+    Condition,
+    Size,
+    all_of,
+    any_of,
+    ceil_divide,
+    equal,
+    known,
+    maximum,
+    minimum,
+    possibly,
+    product,
+    replaced,
+    select,
+    shape_tensor,
+    size_of,
+    sizes_of,
+    surely,
+    wide,
+)
+
+__all__ = [
+    "Condition",
+    "Size",
+    "all_of",
+    "any_of",
+    "ceil_divide",
+    "equal",
+    "known",
+    "maximum",
+    "minimum",
+    "possibly",
+    "product",
+    "replaced",
+    "select",
+    "shape_tensor",
+    "size_of",
+    "sizes_of",
+    "surely",
+    "wide",
+]

@@ -14,7 +14,7 @@ def register_builtin(op: Op) -> None:
 
 
 def find_op(name: str, *, builtin: bool) -> Op:
-    """Layers of the first release do not say whose op they mean. There, a user's op comes before ours."""
+    """Unless a stored layer says that its op is `builtin`, a user's op of that name comes before ours."""
     if not builtin and name in USER_OPS:
         return USER_OPS[name]
     if name in BUILTIN_OPS:
