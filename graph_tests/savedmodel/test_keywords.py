@@ -46,10 +46,9 @@ def test_another_call_is_refused(folder, args, kwargs, message):
         tfops.load(folder)(*args, **kwargs)
 
 
-def test_only_a_model_with_keywords_needs_version_2(folder, tmp_path):
-    tfops.export(tf.sin, tmp_path / "plain", X)
-    files = (path / "assets.extra/tfops_nest.json" for path in (folder, tmp_path / "plain"))
-    assert [json.loads(file.read_text(), parse_constant=pytest.fail)["version"] for file in files] == [2, 1]
+def test_the_nest_file_is_strict_json_of_version_2(folder):
+    text = (folder / "assets.extra/tfops_nest.json").read_text()
+    assert json.loads(text, parse_constant=pytest.fail)["version"] == 2
 
 
 def test_a_saved_graph_keeps_its_keywords(folder, tmp_path):

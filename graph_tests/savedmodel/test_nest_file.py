@@ -22,7 +22,7 @@ VERSION_1 = """{"version": 1, "inputs": ["x", null], "outputs": {"tuple": [
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("model")
     tfops.export(lambda x, _: ({"a": x, 7: []}, Pair(None, -x)), path, 1.0, None)
-    assert json.loads((path / nest_file.LOCATION).read_text()) == json.loads(VERSION_1)
+    assert json.loads((path / nest_file.LOCATION).read_text()) == json.loads(VERSION_1) | {"version": 2}
     return path
 
 

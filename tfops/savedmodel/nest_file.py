@@ -17,13 +17,7 @@ VERSION = 2
 
 
 def write(folder: Path, input_layout: Nest, output_layout: Nest) -> None:
-    # Only keywords and constants need version 2. Every other model stays readable for an older tfops.
-    is_plain = not (structure.split_keywords(input_layout)[1] or structure.has_constants(input_layout))
-    document = {
-        "version": 1 if is_plain else VERSION,
-        "inputs": [encode(nest) for nest in input_layout],
-        "outputs": encode(output_layout),
-    }
+    document = {"version": VERSION, "inputs": [encode(nest) for nest in input_layout], "outputs": encode(output_layout)}
     (folder / LOCATION).parent.mkdir(exist_ok=True)
     (folder / LOCATION).write_text(json.dumps(document) + "\n", encoding="utf-8")
 
