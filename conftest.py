@@ -1,1 +1,1 @@
-pytest_plugins = ["tfops.testing"]
+pytest_plugins = ["graph_tests.sampling", "tfops.testing"]

@@ -1,8 +1,6 @@
-"""Fixtures that tests in several folders share, and the sampling of wide matrices."""
+"""Fixtures that tests in several folders share."""
 
-import collections
 import os
-import random
 import subprocess
 import sys
 import textwrap
@@ -11,25 +9,6 @@ from pathlib import Path
 import pytest
 
 import tfops
-
-
-def pytest_addoption(parser):
-    parser.addoption("--most-cases", type=int, help="run a seeded sample of each test that has more cases than this")
-
-
-@pytest.hookimpl(trylast=True)  # After the choice by marker.
-def pytest_collection_modifyitems(config, items):
-    most = config.getoption("--most-cases")
-    if most is None:
-        return
-    by_test = collections.defaultdict(list)
-    for item in items:
-        by_test[item.nodeid.partition("[")[0]].append(item)
-    left_out = {
-        item for name, cases in by_test.items() for item in random.Random(name).sample(cases, max(len(cases) - most, 0))
-    }
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture
