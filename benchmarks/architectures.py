@@ -1,4 +1,4 @@
-"""The full-size `transformers` architectures that `make bench-models` races, with random weights."""
+"""The full-size `transformers` architectures that `make bench BENCHMARK=models` races, with random weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How the time and memory of `from_torch` grow with a module: `make bench-conversion`. Linux only.
+"""How the time and memory of `from_torch` grow with a module: `make bench BENCHMARK=conversion`. Linux only.
 
 Each figure comes from a process of its own, after a small conversion has loaded all the code.
 """

@@ -1,4 +1,4 @@
-"""What an eager call costs, and how time and memory grow with size: `make bench-costs`."""
+"""What an eager call costs, and how time and memory grow with size: `make bench BENCHMARK=costs`."""
 
 import concurrent.futures
 import ctypes

@@ -1,4 +1,4 @@
-"""Race converted models against eager PyTorch and other rivals: `make bench-models`.
+"""Race converted models against eager PyTorch and other rivals: `make bench BENCHMARK=models`.
 
 Every figure is a ratio of times from this one run. Contestants take turns, so a busy moment hits them all alike.
 """
@@ -179,7 +179,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile and the shipped files")
     options = parser.parse_args()
-    require_warm_allocator("make bench-models")
+    require_warm_allocator("make bench BENCHMARK=models")
     chosen = [each for each in ARCHITECTURES if not options.only or any(word in each.name for word in options.only)]
     if not chosen:
         parser.error(f"the models are {', '.join(each.name for each in ARCHITECTURES)}")

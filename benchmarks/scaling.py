@@ -1,4 +1,4 @@
-"""How the time and memory of `tfops check` grow with a graph: `make bench-scaling`. Linux only.
+"""How the time and memory of `tfops check` grow with a graph: `make bench BENCHMARK=scaling`. Linux only.
 
 Each figure comes from a process of its own, and is the best of three.
 """

@@ -1,4 +1,4 @@
-"""What `validate` costs within one process: `make bench-scaling` runs this too.
+"""What `validate` costs within one process: `make bench BENCHMARK=validator`.
 
 Each figure is a ratio of the better of two times.
 """

@@ -61,7 +61,7 @@ def test_names_and_signatures_are_pinned():
     assert list(surface()) == (ROOT / "graph_tests/public_api.txt").read_text(encoding="utf-8").splitlines()
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_mypy_sees_each_ops_signature_through_the_decorator(tmp_path):
     program = tmp_path / "program.py"
     program.write_text("\n".join(["import tfops", *(f"reveal_type(tfops.{op})" for op in tfops.ops.__all__)]))

@@ -1,4 +1,4 @@
-"""Convert random modules on one example, and compare them with PyTorch on other inputs: `make test-differential`.
+"""Convert random modules on one example, and compare them with PyTorch on other inputs.
 
 Nothing is checked during the conversion, so that no fault can hide behind a refusal.
 """

@@ -1,4 +1,4 @@
-"""Try every entry of PyTorch's `op_db`, and write the table of supported ops: `make op-sweep`."""
+"""Try every entry of PyTorch's `op_db`, and write the table of supported ops."""
 
 import collections
 import multiprocessing

@@ -1,4 +1,4 @@
-"""Convert pretrained models as their users call them, and validate each: `make test-pretrained`. It downloads them."""
+"""Convert pretrained models as their users call them, and validate each. It downloads them."""
 
 import sys
 import time

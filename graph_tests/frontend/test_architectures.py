@@ -13,11 +13,12 @@ from savedmodels.fine_tuning.recipe import fine_tune
 from tfops.base import structure
 from tfops.validation import catalogue
 
-pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:the backward of")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:the backward of")]
 
 WITH_SIZES_FROM_DATA = ["Mixtral"]
 
 
+@pytest.mark.slow(sample=7)
 @pytest.mark.parametrize("name", [*COMMON, *(pytest.param(name, id=f"further: {name}") for name in FURTHER)])
 def test_matches_pytorch(name):
     module, calls = ARCHITECTURES[name].module(), ARCHITECTURES[name].calls()

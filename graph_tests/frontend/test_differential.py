@@ -1,4 +1,4 @@
-"""A few of the random modules, and what the thousands have found: `make test-differential` runs those."""
+"""A few of the random modules, and what the thousands have found: differential.py runs those."""
 
 import math
 
@@ -29,7 +29,7 @@ def test_a_random_module_is_right_in_tensorflow(seed, tmp_path):
     assert statuses(Recipe.draw(seed, STEPS), IN_TENSORFLOW, tmp_path) == {MATCH}
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4, 7))
 def test_a_random_module_is_right_or_refused_in_each_format(seed, tmp_path):
     found = statuses(Recipe.draw(seed, STEPS), IN_FILES, tmp_path)
@@ -52,7 +52,7 @@ def test_nan_is_kept_and_a_running_maximum_takes_unknown_sizes(tmp_path):
     assert statuses(of_steps(*steps), IN_TENSORFLOW, tmp_path) == {MATCH}
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 @pytest.mark.parametrize("place", IN_FILES)
 def test_what_converters_fuse_or_move_stays_right(place, tmp_path):
     steps = ["x.log_softmax(1)", "ids.abs()", "F.mish(x)", "F.elu(x)", "y.abs().log1p() * 1e3", "y.expm1() * 1e3"]
@@ -68,11 +68,11 @@ def test_what_converters_fuse_or_move_stays_right(place, tmp_path):
             "tensorflow",
             marks=pytest.mark.xfail(raises=tf.errors.InvalidArgumentError, reason="refused: the kernel would give NaN"),
         ),
-        pytest.param("m.onnx", marks=pytest.mark.shipping),
-        pytest.param("m.xml", marks=pytest.mark.shipping),
+        pytest.param("m.onnx", marks=pytest.mark.slow),
+        pytest.param("m.xml", marks=pytest.mark.slow),
         pytest.param(
             "m.tflite",
-            marks=[pytest.mark.shipping, pytest.mark.xfail(raises=RuntimeError, reason="refused, for the same reason")],
+            marks=[pytest.mark.slow, pytest.mark.xfail(raises=RuntimeError, reason="refused, for the same reason")],
         ),
     ],
 )

@@ -13,7 +13,7 @@ from graph_tests.frontend.comparing import assert_same
 from graph_tests.shipping.standalone import run_alone
 from tfops.base import structure
 
-PLACES = ["tensorflow", *(pytest.param(name, marks=pytest.mark.shipping) for name in ("m.tflite", "m.onnx", "m.xml"))]
+PLACES = ["tensorflow", *(pytest.param(name, marks=pytest.mark.slow) for name in ("m.tflite", "m.onnx", "m.xml"))]
 
 
 def assert_right(function, first, second, calls, place, tmp_path, tolerance=0):

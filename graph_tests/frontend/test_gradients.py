@@ -128,7 +128,7 @@ def test_inference_works_and_the_gradient_raises(make, cause, tmp_path):
             in_tensorflow(model, X)
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
 def test_an_export_without_a_gradient_still_ships(name, tmp_path):
     tfops.export(tfops.from_torch(with_tensor_hook, X), tmp_path / "exported")

@@ -165,7 +165,7 @@ def test_a_stateless_call_uses_the_values_given():
     assert_same(outputs, TARGETS.sum(1, keepdim=True).expand(4, 2))
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_it_trains_on_two_devices(run_script):
     script = """
         import keras, numpy as np, tensorflow as tf, torch, tfops
@@ -190,7 +190,7 @@ def test_it_trains_on_two_devices(run_script):
     assert run_script(script).strip() == "1"
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_files_load_without_torch_and_the_export_without_tfops(run_script, tmp_path):
     module = nn.Sequential(nn.Linear(3, 2000), nn.Linear(2000, 200))
     model = tfops.from_torch(module, TARGETS, dynamic=True)

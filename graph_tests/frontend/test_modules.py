@@ -229,7 +229,7 @@ def test_matches_at_every_size(name):
         assert_same(convert(name)(*arrays(example)), in_pytorch(CASES[name].module, *example))
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("name", CASES)
 def test_matches_in_graphs(name):
     case = CASES[name]
@@ -243,7 +243,7 @@ def test_matches_in_graphs(name):
             assert_same(tf.function(convert(name), jit_compile=True)(*tensors(example)), expected)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.gradients])
 def test_has_pytorchs_gradients(name):
     example = CASES[name].examples()[1]
@@ -261,7 +261,7 @@ def test_has_pytorchs_gradients(name):
     assert_same(gradients, [source.grad for source in sources if source.grad is not None], 1e-4)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("jit_compile", [False, True])
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("Conv1d", "Conv2d"))])
 def test_a_traced_training_step_has_pytorchs_gradient_of_the_kernel(name, jit_compile):

@@ -1,4 +1,4 @@
-"""A seeded part of `make op-sweep`, held to the table that it wrote; and the Core ATen ops that it does not reach."""
+"""A seeded part of op_sweep.py, held to the table that it wrote; and the Core ATen ops that it does not reach."""
 
 import random
 import re

@@ -10,7 +10,7 @@ import tfops
 from graph_tests.frontend.comparing import assert_same, in_pytorch, randn
 from tfops.validation import catalogue
 
-CONVERTERS = [pytest.param(name, marks=pytest.mark.converters) for name in ("litert", "onnx", "openvino")]
+CONVERTERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("litert", "onnx", "openvino")]
 RUNTIMES = ["session", "function", "xla", "savedmodel", *CONVERTERS]
 
 

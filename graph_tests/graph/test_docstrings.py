@@ -14,7 +14,7 @@ DOCUMENTED = [
     tfops.load,
     tfops.validate,
     tfops.run,
-    pytest.param(tfops.convert, marks=pytest.mark.shipping),
+    pytest.param(tfops.convert, marks=pytest.mark.slow),
     tfops.testing.assert_valid,
     Graph.from_function,
     Graph.from_graph_def,

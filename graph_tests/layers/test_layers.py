@@ -129,7 +129,7 @@ def test_an_op_on_symbolic_tensors(example):
     comparison(example)(tuple(tf.nest.flatten(model(inputs))), tuple(tf.nest.flatten(expected)))
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_keras_files_open_in_safe_mode_in_a_fresh_process(tmp_path, run_script):
     cases = [*map(layer_case, LAYERS), *map(example_case, EXAMPLES)]
     inputs = [tf.nest.flatten(case[1]) for case in cases]

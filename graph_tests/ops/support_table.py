@@ -1,4 +1,4 @@
-"""Writes the op-by-runtime table into the docs: `make support-table`."""
+"""Writes the op-by-runtime table into the docs."""
 
 import re
 from pathlib import Path

@@ -81,12 +81,12 @@ def assert_single_device_weights(processes):
             process.kill()
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_mirrored_on_two_logical_cpus():
     assert_single_device_weights([start("mirrored")])
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_two_workers_on_loopback():
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}

@@ -74,7 +74,7 @@ class Problem:
         return function.get_concrete_function(*specs)(*self.bound.tensors)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("name", CATALOGUE)
 @settings(seeded, max_examples=seeded.max_examples // 5)
 @given(data=st.data())
@@ -113,23 +113,23 @@ def test_eager(problem):
     problem.assert_equal(problem.ours(problem.bound.ours, problem.bound.tensors), problem.theirs())
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 def test_second_order(problem):
     problem.assert_equal(problem.traced(problem.bound.known, order=2), problem.theirs(order=2))
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 def test_under_xla_with_unknown_sizes(problem):
     problem.assert_equal(problem.traced(problem.bound.unknown, jit_compile=True), problem.theirs())
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 def test_after_a_reload(problem, tmp_path):
     tfops.export(problem.bound.ours, tmp_path / "model", *problem.bound.unknown)
     problem.assert_equal(problem.ours(tfops.load(tmp_path / "model"), problem.bound.tensors), problem.theirs())
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 def test_forward_mode(problem):
     bound, places = problem.bound, problem.places
     tangents = [problem.whole_numbers(bound.arrays[place]) for place in places]

@@ -19,7 +19,9 @@ def test_every_public_op_has_an_entry():
     assert sorted(CATALOGUE) == sorted(tfops.ops.__all__)
 
 
-@pytest.mark.parametrize("share", [pytest.param(0.2, id="brief"), pytest.param(1, id="full", marks=pytest.mark.matrix)])
+@pytest.mark.parametrize(
+    "share", [pytest.param(0.2, id="brief"), pytest.param(1, id="full", marks=pytest.mark.slow(sample=20))]
+)
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_agrees_with_pytorch(name, share):
     more = settings(seeded, max_examples=math.ceil(share * seeded.max_examples * CATALOGUE[name].draws))
@@ -50,7 +52,7 @@ def agrees_with_pytorch(name, drawn):
     entry.assert_agrees(open_ended.traced(open_ended.unknown)(*open_ended.tensors), arguments)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_dtype_agrees(example):
     entry, make = EXAMPLES[example]
@@ -62,7 +64,7 @@ def test_every_dtype_agrees(example):
         entry.assert_agrees(actual, arguments)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_xla_agrees_with_amounts_fed(example):
     entry, make = EXAMPLES[example]
@@ -129,7 +131,7 @@ def test_a_message_names_the_op_the_argument_and_the_shape(bad):
     assert f"shape {first.shape}" in given
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("bad", BAD)
 def test_what_only_run_time_shows_fails_then(bad):
     entry, case, _ = BAD[bad]

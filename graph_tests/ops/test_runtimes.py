@@ -40,7 +40,7 @@ def validate_example(example, sizes, runtimes):
     assert {result.status for result in report.results.values()} == {"match"}
 
 
-@pytest.mark.matrix
+@pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("sizes", ["known", "unknown"])
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_in_tensorflow(example, sizes):
@@ -55,7 +55,7 @@ def matrix():
             yield pytest.param(converter, example, marks=marks)
 
 
-@pytest.mark.converters
+@pytest.mark.slow(sample=60)
 @pytest.mark.parametrize("sizes", ["known", "unknown"])
 @pytest.mark.parametrize(("converter", "example"), list(matrix()))
 def test_in_a_converter(converter, example, sizes):
@@ -64,7 +64,7 @@ def test_in_a_converter(converter, example, sizes):
 
 def test_the_support_table_is_current():
     page = PAGE.read_text(encoding="utf-8")
-    assert page == with_current_table(page), "run `make support-table`"
+    assert page == with_current_table(page), "run `python -m graph_tests.ops.support_table`"
 
 
 ROW = np.float32([1, 2, 3])
@@ -96,7 +96,7 @@ GUARDS = {
 }
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("guard", GUARDS)
 @pytest.mark.parametrize("converter", CONVERTERS)
 def test_a_converted_graph_still_fails(converter, guard):
@@ -107,7 +107,7 @@ def test_a_converted_graph_still_fails(converter, guard):
         tfops.run(graph, *wrong, runtime=converter)
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 def test_a_gather_by_int32_indices_brings_no_int64_to_litert():
     specs = tf.TensorSpec([2, 3]), tf.TensorSpec([2, 2], tf.int32)
     concrete = tf.function(lambda x, index: tfops.gather(x, 1, index)).get_concrete_function(*specs)
@@ -118,7 +118,7 @@ def test_a_gather_by_int32_indices_brings_no_int64_to_litert():
     assert dtypes == {np.float32, np.int32, np.bool_}
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("converter", CONVERTERS)
 def test_a_transpose_that_moves_only_an_axis_of_size_one(converter):
     def ours(x):
@@ -129,27 +129,27 @@ def test_a_transpose_that_moves_only_an_axis_of_size_one(converter):
     assert_valid(Graph.from_function(ours, tf.TensorSpec([None] * 3)), x, expected=expected, runtimes=[converter])
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int64", "bool"])
 def test_litert_splits_what_its_split_node_cannot(dtype):
     x = np.array([1, 0, 0, 1, 1], dtype)
     assert_valid(lambda x: tfops.split(x, 2), x, expected=(x[:2], x[2:4], x[4:]), runtimes=["litert"])
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int64", "bool", "float16"])
 def test_litert_expands_other_dtypes(dtype):
     x = np.array([[1], [0]], dtype)
     assert_valid(lambda x: tfops.expand(x, -1, 3), x, expected=x.repeat(3, 1), dynamic=True, runtimes=["litert"])
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 def test_litert_pads_what_its_mirror_pad_cannot():
     x = np.array([True, False])
     assert_valid(lambda x: tfops.replication_pad1d(x, 1), x, expected=x[[0, 0, 1, 1]], runtimes=["litert"])
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("converter", CONVERTERS)
 def test_a_symmetric_border_wider_than_an_unknown_axis(converter):
     expected = np.float32([2, 2, 1, 1, 2, 2, 1, 1])
@@ -157,7 +157,7 @@ def test_a_symmetric_border_wider_than_an_unknown_axis(converter):
     assert_valid(pad, ROW[:2], expected=expected, dynamic=True, runtimes=[converter])
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("converter", CONVERTERS)
 def test_scatter_keeps_infinities_and_the_last_of_a_repeated_index(converter):
     x, index, src = np.float32([-0.0, np.inf, 2, 3]), np.int32([1, 3, 3]), np.float32([10, 20, -np.inf])
@@ -165,7 +165,7 @@ def test_scatter_keeps_infinities_and_the_last_of_a_repeated_index(converter):
     assert_valid(lambda x, i, src: tfops.scatter(x, 0, i, src), x, index, src, expected=expected, runtimes=[converter])
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("converter", CONVERTERS)
 def test_an_empty_result(converter):
     inputs = np.ones((2, 3, 4), np.float32), np.zeros((2, 3), np.int32)

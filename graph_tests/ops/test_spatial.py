@@ -20,7 +20,7 @@ from tfops.graph import Graph
 from tfops.testing import assert_valid
 
 RANDOM = np.random.default_rng(0)
-IN_A_CONVERTER = [pytest.param(converter, marks=pytest.mark.converters) for converter in CONVERTERS]
+IN_A_CONVERTER = [pytest.param(converter, marks=pytest.mark.slow) for converter in CONVERTERS]
 NAN, INF = np.nan, np.inf
 
 
@@ -314,8 +314,8 @@ def test_the_stock_kernel_stands_alone_where_it_means_the_same(case):
     assert set(expected) <= {node.type for node in nodes(op, None, 8, 8, 3)}
 
 
-@pytest.mark.converters
-def test_a_padded_max_pool_survives_int8_quantisation():
+@pytest.mark.slow
+def test_a_padded_max_pool_survives_int8_quantisation_in_litert():
     from ai_edge_litert.interpreter import Interpreter
 
     x = RANDOM.uniform(-2, -1, (1, 8, 8, 3)).astype("float32")

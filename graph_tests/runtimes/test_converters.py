@@ -14,7 +14,7 @@ from tfops.runtimes import UnsupportedError
 from tfops.testing import assert_valid
 from tfops.validation import catalogue
 
-pytestmark = pytest.mark.converters
+pytestmark = pytest.mark.slow
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 converters = pytest.mark.parametrize("runtime", ["litert", "onnx", "openvino"])

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfops
 from graph_tests.shipping.standalone import run_alone
 
-pytestmark = pytest.mark.converters
+pytestmark = pytest.mark.slow
 
 INF, NAN = np.inf, np.nan
 LARGE = np.array([123456789, -123456789, 2**24 + 1, -(2**24) - 1, 2**24 + 3, 7, -7, -1, 0, 41, 82, 2**29 + 1])

@@ -74,7 +74,7 @@ STEP = np.ones([1, 1, 1], np.float32)
 GATE = 1 / (1 + np.exp(-1))
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 @pytest.mark.parametrize(("quantize", "tolerance"), [(None, 1e-5), ("int8", 0.03)])
 def test_a_fused_lstm_starts_each_call_afresh_in_litert(quantize, tolerance, tmp_path):
     calibration = [STEP * value for value in np.float32(np.linspace(-2, 2, 20))] if quantize else None
@@ -86,7 +86,7 @@ def test_a_fused_lstm_starts_each_call_afresh_in_litert(quantize, tolerance, tmp
     np.testing.assert_allclose(results, GATE * np.tanh(GATE * np.tanh(1)), rtol=tolerance)
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 def test_a_fused_lstm_from_the_plain_converter_is_reset_and_the_report_says_so(tmp_path):
     tfops.export(with_fused_lstm(), tmp_path / "model", STEP)
     (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "model")).convert())

@@ -1,4 +1,4 @@
-"""Ship each architecture in each format, and write the table in docs/shipping.md: `make shipping-table`."""
+"""Ship each architecture in each format, and write the table in docs/shipping.md."""
 
 import multiprocessing
 import re

@@ -1,4 +1,4 @@
-"""Ship pretrained models, each in one call, with its time and peak memory: `make test-shipping-pretrained`.
+"""Ship pretrained models, each in one call, with its time and peak memory.
 
 It downloads the models. The photographs are those that scikit-image ships. The memory is measured on Linux only.
 """

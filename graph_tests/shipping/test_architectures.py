@@ -1,11 +1,11 @@
-"""Two architectures in all three converters. `make shipping-table` runs the others."""
+"""Two architectures in all three converters. matrix.py runs the others."""
 
 import pytest
 
 from graph_tests.shipping.matrix import ship
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Llama", "DINOv2"])
 def test_ships_with_unknown_sizes(name, tmp_path):
     shapes, reports = ship(name, tmp_path)

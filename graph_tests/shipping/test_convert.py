@@ -16,7 +16,7 @@ from graph_tests.shipping.standalone import run_alone
 from tfops.graph import Graph, GraphBuilder
 from tfops.targets import worker
 
-pytestmark = pytest.mark.shipping
+pytestmark = pytest.mark.slow
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 ROWS = tf.TensorSpec([None, 3])

@@ -14,7 +14,7 @@ import tfops
 from graph_tests.shipping.standalone import run_alone
 from tfops.cli import main
 
-pytestmark = pytest.mark.shipping
+pytestmark = pytest.mark.slow
 
 
 @dataclasses.dataclass

@@ -14,7 +14,7 @@ from tfops.graph import Graph
 from tfops.targets import worker
 from tfops.validation import catalogue
 
-pytestmark = pytest.mark.shipping
+pytestmark = pytest.mark.slow
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 ROWS = tf.TensorSpec([None, 3])

@@ -108,7 +108,7 @@ class RunningPeak(nn.Module):
         return x / self.peak
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS[1:])
 @pytest.mark.parametrize("start", [0.0, 1e6])
 def test_a_format_without_state_is_refused_a_model_that_needs_it(name, start, tmp_path):
@@ -116,12 +116,12 @@ def test_a_format_without_state_is_refused_a_model_that_needs_it(name, start, tm
         tfops.convert(RunningPeak(start), tmp_path / name, randn(3))
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 def test_litert_carries_that_state(tmp_path):
     assert tfops.convert(RunningPeak(0.0), tmp_path / "m.tflite", randn(3))
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 def test_a_hash_that_openvino_cannot_hold_is_refused_and_a_product_that_it_may_fails_loudly(tmp_path):
     ids, path = torch.tensor([1, 2, 3]), tmp_path / "m.xml"
     with pytest.raises(tfops.ConversionError, match="large integers"):
@@ -131,7 +131,7 @@ def test_a_hash_that_openvino_cannot_hold_is_refused_and_a_product_that_it_may_f
         run_alone(path, ids=[1, 2, 123456789])
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 def test_a_llama_takes_text_that_is_padded_on_the_left(tmp_path):
     import transformers
 
@@ -146,7 +146,7 @@ def test_a_llama_takes_text_that_is_padded_on_the_left(tmp_path):
     assert_same(run_alone(tmp_path / "m.onnx", **tokens)["logits"], expected)
 
 
-@pytest.mark.shipping
+@pytest.mark.slow
 def test_an_infinity_that_is_cast_and_selected_away_is_no_overflow(tmp_path):
     def buckets(distance):
         return torch.where(distance < 4, distance, (4 + distance.log().long()).clamp(max=7))

@@ -10,7 +10,7 @@ import tensorflow as tf
 import tfops
 from graph_tests.shipping.standalone import run_alone
 
-pytestmark = pytest.mark.shipping
+pytestmark = pytest.mark.slow
 
 ROWS = np.random.default_rng(0).normal(size=(64, 32)).astype(np.float32)
 EXAMPLES = [row[None] for row in ROWS]

@@ -40,7 +40,7 @@ def test_the_seed_follows_the_tests_id(seed):
     assert seed == zlib.crc32(b"graph_tests/testing/test_plugin.py::test_the_seed_follows_the_tests_id")
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_it_works_under_xdist(suite, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     suite.runpytest_subprocess("-n", "2", "-W", "error::pytest.PytestWarning").assert_outcomes(passed=9)

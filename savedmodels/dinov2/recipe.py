@@ -1,4 +1,4 @@
-"""A hand port of the pretrained facebook/dinov2-small, once right and once with a subtle fault: `make test-dinov2`.
+"""A hand port of the pretrained facebook/dinov2-small, once right and once with a subtle fault.
 
 The right port must pass at the default tolerances, at two sizes of image. The other has Keras users' usual slip, a
 layer norm's epsilon, in its last block only. It must fail, and the report must name that layer.
