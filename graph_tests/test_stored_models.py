@@ -32,6 +32,7 @@ STORED = [
     "converted/model.keras",
     "converted/export",
     "adversarial/model.keras",
+    "adversarial/version_3.keras",
 ]
 
 
@@ -84,8 +85,9 @@ def test_a_stored_converted_model_keeps_its_branches_and_its_training_mode():
     assert model.state_dict()["eye.1.num_batches_tracked"] == 1
 
 
-def test_a_stored_converted_model_keeps_its_own_backward_and_what_was_frozen():
-    model, (features,) = keras.saving.load_model(ROOT / "adversarial/model.keras"), adversarial.example()
+@pytest.mark.parametrize("name", ["model.keras", "version_3.keras"])
+def test_a_stored_converted_model_keeps_its_own_backward_and_what_was_frozen(name):
+    model, (features,) = keras.saving.load_model(ROOT / "adversarial" / name), adversarial.example()
     x = tf.constant(features)
     with tf.GradientTape() as tape:
         tape.watch(x)
@@ -106,7 +108,7 @@ def test_the_demo_runs_and_equals_pytorch(tmp_path, capsys):
     assert_valid(tmp_path / "demo", image, expected=expected)
 
 
-@pytest.mark.converters
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", PORT_RECIPES, ids=lambda recipe: recipe.__name__.split(".")[1])
 def test_a_port_equals_pytorch_in_all_eight_runtimes(recipe, tmp_path):
     for port in recipe.ports():

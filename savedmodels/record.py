@@ -53,8 +53,8 @@ def main() -> None:
     model = converted.build()
     for name, save in {"model.keras": model.save, "export": lambda path: tfops.export(model, path)}.items():
         record(beside(converted, name), save, converted.example(), converted.in_pytorch)
-    path, model = beside(adversarial, "model.keras"), adversarial.build()
-    record(path, model.save, adversarial.example(), adversarial.module())
+    for name in ("model.keras", "version_3.keras"):
+        record(beside(adversarial, name), adversarial.build().save, adversarial.example(), adversarial.module())
     for recipe in PORT_RECIPES:
         for port in recipe.ports():
             record(beside(recipe, port.name), port.prove, port.example(2, 3), port.module)

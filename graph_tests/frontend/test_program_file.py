@@ -46,12 +46,12 @@ def test_it_holds_no_path_and_no_source(config):
 
 
 def test_a_newer_version_asks_for_an_upgrade(config):
-    with pytest.raises(ValueError, match="has format version 3 and this tfops reads up to 2: upgrade tfops"):
-        program_file.read(config["program"] | {"version": 3})
+    with pytest.raises(ValueError, match="has format version 4 and this tfops reads up to 3: upgrade tfops"):
+        program_file.read(config["program"] | {"version": 4})
 
 
 def with_checksum(content):
-    return {"version": 2, "sha256": program_file.digest(content), "content": content}
+    return {"version": 3, "sha256": program_file.digest(content), "content": content}
 
 
 def test_an_unknown_op_is_named_and_never_imported(config):

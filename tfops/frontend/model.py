@@ -247,7 +247,7 @@ def _supplied_lowerings(program: Program) -> dict[str, Callable[..., Any]]:
             "this model was converted with lowerings of your own, and a file holds no code. Supply them again: "
             f"keras.models.load_model(path, custom_objects={{{entries}}})"
         )
-    used = {node.op for mode in program.modes for variant in mode.variants for node in all_nodes(variant.graph)}
+    used = {node.op for mode in program.modes for variant in mode.variants for node in all_nodes(variant.block)}
     if unknown := sorted(used - with_user_lowerings(supplied).keys()):
         raise ValueError(f"this model uses {', '.join(unknown)}, for which this tfops has no lowering: upgrade tfops")
     return supplied

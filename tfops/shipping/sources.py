@@ -117,7 +117,7 @@ def with_submodules(report: Report, graph: Graph) -> Report:
     if not isinstance(model, ConvertedModel):
         return report
     variants = executor_of(model).mode(training=False).variants
-    modules = {node.module for variant in variants for node in all_nodes(variant.graph)} - {""}
+    modules = {node.module for variant in variants for node in all_nodes(variant.block)} - {""}
 
     def submodule_of(node: str | None) -> str | None:
         around = [module for module in modules if f"/{scope_of(module)}/" in f"/{node}"]

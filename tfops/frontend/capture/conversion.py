@@ -182,7 +182,7 @@ def _program(
         Spec(key, stored_dtype(x, f"input {key!r}"), tuple(fixed.get((key, axis)) for axis in range(x.ndim)))
         for key, x in example.items()
     ]
-    used = {node.op for variant in variants for node in program.all_nodes(variant.graph)}
+    used = {node.op for variant in variants for node in program.all_nodes(variant.block)}
     return Program(
         tuple(inputs),
         nest_file.encode(signature.layout),
@@ -201,7 +201,7 @@ def _mode(captures: Sequence[Captured], fixed: Mapping[Axis, int]) -> Mode:
     for captured in captures:
         cases = tuple(tuple(each for each in case if each.holds not in in_specs) for case in captured.cases)
         shapes = tuple(tuple(x.shape) for x in captured.example.values())
-        variants.append(Variant(captured.graph, cases, shapes, tuple(captured.translation.updates)))
+        variants.append(Variant(captured.block, cases, shapes, tuple(captured.translation.updates)))
     exports = [captured.translation.export for captured in captures]
     problem = next((export.gradient_problem for export in exports if export.gradient_problem), "")
     return Mode(nest_file.encode(exports[0].output_layout), tuple(variants), problem)

@@ -32,7 +32,7 @@ _MOST_GROUPS = 32
 @dataclass
 class Captured:
     translation: Translation
-    graph: Block
+    block: Block
     example: Example
     sizes: dict[Axis, object]
     """As SymPy expressions."""
@@ -77,7 +77,7 @@ class Capturer:
         """Where one of these captures fails, the model refuses those sizes."""
         general = self.variants[0]
         for example in itertools.islice(self._smallest_examples(), _MOST_FURTHER_CAPTURES):
-            # A further graph weighs on every runtime. A size of 1 is worth it, and the smallest image is not.
+            # Another variant weighs on every runtime. A size of 1 is worth it, and the smallest image is not.
             shrunk = [axis for axis in sorted(unknown) if size_at(example, axis) != size_at(general.example, axis)]
             with contextlib.suppress(ConversionError):
                 captured = self._capture(example, unknown)
@@ -160,9 +160,9 @@ class Capturer:
             sizes = assumptions.input_sizes(export)
             symbols = assumptions.name_symbols(sizes)
             translation = Translation(export, self.tensors, self.lowerings, dict(symbols))
-            graph = translation.translate()
+            block = translation.translate()
             case = assumptions.conditions_of(export, self.subject, symbols)
-        return Captured(translation, graph, example, sizes, [case])
+        return Captured(translation, block, example, sizes, [case])
 
     def _add(self, new: Captured) -> None:
         general = self.variants[0]

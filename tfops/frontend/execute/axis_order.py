@@ -14,8 +14,18 @@ from tfops.core.primitives import transposed, with_rank
 
 Order: TypeAlias = tuple[int, ...]
 Arguments: TypeAlias = dict[str, Any]
-Rule: TypeAlias = Callable[[Callable[[Arguments], Any], Arguments], Any]
-"""Takes the lowering, which it calls with tensors; and the arguments, among which some may be `Permuted`."""
+Lower: TypeAlias = Callable[[Arguments], Any]
+"""A lowering, which takes plain tensors by the names of its parameters."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    apply: Callable[[Lower, Arguments], Any]
+    """Calls the lowering. Among the arguments, and among the results, some tensors may be `Permuted`."""
+    parameters: tuple[str, ...] = ()
+    """Those of the lowering that the rule reads by name."""
+    kernel: str | None = None
+    """The parameter that is best given a weight in `kernel_order`. Such a weight is stored so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +81,13 @@ def kernel_order(rank: int) -> Order:
     return (*range(2, rank), 1, 0)
 
 
-def pytorch_order(lowering: Callable[[Arguments], Any], arguments: Arguments) -> Any:
+@Rule
+def pytorch_order(lowering: Lower, arguments: Arguments) -> Any:
     return lowering(plain(arguments))
 
 
-def elementwise(lowering: Callable[[Arguments], Any], arguments: Arguments) -> Any:
+@Rule
+def elementwise(lowering: Lower, arguments: Arguments) -> Any:
     """Any order will do, so the largest operand stays as it is."""
     order = _order_of_largest(arguments)
     if list(order) == sorted(order):
@@ -84,44 +96,50 @@ def elementwise(lowering: Callable[[Arguments], Any], arguments: Arguments) -> A
     return map_tensors(lambda x: permuted(x, order), results)
 
 
-def along_dim(lowering: Callable[[Arguments], Any], arguments: Arguments) -> Any:
-    """Any order will do once `dim`, an axis or a list of them, is renumbered. The results may lack those axes."""
-    order, dim = _order_of_largest(arguments), arguments["dim"]
-    ranks = {len(stored(x)[1]) for x in _tensors(arguments)} - {0}
-    if list(order) == sorted(order) or dim in (None, []) or len(ranks) > 1:
-        return lowering(plain(arguments))
-    axes = [axis % len(order) for axis in (dim if isinstance(dim, list) else [dim])]
-    renumbered = [order.index(axis) for axis in axes]
-    given = map_tensors(lambda x: arranged(x, order), arguments)
-    results = lowering(given | {"dim": renumbered if isinstance(dim, list) else renumbered[0]})
-    kept = [axis for axis in order if axis not in axes]
-    reduced_order = [sorted(kept).index(axis) for axis in kept]
-    return map_tensors(lambda x: permuted(x, order if x.shape.rank == len(order) else reduced_order), results)
+def along(parameter: str) -> Rule:
+    """Any order will do once that parameter, an axis or a list of them, is renumbered. Results may lack those axes."""
+
+    def apply(lowering: Lower, arguments: Arguments) -> Any:
+        order, dim = _order_of_largest(arguments), arguments[parameter]
+        ranks = {len(stored(x)[1]) for x in _tensors(arguments)} - {0}
+        if list(order) == sorted(order) or dim in (None, []) or len(ranks) > 1:
+            return lowering(plain(arguments))
+        axes = [axis % len(order) for axis in (dim if isinstance(dim, list) else [dim])]
+        renumbered = [order.index(axis) for axis in axes]
+        moved = map_tensors(lambda x: arranged(x, order), arguments)
+        results = lowering(moved | {parameter: renumbered if isinstance(dim, list) else renumbered[0]})
+        kept = [axis for axis in order if axis not in axes]
+        reduced_order = [sorted(kept).index(axis) for axis in kept]
+        return map_tensors(lambda x: permuted(x, order if x.shape.rank == len(order) else reduced_order), results)
+
+    return Rule(apply, (parameter,))
 
 
-def channels_last(spatial_axes: int | None = None) -> Rule:
-    """The first argument is an image, and so is each result of its rank. An argument `kernel` is a convolution's.
+def channels_last(spatial_axes: int | None = None, *, kernel: str | None = None) -> Rule:
+    """The first argument is an image, and so is each result of its rank. `kernel` names a convolution's.
 
     By default the image has a batch axis, so that all axes but two are spatial.
     """
 
-    def rule(lowering: Callable[[Arguments], Any], arguments: Arguments) -> Any:
+    def apply(lowering: Lower, arguments: Arguments) -> Any:
         name, image = next(iter(arguments.items()))
         rank = len(stored(image)[1])
         order = channels_last_order(rank, rank - 2 if spatial_axes is None else spatial_axes)
         moved = {name: arranged(image, order)}
-        if "kernel" in arguments:
-            moved["kernel"] = arranged(arguments["kernel"], kernel_order(rank))
+        if kernel:
+            moved[kernel] = arranged(arguments[kernel], kernel_order(rank))
         results = lowering(plain(arguments | moved))
         return map_tensors(lambda x: permuted(x, order) if x.shape.rank == rank else x, results)
 
-    return rule
+    return Rule(apply, kernel=kernel)
 
 
-def reordering(lowering: Callable[[Arguments], Any], arguments: Arguments) -> Any:
-    """The lowering only says which axes of `x` the result has, and no data moves."""
-    tensor, order = stored(arguments["x"])
-    axes = lowering(arguments | {"x": tensor})
+@Rule
+def reordering(lowering: Lower, arguments: Arguments) -> Any:
+    """The lowering only says which axes of its first argument the result has, and no data moves."""
+    name, first = next(iter(arguments.items()))
+    tensor, order = stored(first)
+    axes = lowering(arguments | {name: tensor})
     return permuted(tensor, [axes.index(axis) for axis in order])
 
 

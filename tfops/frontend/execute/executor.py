@@ -97,7 +97,7 @@ class Executor:
     def _run_variant(
         self, interpreter: Interpreter, updated: list[str], variant: Variant, inputs: Sequence[Any], numbers: Numbers
     ) -> list[tf.Tensor]:
-        results = interpreter.run(variant.graph, inputs, numbers)
+        results = interpreter.run(variant.block, inputs, numbers)
         output_count = len(results) - len(variant.updates)
         new = dict(zip(variant.updates, results[output_count:], strict=True))
         values = [axis_order.arranged(new.get(name, self._read(name)), self._weights[name].order) for name in updated]

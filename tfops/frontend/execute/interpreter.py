@@ -1,4 +1,4 @@
-"""Run a program's graph node by node, eagerly or into the TensorFlow graph that is being traced."""
+"""Run a block of a program node by node, eagerly or into the TensorFlow graph that is being traced."""
 
 import contextlib
 import inspect
@@ -36,17 +36,17 @@ class Interpreter:
     observer: Observer | None = None
 
     def run(
-        self, graph: Block, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
+        self, block: Block, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
     ) -> list[Any]:
-        values = {spec.name: _with_shape(x, spec) for spec, x in zip(graph.inputs, inputs, strict=True)}
+        values = {spec.name: _with_shape(x, spec) for spec, x in zip(block.inputs, inputs, strict=True)}
         frame = _Frame(self, values, numbers.copy(), tf.get_current_name_scope())
-        last_uses = _last_uses(graph)
-        needs = precision.needs_of_results(graph, self.lowerings, needed)
-        for position, node in enumerate(graph.nodes):
+        last_uses = _last_uses(block)
+        needs = precision.needs_of_results(block, self.lowerings, needed)
+        for position, node in enumerate(block.nodes):
             frame.run(node, needs[position])
             for name in last_uses.get(position, ()):  # In an eager run they hold memory.
                 frame.values.pop(name, None)
-        outputs = [_as_output(axis_order.plain(frame.resolve(output))) for output in graph.outputs]
+        outputs = [_as_output(axis_order.plain(frame.resolve(output))) for output in block.outputs]
         return _after_assertions(frame.assertions, outputs)
 
 
@@ -99,20 +99,25 @@ class _Frame:
                 return lambda *inputs: self._run_inner(argument, inputs)
         return argument
 
-    def _run_inner(self, graph: Block, inputs: Sequence[Any]) -> list[Any]:
+    def _run_inner(self, block: Block, inputs: Sequence[Any]) -> list[Any]:
         tensors = [tf.convert_to_tensor(x) for x in inputs]
         numbers = self.numbers.copy()
-        for spec, x in zip(graph.inputs, tensors, strict=True):
+        for spec, x in zip(block.inputs, tensors, strict=True):
             numbers.symbols[program.Symbol(spec.name)] = x  # A loop may carry a Python number.
-        return self.interpreter.run(graph, tensors, numbers, Need.ALL)
+        return self.interpreter.run(block, tensors, numbers, Need.ALL)
 
     def _lowered(self, node: Node, args: list[Any], kwargs: dict[str, Any], needed: Need) -> list[Any]:
         lowering = self.interpreter.lowerings[node.op]
         first = next(filter(None, node.results), None)
         dtype = tf.as_dtype(first.dtype) if first else tf.bool
         count = max((i + 1 for i, spec in enumerate(node.results) if spec), default=0)
-        facts = {"dtype": dtype, "shape": first.shape if first else (), "count": count, "needed": needed}
-        kwargs = {name: fact for name, fact in facts.items() if lowering.asks_for(name)} | kwargs
+        facts = {"dtype": dtype, "shape": first.shape if first else (), "result_count": count, "needed": needed}
+        for key in (*range(len(args)), *kwargs):
+            if not (key in node.defaults or lowering.takes(key)):
+                raise NotImplementedError(f"its lowering does not take the argument {key!r}")
+        args = [value for position, value in enumerate(args) if lowering.takes(position)]
+        kwargs = {name: value for name, value in kwargs.items() if lowering.takes(name)}
+        kwargs |= {name: facts[name] for name in lowering.asks if name not in kwargs}
 
         def call(arguments: dict[str, Any]) -> Any:
             half = None if node.keeps_precision else self.interpreter.half
@@ -122,7 +127,7 @@ class _Frame:
 
         bound = lowering.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        results = lowering.order(call, dict(bound.arguments))
+        results = lowering.order.apply(call, dict(bound.arguments))
         results = list(results) if isinstance(results, list | tuple) else [results]
         if any(node.results[len(results) :]):
             raise NotImplementedError(f"the lowering gives {len(results)} of its {len(node.results)} results")
@@ -173,7 +178,7 @@ def failed_node(error: Exception) -> Node | None:
 
 
 def _with_shape(x: tf.Tensor, spec: Spec) -> tf.Tensor:
-    """A branch may know more sizes than the graph around it, whose tensor must stay as it is."""
+    """A branch may know more sizes than the block around it, whose tensor must stay as it is."""
     if x.shape.is_subtype_of(tf.TensorShape(spec.shape)):
         return x
     known_better = tf.identity(x)
@@ -215,13 +220,13 @@ def _after_assertions(assertions: Sequence[tuple[Condition, str]], outputs: list
         return [scope.trapped(x if known(zero) else traps.after(zero, x)) for x in outputs]
 
 
-def _last_uses(graph: Block) -> dict[int, list[str]]:
+def _last_uses(block: Block) -> dict[int, list[str]]:
     """For each node's position, the values that no later node or output needs."""
     last: dict[str, int] = {}
-    for position, node in enumerate(graph.nodes):
+    for position, node in enumerate(block.nodes):
         last |= {used.value: position for used in program.arguments_of(node) if isinstance(used, program.Value)}
     by_position: dict[int, list[str]] = {}
     for name, position in last.items():
-        if program.Value(name) not in graph.outputs:
+        if program.Value(name) not in block.outputs:
             by_position.setdefault(position, []).append(name)
     return by_position

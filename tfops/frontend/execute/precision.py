@@ -1,4 +1,4 @@
-"""Find the values of a graph that need more than ordinary rounding, because of what is made of them."""
+"""Find the values of a block that need more than ordinary rounding, because of what is made of them."""
 
 from collections.abc import Mapping
 
@@ -10,11 +10,11 @@ from tfops.frontend.ir.program import Block, Node
 _WHOLE_NUMBERS = {name for name in program.DTYPES if "int" in name}
 
 
-def needs_of_results(graph: Block, lowerings: Mapping[str, Lowering], of_outputs: Need) -> list[Need]:
+def needs_of_results(block: Block, lowerings: Mapping[str, Lowering], of_outputs: Need) -> list[Need]:
     """For each node, what the nodes after it need of its results."""
-    needs = {output.value: of_outputs for output in graph.outputs if isinstance(output, program.Value)}
+    needs = {output.value: of_outputs for output in block.outputs if isinstance(output, program.Value)}
     by_node = []
-    for node in reversed(graph.nodes):
+    for node in reversed(block.nodes):
         of_results = Need.NOTHING
         for spec in filter(None, node.results):
             if "float" in spec.dtype:

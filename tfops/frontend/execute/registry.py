@@ -3,9 +3,10 @@
 import enum
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from inspect import Parameter
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from tfops.frontend.execute.axis_order import Rule, pytorch_order
 from tfops.frontend.execute.promotion import Promotion, read_promotions
@@ -24,19 +25,23 @@ class Need(enum.Flag):
     ALL = LAST_BIT | LONG_SUMS
 
 
+Fact: TypeAlias = Literal["dtype", "shape", "result_count", "needed"]
+"""What the program knows of a node besides its arguments: the dtype and the shape of its first result, with None for an
+unknown size; the number of its results up to the last that is used; and what later ops need of them."""
+
+
 @dataclass(frozen=True)
 class Lowering:
     """A function of TensorFlow tensors that takes an op's arguments, in the order of PyTorch's schema.
 
     It may leave out arguments at the end: a call that does not keep their defaults is then refused. It refuses
-    anything else by raising `NotImplementedError`. It may ask for four keyword-only parameters: `dtype` and `shape`,
-    those of the first result, with None for an unknown size; `count`, the number of results up to the last that is
-    used; and `needed`, what later ops need of its results.
+    anything else by raising `NotImplementedError`. No parameter has a role that is not declared here or annotated.
     """
 
     function: Callable[..., Any]
     order: Rule = pytorch_order
     needs: Need = Need.NOTHING
+    asks: Collection[Fact] = ()
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -46,20 +51,45 @@ class Lowering:
     def promotions(self) -> dict[str, Promotion]:
         return read_promotions(self.function)
 
-    def asks_for(self, name: str) -> bool:
-        parameter = self.signature.parameters.get(name)
-        return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
+    def takes(self, argument: int | str) -> bool:
+        """Whether it has a parameter for the op's argument at this position, or with this keyword."""
+        kinds = [parameter.kind for parameter in self.signature.parameters.values()]
+        if isinstance(argument, str):
+            return argument in self.signature.parameters or Parameter.VAR_KEYWORD in kinds
+        places = kinds.count(Parameter.POSITIONAL_ONLY) + kinds.count(Parameter.POSITIONAL_OR_KEYWORD)
+        return argument < places or Parameter.VAR_POSITIONAL in kinds
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowering(*names: str, order: Rule = pytorch_order, needs: Need = Need.NOTHING) -> Callable[[Function], Function]:
+def lowering(
+    *names: str, order: Rule = pytorch_order, needs: Need = Need.NOTHING, asks: Collection[Fact] = ()
+) -> Callable[[Function], Function]:
+    """Register a function as the lowering of these overloads.
+
+    Args:
+        names: Such as "aten.sigmoid.default".
+        order: The orders of axes in which it can work. By default it gets PyTorch's.
+        needs: What it needs of the floats that it is given.
+        asks: The facts that it is given as keyword arguments of the same names.
+    """
+
     def register(function: Function) -> Function:
+        entry = Lowering(function, order, needs, asks)
+        declared = [*asks, *order.parameters, *filter(None, [order.kernel])]
+        if missing := [name for name in declared if name not in entry.signature.parameters]:
+            raise TypeError(f"{function.__name__} declares {missing}, and has no such parameters")
         for name in names:
             if name in LOWERINGS:
                 raise ValueError(f"{name} has a lowering already")
-            LOWERINGS[name] = Lowering(function, order, needs)
+            LOWERINGS[name] = entry
         return function
 
     return register
+
+
+def user_lowering(function: Callable[..., Any]) -> Lowering:
+    """It has no decorator, so it asks for the result's dtype by having that keyword-only parameter."""
+    dtype = inspect.signature(function).parameters.get("dtype")
+    return Lowering(function, asks=["dtype"] if dtype and dtype.kind is Parameter.KEYWORD_ONLY else [])

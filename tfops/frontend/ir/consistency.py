@@ -38,21 +38,21 @@ def check(source: Program) -> None:
 def _check_mode(source: Program, mode: Mode, stored: set[str]) -> None:
     sizes = {program.size_symbol(spec.name, axis) for spec in source.inputs for axis in range(len(spec.shape))}
     output_count = len(structure.leaves(nest_file.decode(mode.output_layout)))
-    _require(bool(mode.variants), "a mode has no graph")
+    _require(bool(mode.variants), "a mode has no block")
     for variant in mode.variants:
-        _require(bool(variant.cases), "a graph has no case in which it runs")
-        _require(len(variant.graph.inputs) == len(source.inputs), "a graph has other inputs than the model")
+        _require(bool(variant.cases), "a block has no case in which it runs")
+        _require(len(variant.block.inputs) == len(source.inputs), "a block has other inputs than the model")
         ranks = [len(spec.shape) for spec in source.inputs]
-        _require(list(map(len, variant.example)) == ranks, "a graph's example has other axes than the inputs")
-        _require(len(variant.graph.outputs) == output_count + len(variant.updates), "a graph has other outputs")
+        _require(list(map(len, variant.example)) == ranks, "a block's example has other axes than the inputs")
+        _require(len(variant.block.outputs) == output_count + len(variant.updates), "a block has other outputs")
         _require(set(variant.updates) <= {weight.name for weight in source.weights}, "an unknown weight is updated")
         _check_expressions((condition.holds for case in variant.cases for condition in case), sizes)
-        _check_graph(variant.graph, stored, sizes)
+        _check_block(variant.block, stored, sizes)
 
 
-def _check_graph(graph: Block, stored: set[str], outer_symbols: set[Symbol]) -> None:
-    values = stored | {spec.name for spec in graph.inputs}
-    symbols = outer_symbols | {Symbol(spec.name) for spec in graph.inputs}
+def _check_block(block: Block, stored: set[str], outer_symbols: set[Symbol]) -> None:
+    values = stored | {spec.name for spec in block.inputs}
+    symbols = outer_symbols | {Symbol(spec.name) for spec in block.inputs}
 
     def check_arguments(arguments: Iterable[program.Argument]) -> None:
         for argument in arguments:
@@ -64,9 +64,9 @@ def _check_graph(graph: Block, stored: set[str], outer_symbols: set[Symbol]) -> 
                 case program.DType(name):
                     _require(name in program.DTYPES, f"{name!r} is not a dtype")
                 case Block():
-                    _check_graph(argument, stored, symbols)
+                    _check_block(argument, stored, symbols)
 
-    for node in graph.nodes:
+    for node in block.nodes:
         check_arguments(program.arguments_of(node))
         for spec in filter(None, node.results):
             _check_type(spec)
@@ -78,7 +78,7 @@ def _check_graph(graph: Block, stored: set[str], outer_symbols: set[Symbol]) -> 
             if isinstance(measurement.equals, Symbol):
                 symbols.add(measurement.equals)
             _check_expressions([measurement.equals], symbols)
-    check_arguments(program.flat_arguments(graph.outputs))
+    check_arguments(program.flat_arguments(block.outputs))
 
 
 def _check_expressions(found: Iterable[Expression], symbols: set[Symbol]) -> None:

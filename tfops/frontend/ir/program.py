@@ -1,4 +1,4 @@
-"""What a capture yields and a `.keras` file stores: graphs of PyTorch's ops, as plain data.
+"""What a capture yields and a `.keras` file stores: blocks of PyTorch's ops, as plain data.
 
 Every field that takes part in comparisons is stored, so a change to one is a change of the format.
 """
@@ -85,6 +85,8 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Node:
+    """A call of an op, with all the arguments of PyTorch's schema but those that only place a tensor in memory."""
+
     op: str
     args: tuple["Argument", ...]
     results: tuple[Spec | None, ...]
@@ -95,11 +97,15 @@ class Node:
     stops_gradient: bool = False
     keeps_precision: bool = False
     """Whether it stays in its own dtype under mixed precision."""
+    defaults: tuple[int | str, ...] = ()
+    """The positions and the keywords of the arguments that have PyTorch's defaults, which a lowering need not take."""
     source: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
 class Block:
+    """Nodes in the order in which they run: a module's, or those of a branch, a loop or a backward pass."""
+
     inputs: tuple[Spec, ...]
     nodes: tuple[Node, ...]
     outputs: tuple["Argument", ...]
@@ -120,13 +126,13 @@ class Condition:
 class Variant:
     """What the module does on one side of its branches on sizes."""
 
-    graph: Block
+    block: Block
     cases: tuple[tuple[Condition, ...], ...]
-    """The graph is right where all the conditions of any one case hold."""
+    """The block is right where all the conditions of any one case hold."""
     example: tuple[tuple[int, ...], ...]
     """The shapes of inputs for which it is right."""
     updates: tuple[str, ...] = ()
-    """The weights whose new values are the graph's last outputs."""
+    """The weights whose new values are the block's last outputs."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,7 @@ class Mode:
     """The module in eval mode, or in training mode."""
 
     output_layout: Any
-    """In the notation of the nest file. Its keys, in order, stand for the first outputs of each graph."""
+    """In the notation of the nest file. Its keys, in order, stand for the first outputs of each block."""
     variants: tuple[Variant, ...]
     gradient_problem: str = ""
     """Why its gradient would not be PyTorch's, so that asking for it raises."""
@@ -197,9 +203,9 @@ def arguments_of(node: Node) -> Iterator[Argument]:
     return flat_arguments((*node.args, *node.kwargs.values()))
 
 
-def all_nodes(graph: Block) -> Iterator[Node]:
+def all_nodes(block: Block) -> Iterator[Node]:
     """Those in branches and loops too."""
-    for node in graph.nodes:
+    for node in block.nodes:
         yield node
         for argument in arguments_of(node):
             if isinstance(argument, Block):

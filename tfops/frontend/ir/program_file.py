@@ -1,5 +1,7 @@
 """A program as JSON, and back. Reading builds plain data and runs none of it. docs/converting.md gives the format."""
 
+import contextlib
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -12,7 +14,7 @@ from typing import Any
 from tfops.frontend.ir import consistency, program
 from tfops.frontend.ir.program import Program
 
-VERSION = 2
+VERSION = 3
 
 
 def write(source: Program) -> dict[str, Any]:
@@ -25,8 +27,8 @@ def read(document: Any) -> Program:
         match document:
             case {"version": int(version)} if version > VERSION:
                 problem = f"has format version {version} and this tfops reads up to {VERSION}: upgrade tfops"
-            case {"version": 1 | 2 as version, "sha256": str(expected), "content": content}:
-                found: Program = _decode(_from_version_1(content) if version == 1 else content, Program, "program")
+            case {"version": 1 | 2 | 3 as version, "sha256": str(expected), "content": content}:
+                found: Program = _decode(_migrated(content, version), Program, "program")
                 consistency.check(found)
                 if digest(content) == expected:
                     return found
@@ -40,12 +42,18 @@ def read(document: Any) -> Program:
     raise ValueError(f"the stored program of this converted model {problem}")
 
 
-def _from_version_1(content: Any) -> Any:
-    if not isinstance(content, dict):
+def _migrated(content: Any, version: int) -> Any:
+    """The content of an older version as that of the present one. What is damaged is left for `_decode` to name."""
+    if version == VERSION or not isinstance(content, dict):
         return content
-    fields = dict(content)
-    has_training_layers = fields.pop("has_training_layers", False)
-    return fields | {"lacks_training_mode": has_training_layers and fields.get("training") is None}
+    fields = copy.deepcopy(content)
+    if version == 1:
+        fields["lacks_training_mode"] = fields.pop("has_training_layers", False) and fields.get("training") is None
+    for mode in (fields.get("inference"), fields.get("training")):
+        with contextlib.suppress(AttributeError, KeyError, TypeError):
+            for variant in mode["variants"]:  # type: ignore[index]
+                variant["block"] = variant.pop("graph")
+    return fields
 
 
 def digest(content: Any) -> str:

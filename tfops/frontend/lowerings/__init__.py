@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfops.frontend.execute.registry import LOWERINGS, Lowering
+from tfops.frontend.execute.registry import LOWERINGS, Lowering, user_lowering
 from tfops.frontend.lowerings import (  # noqa: F401
     activations,
     arithmetic,
@@ -33,4 +33,4 @@ from tfops.frontend.lowerings import (  # noqa: F401
 
 
 def with_user_lowerings(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Lowering]:
-    return LOWERINGS | {op: Lowering(function) for op, function in functions.items()}
+    return LOWERINGS | {op: user_lowering(function) for op, function in functions.items()}

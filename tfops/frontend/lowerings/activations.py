@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfops._internals import under_xla
 from tfops.destination import is_for_converter
-from tfops.frontend.execute.axis_order import along_dim, elementwise
+from tfops.frontend.execute.axis_order import along, elementwise
 from tfops.frontend.execute.promotion import Operand
 from tfops.frontend.execute.registry import Need, lowering
 from tfops.frontend.lowerings.arithmetic import divide
@@ -42,12 +42,12 @@ def hardtanh(x: Operand, low: Operand, high: Operand) -> tf.Tensor:
     return tf.minimum(high, tf.maximum(low, x))  # In this order, an input at a limit gets no gradient.
 
 
-@lowering("aten.hardsigmoid.default", order=elementwise)
+@lowering("aten.hardsigmoid.default", order=elementwise, asks=["needed"])
 def hardsigmoid(x: Operand, *, needed: Need) -> tf.Tensor:
     return divide(tf.nn.relu6(x + 3), tf.constant(6, x.dtype), needed=needed)
 
 
-@lowering("aten.hardswish.default", order=elementwise)
+@lowering("aten.hardswish.default", order=elementwise, asks=["needed"])
 def hardswish(x: Operand, *, needed: Need) -> tf.Tensor:
     return divide(x * tf.nn.relu6(x + 3), tf.constant(6, x.dtype), needed=needed)
 
@@ -76,7 +76,7 @@ def log_sigmoid(x: Operand) -> tf.Tensor:
     return negative - tf.math.log1p(tf.exp(tf.where(x <= 0, x, -x)))
 
 
-@lowering("aten._softmax.default", order=along_dim)
+@lowering("aten._softmax.default", order=along("dim"), asks=["needed"])
 def softmax(x: Operand, dim: int, half_to_float: bool = False, *, needed: Need) -> tf.Tensor:
     if under_xla() or is_for_converter():
         return on_last_axis(tf.nn.softmax, x, dim)
@@ -93,6 +93,6 @@ def _mended_softmax(x: tf.Tensor, needed: Need) -> tf.Tensor:
     return shares / total if Need.LAST_BIT in needed else shares + (total - total)
 
 
-@lowering("aten._log_softmax.default", order=along_dim)
+@lowering("aten._log_softmax.default", order=along("dim"))
 def log_softmax(x: Operand, dim: int, half_to_float: bool = False) -> tf.Tensor:
     return on_last_axis(tf.nn.log_softmax, x, dim)

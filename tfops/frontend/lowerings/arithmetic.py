@@ -18,7 +18,7 @@ Unary = Callable[[tf.Tensor], tf.Tensor]
 def register_unary(name: str, function: Unary, *, needs: Need = Need.NOTHING, exactly: Unary | None = None) -> None:
     """`exactly` takes the place of `function` where the last bit of a real result counts."""
 
-    @lowering(name, order=elementwise, needs=needs)
+    @lowering(name, order=elementwise, needs=needs, asks=["needed"])
     def unary(x: Operand, *, needed: Need) -> tf.Tensor:
         return exactly(x) if exactly and Need.LAST_BIT in needed else function(x)
 
@@ -117,27 +117,27 @@ def _unmerged(result: tf.Tensor, needed: Need) -> tf.Tensor:
     return exact.rounded_here(result) if Need.LAST_BIT in needed else result
 
 
-@lowering("aten.add.Tensor", "aten.add.Scalar", order=elementwise)
+@lowering("aten.add.Tensor", "aten.add.Scalar", order=elementwise, asks=["needed"])
 def add(x: Operand, y: Operand, alpha: Any = 1, *, needed: Need) -> tf.Tensor:
     return _unmerged(x + scaled(y, alpha), needed)
 
 
-@lowering("aten.sub.Tensor", "aten.sub.Scalar", order=elementwise)
+@lowering("aten.sub.Tensor", "aten.sub.Scalar", order=elementwise, asks=["needed"])
 def subtract(x: Operand, y: Operand, alpha: Any = 1, *, needed: Need) -> tf.Tensor:
     return _unmerged(x - scaled(y, alpha), needed)
 
 
-@lowering("aten.mul.Tensor", "aten.mul.Scalar", order=elementwise)
+@lowering("aten.mul.Tensor", "aten.mul.Scalar", order=elementwise, asks=["needed"])
 def multiply(x: Operand, y: Operand, *, needed: Need) -> tf.Tensor:
     return _unmerged(x * y, needed)
 
 
-@lowering("aten.div.Tensor", "aten.div.Scalar", order=elementwise)
+@lowering("aten.div.Tensor", "aten.div.Scalar", order=elementwise, asks=["needed"])
 def divide(x: Operand, y: Operand, *, needed: Need) -> tf.Tensor:
     return exact.divide(x, y) if Need.LAST_BIT in needed else x / y
 
 
-@lowering("aten.div.Tensor_mode", "aten.div.Scalar_mode", order=elementwise, needs=Need.ALL)
+@lowering("aten.div.Tensor_mode", "aten.div.Scalar_mode", order=elementwise, needs=Need.ALL, asks=["needed"])
 def divide_and_round(x: Operand, y: Operand, *, rounding_mode: str | None = None, needed: Need) -> tf.Tensor:
     if rounding_mode is None:
         return divide(x, y, needed=needed)
@@ -171,7 +171,7 @@ def fmod(x: Operand, y: Operand) -> tf.Tensor:
     return tf.math.floormod(x, tf.where(x < 0, -tf.abs(y), tf.abs(y)))
 
 
-@lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", order=elementwise)
+@lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", order=elementwise, asks=["needed"])
 def power(x: Operand, exponent: Operand, *, needed: Need) -> tf.Tensor:
     constant = tf.get_static_value(exponent) if not exponent.shape.rank else None
     quick = _EXACT_POWERS if Need.LAST_BIT in needed else _QUICK_POWERS

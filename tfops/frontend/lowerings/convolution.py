@@ -22,7 +22,7 @@ _MOST_TAPS_TO_REPEAT = 9
 """Up to this size, a depthwise window gains more from being fused with the next ops than it loses if they repeat it."""
 
 
-@lowering("aten.convolution.default", order=channels_last())
+@lowering("aten.convolution.default", order=channels_last(kernel="kernel"))
 def convolution(
     image: Factor,
     kernel: Factor,

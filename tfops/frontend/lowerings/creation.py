@@ -26,7 +26,7 @@ def full_like(x: tf.Tensor, value: Stored) -> tf.Tensor:
     return full(sizes_of(x), value)
 
 
-@lowering("aten.empty.memory_format", "aten.empty_strided.default", "aten.empty_permuted.default")
+@lowering("aten.empty.memory_format", "aten.empty_strided.default", "aten.empty_permuted.default", asks=["dtype"])
 def empty(sizes: Sequence[Size], _strides: Sequence[Size] = (), *, dtype: tf.DType) -> tf.Tensor:
     return full(sizes, tf.zeros([], dtype))
 
@@ -42,7 +42,7 @@ def copy(x: tf.Tensor, source: Stored, non_blocking: bool = False) -> tf.Tensor:
     return broadcast(reshape(source, sizes_of(source)[extra:]) if extra else source, sizes_of(x))
 
 
-@lowering("aten.arange.start_step")
+@lowering("aten.arange.start_step", asks=["dtype"])
 def arange(start: Any, end: Any, step: Any, *, dtype: tf.DType) -> tf.Tensor:
     limits = [start, end, step]
     if dtype == tf.int64:

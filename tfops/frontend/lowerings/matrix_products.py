@@ -2,7 +2,7 @@
 
 import collections
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +16,7 @@ from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.arithmetic import scaled
 
 
-def _kernel_as_it_lies(lower: Callable[[axis_order.Arguments], Any], arguments: axis_order.Arguments) -> Any:
+def _kernel_as_it_lies(lower: axis_order.Lower, arguments: axis_order.Arguments) -> Any:
     """A product can read the kernel in either order, and is faster with the inputs first."""
     kernel, order = axis_order.stored(arguments["kernel"])
     if order == axis_order.kernel_order(2):
@@ -24,7 +24,7 @@ def _kernel_as_it_lies(lower: Callable[[axis_order.Arguments], Any], arguments: 
     return lower(axis_order.plain(arguments))
 
 
-@lowering("aten.linear.default", order=_kernel_as_it_lies)
+@lowering("aten.linear.default", order=axis_order.Rule(_kernel_as_it_lies, ("inputs_first",), kernel="kernel"))
 def linear(x: Factor, kernel: Factor, bias: Factor | None = None, *, inputs_first: bool = False) -> tf.Tensor:
     if kernel.shape.rank == 1:
         return matmul(x, kernel) if bias is None else matmul(x, kernel) + bias

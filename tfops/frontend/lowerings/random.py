@@ -10,22 +10,22 @@ from tfops.frontend.execute.promotion import Compared, Operand, widened
 from tfops.frontend.execute.registry import lowering
 
 
-@lowering("aten.rand.default")
+@lowering("aten.rand.default", asks=["dtype"])
 def uniform(sizes: Sequence[Size], *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.uniform(shape_tensor(sizes), dtype=dtype)
 
 
-@lowering("aten.randn.default")
+@lowering("aten.randn.default", asks=["dtype"])
 def normal(sizes: Sequence[Size], *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.normal(shape_tensor(sizes), dtype=widened(dtype))
 
 
-@lowering("aten.rand_like.default", "aten.uniform.default", order=elementwise)
+@lowering("aten.rand_like.default", "aten.uniform.default", order=elementwise, asks=["dtype"])
 def uniform_like(x: tf.Tensor, low: float = 0, high: float = 1, *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.uniform(shape_tensor(sizes_of(x)), low, high, dtype)
 
 
-@lowering("aten.randn_like.default", "aten.normal_functional.default", order=elementwise)
+@lowering("aten.randn_like.default", "aten.normal_functional.default", order=elementwise, asks=["dtype"])
 def normal_like(x: tf.Tensor, mean: float = 0, deviation: float = 1, *, dtype: tf.DType) -> tf.Tensor:
     return tf.random.normal(shape_tensor(sizes_of(x)), mean, deviation, widened(dtype))
 

@@ -8,13 +8,13 @@ from tfops import ops
 from tfops.core.checks import check
 from tfops.core.primitives import around, cut, flattened, reshape
 from tfops.core.sizes import Size, known, product, shape_tensor, sizes_of
-from tfops.frontend.execute.axis_order import along_dim, channels_last, reordering
+from tfops.frontend.execute.axis_order import along, channels_last, reordering
 from tfops.frontend.execute.promotion import Stored
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import Dims, axes_of, axis_of
 
 
-@lowering("aten.view.default", "aten._unsafe_view.default", "aten.view_copy.default")
+@lowering("aten.view.default", "aten._unsafe_view.default", "aten.view_copy.default", asks=["shape"])
 def view(x: tf.Tensor, sizes: Sequence[Size], *, shape: Sequence[int | None]) -> tf.Tensor:
     # A converter cannot work out a -1 beside unknown sizes, and a convolution after it needs its channels.
     sizes = [size if fixed is None else fixed for size, fixed in zip(sizes, shape, strict=True)]
@@ -79,7 +79,7 @@ def repeat_positions(repeats: tf.Tensor, *, output_size: Size | None) -> tf.Tens
     return ops.repeat_interleave(repeats, output_size=output_size)
 
 
-@lowering("aten.cat.default", order=along_dim)
+@lowering("aten.cat.default", order=along("dim"))
 def cat(tensors: Sequence[Stored], dim: int) -> tf.Tensor:
     return ops.cat(tensors, dim)
 
@@ -89,17 +89,17 @@ def stack(tensors: Sequence[Stored], dim: int) -> tf.Tensor:
     return ops.stack(tensors, dim)
 
 
-@lowering("aten.split.Tensor", order=along_dim)
-def split(x: tf.Tensor, length: Size, dim: int, *, count: int) -> Sequence[tf.Tensor]:
-    return ops.split(x, length, dim, num=count)
+@lowering("aten.split.Tensor", order=along("dim"), asks=["result_count"])
+def split(x: tf.Tensor, length: Size, dim: int, *, result_count: int) -> Sequence[tf.Tensor]:
+    return ops.split(x, length, dim, num=result_count)
 
 
-@lowering("aten.split_with_sizes.default", "aten.split_with_sizes_copy.default", order=along_dim)
+@lowering("aten.split_with_sizes.default", "aten.split_with_sizes_copy.default", order=along("dim"))
 def split_with_sizes(x: tf.Tensor, lengths: Sequence[Size], dim: int) -> Sequence[tf.Tensor]:
     return ops.split_with_sizes(x, lengths, dim)
 
 
-@lowering("aten.unbind.int", order=along_dim)
+@lowering("aten.unbind.int", order=along("dim"))
 def unbind(x: tf.Tensor, dim: int) -> Sequence[tf.Tensor]:
     return ops.unbind(x, dim)
 

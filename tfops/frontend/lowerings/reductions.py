@@ -9,7 +9,7 @@ from tfops.core import exact
 from tfops.core.primitives import cut, flattened, reshape
 from tfops.core.sizes import known, product, replaced, size_of, sizes_of
 from tfops.destination import is_for_converter
-from tfops.frontend.execute.axis_order import along_dim
+from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Compared, Operand, as_dtype
 from tfops.frontend.execute.registry import Need, lowering
 from tfops.frontend.lowerings.arithmetic import except_at_zero
@@ -25,7 +25,7 @@ def _may_be_long(x: tf.Tensor, axes: list[int]) -> bool:
     return x.dtype == tf.float32 and not (known(count) and count <= _SHORT_SUM)
 
 
-@lowering("aten.sum.default", "aten.sum.dim_IntList", order=along_dim)
+@lowering("aten.sum.default", "aten.sum.dim_IntList", order=along("dim"), asks=["needed"])
 def total(x: Operand, dim: Dims = None, keepdim: bool = False, *, needed: Need = Need.NOTHING) -> tf.Tensor:
     axes = axes_of(x, dim)
     if Need.LONG_SUMS in needed and _may_be_long(x, axes):
@@ -35,7 +35,7 @@ def total(x: Operand, dim: Dims = None, keepdim: bool = False, *, needed: Need =
     return tf.reduce_sum(x, axes, keepdim)
 
 
-@lowering("aten.mean.default", "aten.mean.dim", order=along_dim)
+@lowering("aten.mean.default", "aten.mean.dim", order=along("dim"), asks=["needed"])
 def mean(x: Operand, dim: Dims = None, keepdim: bool = False, *, needed: Need = Need.NOTHING) -> tf.Tensor:
     if not needed:
         return tf.reduce_mean(x, axes_of(x, dim), keepdim)
@@ -43,17 +43,17 @@ def mean(x: Operand, dim: Dims = None, keepdim: bool = False, *, needed: Need = 
     return exact.divide(total(x, dim, keepdim, needed=needed), as_dtype(count, x.dtype))
 
 
-@lowering("aten.prod.default", "aten.prod.dim_int", order=along_dim)
+@lowering("aten.prod.default", "aten.prod.dim_int", order=along("dim"))
 def multiplied(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
     return tf.reduce_prod(x, axes_of(x, dim), keepdim)
 
 
-@lowering("aten.max.default", "aten.amax.default", order=along_dim)
+@lowering("aten.max.default", "aten.amax.default", order=along("dim"))
 def largest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
     return _extreme(tf.reduce_max, x, axes_of(x, dim), keepdim)
 
 
-@lowering("aten.min.default", "aten.amin.default", order=along_dim)
+@lowering("aten.min.default", "aten.amin.default", order=along("dim"))
 def smallest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
     return _extreme(tf.reduce_min, x, axes_of(x, dim), keepdim)
 
@@ -97,12 +97,12 @@ def _position(find: Callable[..., tf.Tensor], x: tf.Tensor, dim: int | None, kee
     return tf.expand_dims(position, dim) if keepdim else position
 
 
-@lowering("aten.max.dim", order=along_dim)
+@lowering("aten.max.dim", order=along("dim"))
 def largest_with_position(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
     return with_values(x, dim, argmax(x, dim, keepdim=True), keepdim)
 
 
-@lowering("aten.min.dim", order=along_dim)
+@lowering("aten.min.dim", order=along("dim"))
 def smallest_with_position(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
     return with_values(x, dim, argmin(x, dim, keepdim=True), keepdim)
 
@@ -112,7 +112,7 @@ def with_values(x: tf.Tensor, dim: int, positions: tf.Tensor, keepdim: bool) -> 
     return [without_axis(y, dim, keepdim) for y in (gather(x, dim, positions), positions)]
 
 
-@lowering("aten.var.correction", order=along_dim)
+@lowering("aten.var.correction", order=along("dim"))
 def variance(x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> tf.Tensor:
     axes = axes_of(x, dim)
     deviations = x - tf.reduce_mean(x, axes, keepdims=True)
@@ -121,19 +121,19 @@ def variance(x: Compared, dim: Dims = None, *, correction: float | None = None, 
     return tf.reduce_sum(squares, axes, keepdim) / tf.maximum(count - (1 if correction is None else correction), 0)
 
 
-@lowering("aten.std.correction", order=along_dim)
+@lowering("aten.std.correction", order=along("dim"))
 def deviation(x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> tf.Tensor:
     return except_at_zero(tf.sqrt, variance(x, dim, correction=correction, keepdim=keepdim), 0)
 
 
-@lowering("aten.var_mean.correction", order=along_dim)
+@lowering("aten.var_mean.correction", order=along("dim"))
 def variance_and_mean(
     x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
 ) -> list[tf.Tensor]:
     return [variance(x, dim, correction=correction, keepdim=keepdim), mean(x, dim, keepdim)]
 
 
-@lowering("aten.linalg_vector_norm.default", order=along_dim)
+@lowering("aten.linalg_vector_norm.default", order=along("dim"), asks=["dtype", "needed"])
 def vector_norm(
     x: Compared, order: float, dim: Dims, keepdim: bool, *, dtype: tf.DType, needed: Need = Need.NOTHING
 ) -> tf.Tensor:
@@ -151,19 +151,19 @@ def vector_norm(
     return except_at_zero(root if order == 2 else lambda y: y ** (1 / order), powers, 0)
 
 
-@lowering("aten.cumsum.default", order=along_dim)
+@lowering("aten.cumsum.default", order=along("dim"), asks=["needed"])
 def running_sum(x: Operand, dim: int, *, needed: Need) -> tf.Tensor:
     if x.dtype == tf.float32 and x.shape.rank and (needed or _may_be_long(x, [axis_of(x, dim)])):
         return exact.running_sum(x, axis_of(x, dim))
     return reshape(tf.cumsum(at_least_1d(x), axis_of(x, dim)), sizes_of(x))
 
 
-@lowering("aten.cumprod.default", order=along_dim)
+@lowering("aten.cumprod.default", order=along("dim"))
 def running_product(x: Operand, dim: int) -> tf.Tensor:
     return reshape(tf.math.cumprod(at_least_1d(x), axis_of(x, dim)), sizes_of(x))
 
 
-@lowering("aten.logcumsumexp.default", order=along_dim)
+@lowering("aten.logcumsumexp.default", order=along("dim"))
 def running_log_sum_exp(x: Operand, dim: int) -> tf.Tensor:
     def along_rows(rows: tf.Tensor) -> tf.Tensor:
         """The stock op passes over NaN."""

@@ -119,7 +119,7 @@ def masked_scatter(x: Stored, mask: tf.Tensor, source: Stored) -> tf.Tensor:
     return tf.where(mask, reshape(slices_at(supply, 0, positions), sizes_of(x)), x)
 
 
-@lowering("aten.bincount.default")
+@lowering("aten.bincount.default", asks=["dtype"])
 def bincount(x: tf.Tensor, weights: Operand | None, least_length: Size, *, dtype: tf.DType) -> tf.Tensor:
     numbers = tf.cast(x, tf.int64)
     length = maximum(tf.cast(tf.reduce_max(tf.pad(numbers + 1, [[0, 1]])), tf.int32), least_length)

@@ -19,7 +19,7 @@ from tfops.core.sizes import (
     size_of,
     sizes_of,
 )
-from tfops.frontend.execute.axis_order import along_dim
+from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Stored
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import axis_of, without_axis
@@ -27,7 +27,7 @@ from tfops.frontend.lowerings.indexing import valid_indices
 from tfops.frontend.lowerings.scattering import with_slices
 
 
-@lowering("aten.slice.Tensor", "aten.slice_copy.Tensor", order=along_dim)
+@lowering("aten.slice.Tensor", "aten.slice_copy.Tensor", order=along("dim"))
 def take_slice(x: tf.Tensor, dim: int, start: Size | None, end: Size | None, step: Size) -> tf.Tensor:
     axis = axis_of(x, dim)
     if x.shape.rank > PORTABLE_RANK:
@@ -47,7 +47,7 @@ def _in_int32(bound: Size | None) -> Size | None:
     return max(-MAX_SIZE, min(bound, MAX_SIZE)) if isinstance(bound, int) else bound
 
 
-@lowering("aten.select.int", order=along_dim)
+@lowering("aten.select.int", order=along("dim"))
 def select_slice(x: tf.Tensor, dim: int, index: Size) -> tf.Tensor:
     axis = axis_of(x, dim)
     return without_axis(cut(x, axis, _counted_from_start(index, size_of(x, axis)), 1), axis)
@@ -57,7 +57,7 @@ def _counted_from_start(index: Size, size: Size) -> Size:
     return select(index < 0, index + size, index)
 
 
-@lowering("aten.slice_scatter.default", order=along_dim)
+@lowering("aten.slice_scatter.default", order=along("dim"))
 def write_slice(
     x: Stored, source: Stored, dim: int, start: Size | None, end: Size | None = None, step: Size = 1
 ) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """Padding, pooling, resizing and sampling, each by its public op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -17,7 +17,7 @@ FIRST = "channels_first"
 LAST: Any = {"data_format": "channels_last"}
 
 
-def _where_the_channels_are(lower: Callable[[axis_order.Arguments], Any], arguments: axis_order.Arguments) -> Any:
+def _where_the_channels_are(lower: axis_order.Lower, arguments: axis_order.Arguments) -> Any:
     """Padding leaves an image channels-last if it is, unless its channels are padded too."""
     tensor, order = axis_order.stored(arguments["x"])
     spatial_axes = len(order) - 2
@@ -28,24 +28,27 @@ def _where_the_channels_are(lower: Callable[[axis_order.Arguments], Any], argume
     return lower(axis_order.plain(arguments))
 
 
-@lowering("aten.pad.default", order=_where_the_channels_are)
+_PADDING = axis_order.Rule(_where_the_channels_are, ("x", "amounts", "data_format"))
+
+
+@lowering("aten.pad.default", order=_PADDING)
 def pad(
     x: tf.Tensor, amounts: Sequence[Size], mode: str, value: Stored | None, *, data_format: Any = FIRST
 ) -> tf.Tensor:
     return ops.pad(x, amounts, mode, value if mode == "constant" else None, data_format=data_format)
 
 
-@lowering("aten.constant_pad_nd.default", order=_where_the_channels_are)
+@lowering("aten.constant_pad_nd.default", order=_PADDING)
 def pad_with_constant(x: tf.Tensor, amounts: Sequence[Size], value: Stored, *, data_format: Any = FIRST) -> tf.Tensor:
     return ops.pad(x, amounts, "constant", value, data_format=data_format)
 
 
-@lowering(*(f"aten.reflection_pad{axes}d.default" for axes in (1, 2, 3)), order=_where_the_channels_are)
+@lowering(*(f"aten.reflection_pad{axes}d.default" for axes in (1, 2, 3)), order=_PADDING)
 def pad_by_reflection(x: tf.Tensor, amounts: Sequence[Size], *, data_format: Any = FIRST) -> tf.Tensor:
     return ops.pad(x, amounts, "reflect", data_format=data_format)
 
 
-@lowering(*(f"aten.replication_pad{axes}d.default" for axes in (1, 2, 3)), order=_where_the_channels_are)
+@lowering(*(f"aten.replication_pad{axes}d.default" for axes in (1, 2, 3)), order=_PADDING)
 def pad_by_replication(x: tf.Tensor, amounts: Sequence[Size], *, data_format: Any = FIRST) -> tf.Tensor:
     return ops.pad(x, amounts, "replicate", data_format=data_format)
 
@@ -65,24 +68,26 @@ def _register_pools(axes: int) -> None:
     max_pool, avg_pool = getattr(ops, f"max_pool{axes}d"), getattr(ops, f"avg_pool{axes}d")
     adaptive_max, adaptive_avg = getattr(ops, f"adaptive_max_pool{axes}d"), getattr(ops, f"adaptive_avg_pool{axes}d")
 
-    @lowering(f"aten.max_pool{axes}d.default", f"aten.max_pool{axes}d_with_indices.default", order=rule)
+    @lowering(
+        f"aten.max_pool{axes}d.default", f"aten.max_pool{axes}d_with_indices.default", order=rule, asks=["result_count"]
+    )
     def maximum(
-        image: tf.Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, *, count: int
+        image: tf.Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, *, result_count: int
     ) -> Any:
         sizes = map(_for_each_axis, (window, stride, padding, dilation))
-        return max_pool(image, *sizes, ceil_mode, return_indices=count == 2, **LAST)
+        return max_pool(image, *sizes, ceil_mode, return_indices=result_count == 2, **LAST)
 
-    @lowering(f"aten.avg_pool{axes}d.default", order=rule)
+    @lowering(f"aten.avg_pool{axes}d.default", order=rule, asks=["needed"])
     def average(image: tf.Tensor, window: Any, stride: Any, padding: Any, *options: Any, needed: Need) -> tf.Tensor:
         return _as_needed(avg_pool(image, *map(_for_each_axis, (window, stride, padding)), *options, **LAST), needed)
 
-    @lowering(f"aten.adaptive_max_pool{axes}d.default", order=rule)
-    def adaptive_maximum(image: tf.Tensor, sizes: Sequence[Size], *, count: int) -> Any:
-        return adaptive_max(image, sizes, return_indices=count == 2, **LAST)
+    @lowering(f"aten.adaptive_max_pool{axes}d.default", order=rule, asks=["result_count"])
+    def adaptive_maximum(image: tf.Tensor, sizes: Sequence[Size], *, result_count: int) -> Any:
+        return adaptive_max(image, sizes, return_indices=result_count == 2, **LAST)
 
     inner_names = [f"aten._adaptive_avg_pool{axes}d.default"] if axes > 1 else []
 
-    @lowering(f"aten.adaptive_avg_pool{axes}d.default", *inner_names, order=rule)
+    @lowering(f"aten.adaptive_avg_pool{axes}d.default", *inner_names, order=rule, asks=["needed"])
     def adaptive_average(image: tf.Tensor, sizes: Sequence[Size], *, needed: Need) -> tf.Tensor:
         return _as_needed(adaptive_avg(image, sizes, **LAST), needed)
 

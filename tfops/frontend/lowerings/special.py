@@ -50,7 +50,7 @@ def hypotenuse(x: Operand, y: Operand) -> tf.Tensor:
     return absolute(tf.complex(x + zeros, y + zeros))
 
 
-@lowering("aten.nextafter.default", order=elementwise)
+@lowering("aten.nextafter.default", order=elementwise, asks=["dtype"])
 def next_after(x: tf.Tensor, toward: tf.Tensor, *, dtype: tf.DType) -> tf.Tensor:
     if dtype.size < 4:
         raise NotImplementedError("TensorFlow has no nextafter in half precision")

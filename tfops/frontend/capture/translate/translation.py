@@ -16,9 +16,9 @@ from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.export.exporting import Export, is_outside_autocast, op_name, stops_gradient
 from tfops.frontend.capture.subject import changed_input_error
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
-from tfops.frontend.capture.translate.backward_graphs import with_backward_graphs
+from tfops.frontend.capture.translate.backward_blocks import with_backward_blocks
 from tfops.frontend.capture.translate.formulas import from_sympy
-from tfops.frontend.capture.translate.operands import supplied_arguments
+from tfops.frontend.capture.translate.schemas import schema_arguments
 from tfops.frontend.errors import ConversionError, place
 from tfops.frontend.execute.promotion import Promotion
 from tfops.frontend.execute.registry import Lowering
@@ -68,10 +68,10 @@ class Translation:
                 updates.append(result)
             elif result is not None and not isinstance(result, str):
                 outputs.append(result)
-        graph = self._graph(exported.graph_module, tuple(inputs.values()), [*outputs, *updates])
+        graph = self._block(exported.graph_module, tuple(inputs.values()), [*outputs, *updates])
         if self.refusals:
             raise ConversionError(self._refusal_message())
-        return with_backward_graphs(graph, self.tensors.specs())
+        return with_backward_blocks(graph, self.tensors.specs())
 
     def _stored_name(self, kind: InputKind, target: str) -> str:
         if kind in (InputKind.PARAMETER, InputKind.BUFFER):
@@ -80,14 +80,14 @@ class Translation:
             raise ConversionError("the module has side effects or script objects, which cannot be kept: remove them")
         return self.tensors.add_constant(self.export.program.constants[target])
 
-    def _graph(self, module: torch.fx.GraphModule, inputs: tuple[Spec, ...], outputs: list[Any]) -> Block:
+    def _block(self, module: torch.fx.GraphModule, inputs: tuple[Spec, ...], outputs: list[Any]) -> Block:
         for node in module.graph.nodes:
             if node.op == "call_function" and not isinstance(node.meta.get("val"), SYMBOLIC):
                 self.from_activations.update([node] if self.from_activations & set(node.all_input_nodes) else [])
         nodes = [self._node(node) for node in module.graph.nodes if _is_computed(node) and not _is_about_storage(node)]
         return Block(inputs, tuple(filter(None, nodes)), tuple(self._argument(output) for output in outputs))
 
-    def _inner_graph(self, module: torch.fx.GraphModule) -> Block:
+    def _inner_block(self, module: torch.fx.GraphModule) -> Block:
         """A branch of `cond`, or a part of `while_loop`."""
         inputs, outer_symbols = [], dict(self.symbols)
         for node in module.graph.find_nodes(op="placeholder"):
@@ -98,7 +98,7 @@ class Translation:
                 self.symbols.setdefault(value.node.expr, Symbol(self.names[node]))
             inputs.append(self._spec(self.names[node], value))
         outputs = module.graph.output_node().args[0]
-        graph = self._graph(module, tuple(inputs), list(outputs) if isinstance(outputs, list | tuple) else [outputs])
+        graph = self._block(module, tuple(inputs), list(outputs) if isinstance(outputs, list | tuple) else [outputs])
         self.symbols = outer_symbols
         return graph
 
@@ -108,20 +108,25 @@ class Translation:
             if op not in self.lowerings:
                 raise NotImplementedError("it has no lowering")
             _check_memory_layout(node)
-            args, kwargs = supplied_arguments(node, self.lowerings[op])
+            arguments = schema_arguments(node)
+            for key, argument in arguments.items():
+                if not (argument.is_default or self.lowerings[op].takes(key)):
+                    raise NotImplementedError(f"its lowering does not take the argument {argument}")
             results = self._results(node)
         except (NotImplementedError, ConversionError) as problem:
             self.refusals.setdefault(f"{op}: {problem}", []).append(place(module, source))
             return None
+        values = {key: self._argument(argument.value, argument.is_size) for key, argument in arguments.items()}
         translated = Node(
             op,
-            tuple(self._argument(given.value, given.is_size) for given in args),
+            tuple(value for key, value in values.items() if isinstance(key, int)),
             results,
-            {name: self._argument(given.value, given.is_size) for name, given in kwargs.items()},
+            {key: value for key, value in values.items() if isinstance(key, str)},
             module,
             self._measurements(node, results),
             stops_gradient(node),
             self._keeps_precision(node, op),
+            tuple(key for key, argument in arguments.items() if argument.is_default),
             source,
         )
         self._note_uses(translated)
@@ -140,10 +145,12 @@ class Translation:
         return self.tensors.unused_name(node.name if index is None else f"{node.name}:{index}")
 
     def _note_uses(self, node: Node) -> None:
-        given = dict(zip(self.lowerings[node.op].signature.parameters, node.args, strict=False))
+        lowering = self.lowerings[node.op]
+        by_name = dict(zip(lowering.signature.parameters, node.args, strict=False))
+        kernel = by_name.get(lowering.order.kernel or "")
         for argument in program.arguments_of(node):
             if isinstance(argument, Value):
-                self.tensors.note_use(argument.value, as_kernel=argument is given.get("kernel"))
+                self.tensors.note_use(argument.value, as_kernel=argument is kernel)
 
     def _results(self, node: FxNode) -> tuple[Spec | None, ...]:
         value = node.meta.get("val")
@@ -193,7 +200,7 @@ class Translation:
     def _reference(self, node: FxNode, is_size: bool) -> Argument:
         if node.op == "get_attr":
             held = operator.attrgetter(str(node.target))(node.graph.owning_module)
-            return self._inner_graph(held) if isinstance(held, torch.fx.GraphModule) else self._argument(held)
+            return self._inner_block(held) if isinstance(held, torch.fx.GraphModule) else self._argument(held)
         if not isinstance(node.meta.get("val"), torch.Tensor):
             return self._argument(node.meta.get("val"), is_size)
         if node.target is operator.getitem:

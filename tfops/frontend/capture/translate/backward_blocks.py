@@ -1,4 +1,4 @@
-"""Move each traced backward out of the graph that it was traced in, into a graph of its own."""
+"""Move each traced backward out of the block that it was traced in, into a block of its own."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,14 +10,14 @@ from tfops.frontend.ir.program import Block, Node, Spec, Value
 _GIVEN_LATER, _WITH_BACKWARD = "tfops.given_later.default", "tfops.with_backward.default"
 
 
-def with_backward_graphs(graph: Block, stored: Mapping[str, Spec]) -> Block:
+def with_backward_blocks(block: Block, stored: Mapping[str, Spec]) -> Block:
     """`stored` describes the weights and literals."""
-    markers = [node for node in graph.nodes if node.op == _WITH_BACKWARD]
-    if not any(node.op == _GIVEN_LATER for node in graph.nodes):
-        return graph
-    results = [spec for node in graph.nodes for spec in node.results if spec]
-    specs = {**stored, **{spec.name: spec for spec in (*graph.inputs, *results)}}
-    nodes = list(graph.nodes)
+    markers = [node for node in block.nodes if node.op == _WITH_BACKWARD]
+    if not any(node.op == _GIVEN_LATER for node in block.nodes):
+        return block
+    results = [spec for node in block.nodes for spec in node.results if spec]
+    specs = {**stored, **{spec.name: spec for spec in (*block.inputs, *results)}}
+    nodes = list(block.nodes)
     for marker in markers:
         outputs, inputs, given, gradients = marker.args
         later = _names(given)
@@ -30,12 +30,12 @@ def with_backward_graphs(graph: Block, stored: Mapping[str, Spec]) -> Block:
         whole = replace(marker, args=(outputs, inputs, backward, tuple(map(Value, operands))))
         moved = {*map(id, inside), *(id(node) for node in nodes if node.op == _GIVEN_LATER and _makes(node, later))}
         nodes = [whole if node is marker else node for node in nodes if id(node) not in moved]
-        if made & set(_names(graph.outputs)):
+        if made & set(_names(block.outputs)):
             raise ConversionError("a custom backward changes the module's state")
     # The backward of a function whose results go unused has lost its marker.
     unused = [node.results[0].name for node in nodes if node.op == _GIVEN_LATER and node.results[0]]
     dead = {*map(id, _depending_on(unused, nodes)), *(id(node) for node in nodes if node.op == _GIVEN_LATER)}
-    return replace(graph, nodes=tuple(node for node in nodes if id(node) not in dead))
+    return replace(block, nodes=tuple(node for node in nodes if id(node) not in dead))
 
 
 def _names(argument: program.Argument) -> list[str]:
