@@ -181,7 +181,7 @@ BAD_FILES = {
     "model.onnx": (b"\x08\x08\x12\x07tf2onnx", "an ONNX model"),
     "lite.pb": (b"\x1c\0\0\0TFL3\x14\0", "a TFLite model"),
     "model.h5": (b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
-    "wide.pbtxt": ("node {}".encode("utf-16"), "save it as UTF-8"),
+    "wide.pbtxt": ("node {}".encode("utf-16"), "give a .pb, .pbtxt"),
     "custom.pbtxt": (b'node { name: "n" op: "Mystery" }', "'n' has the op 'Mystery'"),
     "twice.pbtxt": (b'node { name: "n" op: "NoOp" } node { name: "n" op: "NoOp" }', "two nodes are called 'n'"),
     "saved_model.pb": (b"\x08\x01", "holds no graph"),

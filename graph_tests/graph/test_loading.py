@@ -13,6 +13,7 @@ import tfops
 from tfops.graph import Graph, GraphBuilder
 
 v1 = tf.compat.v1
+FORMATS = r"; give a \.pb, \.pbtxt, \.meta or \.keras file, or a SavedModel$"
 X = np.float32([[1, 2, 3], [4, 5, 6]])
 KERNEL = np.float32([[1, 0], [0, 1], [1, 1]])
 
@@ -184,11 +185,9 @@ class TestFilesUnderOtherNames:
         graph = Graph.load(tmp_path / "model.ckpt.meta")
         assert (tfops.run(graph, 2.0), graph.has_initial_values) == ({"y": 2}, True)
 
-    @pytest.mark.parametrize(
-        ("form", "what"), [("zip", "zip"), ("gztar", "gzip"), ("tar", "tar"), ("bztar", "compressed")]
-    )
-    def test_an_archive(self, folder, tmp_path, form, what):
-        with pytest.raises(ValueError, match=f"is a {what} archive: unpack it"):
+    @pytest.mark.parametrize("form", ["zip", "gztar", "tar", "bztar"])
+    def test_an_archive(self, folder, tmp_path, form):
+        with pytest.raises(ValueError, match=FORMATS):
             Graph.load(shutil.make_archive(tmp_path / "packed", form, folder))
 
 
@@ -200,17 +199,8 @@ def write_torch_zip(path):
 @pytest.mark.parametrize(
     ("name", "write", "what"),
     [
-        ("a.npz", lambda path: np.savez(path, x=X), r"a NumPy \.npz file"),
-        ("a.npy", lambda path: np.save(path, X), r"a NumPy \.npy file"),
         ("a.ckpt", write_torch_zip, "a PyTorch file"),
-        ("old.pth", b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", "a PyTorch file"),
-        ("a.pkl", b"\x80\x04\x95\x05\0\0\0\0\0\0\0]\x94K\x01a.", "a Python pickle"),
-        ("a.safetensors", b'\x08\x01\0\0\0\0\0\0{"w":{"dtype":"F32"}}', "a safetensors file"),
         ("a.xml", b'<?xml version="1.0"?>\n<net name="m">', "an OpenVINO model"),
-        ("a.pb", b"\n<!DOCTYPE html><html>", "a web page"),
-        ("model.json", b'{"format": "graph-model"}', "a JSON file"),
-        ("checkpoint", b'model_checkpoint_path: "model.ckpt"', "the list of a folder's checkpoints"),
-        ("fingerprint.pb", b"\x08\xd5\xe3\x91\x01\x10\x05", "only a part of a SavedModel"),
         ("a.txt", b"Dear diary", "text that holds no graph"),
         ("a.bin", b"\x7fELF\x02\x01\x01\0", "a binary file of an unknown kind"),
     ],
@@ -219,6 +209,28 @@ def test_another_file_is_named_for_what_it_is(tmp_path, name, write, what):
     path = tmp_path / name
     write(path) if callable(write) else path.write_bytes(write)
     with pytest.raises(ValueError, match=f"{name} is {what}"):
+        Graph.load(path)
+
+
+OTHER_FILES = {
+    "a.npz": lambda path: np.savez(path, x=X),
+    "a.npy": lambda path: np.save(path, X),
+    "old.pth": b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19",
+    "a.pkl": b"\x80\x04\x95\x05\0\0\0\0\0\0\0]\x94K\x01a.",
+    "a.safetensors": b'\x08\x01\0\0\0\0\0\0{"w":{"dtype":"F32"}}',
+    "page.pb": b"\n<!DOCTYPE html><html>",
+    "model.json": b'{"format": "graph-model"}',
+    "checkpoint": b'model_checkpoint_path: "model.ckpt"',
+    "fingerprint.pb": b"\x08\xd5\xe3\x91\x01\x10\x05",
+    "latin.txt": "négation".encode("latin-1"),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FILES)
+def test_for_any_other_file_the_error_lists_the_formats(tmp_path, name):
+    path, write = tmp_path / name, OTHER_FILES[name]
+    write(path) if callable(write) else path.write_bytes(write)
+    with pytest.raises(ValueError, match=f"{name} .*{FORMATS}"):
         Graph.load(path)
 
 

@@ -65,7 +65,7 @@ def _read_binary(path: Path) -> Any:
     if is_whole:
         raise ValueError(f"{path} holds no graph; {FORMATS}")
     if content.startswith((b"\x0a", b"\x08\x01\x12")):  # A first node, or a SavedModel's version and first graph.
-        raise ValueError(f"{path} starts like a graph, but is truncated or damaged")
+        raise ValueError(f"{path} starts like a graph, but is truncated or damaged; {FORMATS}")
     raise ValueError(f"{path} is a binary file of an unknown kind; {FORMATS}")
 
 
@@ -73,7 +73,7 @@ def _read_text(path: Path) -> Any:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is neither a binary graph nor UTF-8 text: save a text graph as UTF-8") from error
+        raise ValueError(f"{path} is neither a binary graph nor UTF-8 text; {FORMATS}") from error
     first = re.search(r"(?m)^[ \t]*([^#\s]\w*)", text)
     kind = next((kind for kind in _KINDS if first and first[1] in kind.DESCRIPTOR.fields_by_name), None)
     if kind is None:
