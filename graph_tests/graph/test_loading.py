@@ -270,7 +270,6 @@ class TestKerasFiles:
         ("kind", "joins", "a", "b", "y", "is_repaired"),
         [
             (TwoArguments, False, X, X[:, :2], [[5, 7], [14, 16]], True),
-            (TwoArguments, True, X[:, :1], X[:, 1:], [[4, 5], [10, 11]], True),
             (TwoBuiltArguments, False, X, X[:, :2], [[5, 7], [14, 16]], False),
         ],
     )
@@ -283,6 +282,19 @@ class TestKerasFiles:
         assert only(tfops.run(graph, a, b)) == y
         assert any("new random weights" in repair for repair in graph.repairs) == is_repaired
         assert tfops.validate(graph, runtimes=["function"]).ok
+
+    def test_an_unrecorded_input_of_its_own_width_is_refused_with_the_remedy(self, tmp_path):
+        model, a, b = TwoArguments(joins=True), X[:, :1], X[:, 1:]
+        model(a, b)
+        model.set_weights([KERNEL])
+        model.save(tmp_path / "m.keras")
+        with pytest.raises(ValueError, match=r"does not record the inputs \['b'\]: load it with Keras, call it once"):
+            Graph.load(tmp_path / "m.keras")
+
+        loaded = keras.saving.load_model(tmp_path / "m.keras")
+        loaded(a, b)
+        loaded.load_weights(tmp_path / "m.keras")
+        assert only(tfops.run(loaded, a, b)) == [[4, 5], [10, 11]]
 
     def test_a_subclassed_model_with_a_nest(self, tmp_path):
         model, inputs = NestedArgument(), {"a": X, "b": [X, X[:, :1]]}

@@ -7,12 +7,10 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import keras
 import tensorflow as tf
 
@@ -76,14 +74,16 @@ class _Archive:
         problem = f"{self.shown} does not record its inputs"
         if recorded:
             problem = f"{self.shown} does not record the inputs {missing}"
-            for guess in self._guesses(tf.nest.flatten(recorded)[0]):
+            for guess in _guesses(tf.nest.flatten(recorded)[0]):
                 try:  # With a new model each time, since a wrong guess leaves layers built at the wrong size.
                     found = self._trace(self._load(), (*recorded, *[guess] * len(missing)))
                 except Exception:  # The user's own code, which may refuse a shape in any way.
                     continue
                 note = f"the file does not record the inputs {missing}, so tfops took them to be {guess.dtype.name}"
                 return KerasFile(found.traced, found.repairs, (note,))
-        raise ValueError(f"{problem}: load it with Keras and pass the model with example inputs")
+        # Keras leaves such a model unbuilt, and so without the file's weights.
+        remedy = "load it with Keras, call it once, call load_weights on the file, and pass the model with examples"
+        raise ValueError(f"{problem}: {remedy}")
 
     def _config(self) -> Any:
         def check(entry: dict[str, Any]) -> dict[str, Any]:
@@ -113,22 +113,10 @@ class _Archive:
         )
         return KerasFile(traced, (repair,))
 
-    def _guesses(self, first: tf.TensorSpec) -> Iterator[tf.TensorSpec]:
-        """Specs for an input that Keras did not record, the loosest first. A layer's weights fit only the right one."""
-        yield tf.TensorSpec(None, first.dtype)
-        yield tf.TensorSpec([None] * first.shape.rank, first.dtype)
-        yield first
-        sizes = self._weight_sizes()
-        width = first.shape[-1] or 0
-        for size in sorted(sizes | {size - width for size in sizes if size > width}):  # Alone, or after a concat.
-            yield tf.TensorSpec([*first.shape[:-1], size], first.dtype)
 
-    def _weight_sizes(self) -> set[int]:
-        """How many input features each stored kernel takes."""
-        sizes: set[int] = set()
-        with zipfile.ZipFile(self.path) as archive, h5py.File(archive.open("model.weights.h5")) as weights:
-            weights.visititems(lambda name, item: sizes.update(getattr(item, "shape", ())[-2:-1]))
-        return sizes
+def _guesses(first: tf.TensorSpec) -> list[tf.TensorSpec]:
+    """Specs for an input that Keras did not record, the loosest first. A layer's weights fit only the right one."""
+    return [tf.TensorSpec(None, first.dtype), tf.TensorSpec([None] * first.shape.rank, first.dtype), first]
 
 
 def _recorded_inputs(model: keras.Model, build_config: dict[str, Any]) -> tuple[Nest, ...]:
