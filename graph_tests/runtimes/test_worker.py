@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 import types
@@ -196,19 +197,71 @@ def test_stop_from_another_thread_ends_a_call(tmp_path):
     stopper.join()
 
 
-def test_nothing_outlives_a_parent_that_is_terminated(tmp_path):
+@pytest.fixture
+def start_with_scratch(tmp_path):
     """With the plain module alone, so that no process needs to import TensorFlow."""
-    script = """if True:
-        import runpy, subprocess, sys, time
-        scratch = runpy.run_path(sys.argv[1])["Scratch"]()
+    start = "import os, runpy, subprocess, sys, time\nScratch = runpy.run_path(sys.argv[1])['Scratch']\n"
+    return lambda script: subprocess.Popen(
+        [sys.executable, "-W", "error", "-c", start + textwrap.dedent(script), scratch.__file__],
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_a_parent_that_is_killed(number, start_with_scratch, tmp_path):
+    script = """
+        first, second, third = Scratch(), Scratch(prefix="new\\nline é"), Scratch()
         child = subprocess.Popen([sys.executable, "-c", "sum(range(10**15))"], start_new_session=True)
-        scratch.kill_if_orphaned(child.pid)
-        print(scratch.path, flush=True)
+        second.kill_if_orphaned(child.pid)
+        third.remove()
+        third.path.mkdir()  # No longer ours.
+        print(third.path, flush=True)
         time.sleep(120)
     """
-    command, environment = [sys.executable, "-c", script, scratch.__file__], {**os.environ, "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
-        assert Path(parent.stdout.readline().decode().strip()).is_dir()
-        parent.terminate()
+    with start_with_scratch(script) as parent:
+        other = Path(parent.stdout.readline().decode().strip())
+        assert len(list(tmp_path.iterdir())) == 3
+        parent.send_signal(number)
         parent.communicate(timeout=60)  # The pipes stay open for as long as the child or the cleanup process lives.
+    assert list(tmp_path.iterdir()) == [other]
+
+
+def test_one_helper_serves_all_folders_and_is_replaced_if_it_dies(start_with_scratch, tmp_path):
+    script = """
+        started, popen = [], subprocess.Popen
+        subprocess.Popen = lambda *args, **options: started.append(popen(*args, **options)) or started[-1]
+        folders = [Scratch() for _ in range(20)]
+        print(len(started))
+        started[0].kill()
+        started[0].wait()
+        folders.append(Scratch())
+        print(len(started))
+    """
+    with start_with_scratch(script) as parent:
+        assert parent.communicate(timeout=60) == (b"1\n2\n", b"")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_forked_child_neither_takes_nor_keeps_its_parents_folder(start_with_scratch, tmp_path):
+    script = """
+        folder = Scratch(prefix="parent")
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
+        if os.fork() == 0:
+            own = Scratch(prefix="child")
+            print(folder.path.exists(), flush=True)
+            sys.stdin.read()
+            os._exit(0)
+        time.sleep(120)
+    """
+    with start_with_scratch(script) as parent:
+        assert parent.stdout.readline() == b"True\n"
+        parent.kill()
+        wait_for(lambda: not list(tmp_path.glob("parent*")))
+        assert list(tmp_path.glob("child*"))
+        parent.communicate(timeout=60)
     assert list(tmp_path.iterdir()) == []
