@@ -1,6 +1,6 @@
 """Move a model from PyTorch to TensorFlow: `from_torch`, `convert`, PyTorch-exact ops, and `validate`."""
 
-from tfops import _quiet_command, graph, layers, ops, runtimes, testing  # noqa: F401
+from tfops import graph, layers, ops, runtimes, testing
 from tfops.frontend import ConversionError, from_torch
 from tfops.ops import *  # noqa: F403
 from tfops.savedmodel import export, load

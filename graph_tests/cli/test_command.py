@@ -2,8 +2,10 @@ import argparse
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import keras
@@ -20,6 +22,7 @@ from tfops.cli.arguments import make_parser, parse_shape
 from tfops.graph import Graph, GraphBuilder
 from tfops.validation import catalogue
 
+ROOT = Path(tfops.__file__).parents[1]
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -265,10 +268,50 @@ def test_any_number_is_in_range_or_refused(option, text):
     assert outcome == "exit 2" or (outcome >= 0 and outcome in (float(text), int(text) if option == "seed" else None))
 
 
-def start(arguments, **streams):
-    environment = {**os.environ, "PYTHONPATH": str(Path(tfops.__file__).parents[1]), "TERM": "xterm"}
+def installed_command():
+    """What the script does that pip writes for the entry point."""
+    module, function = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["tfops"].split(":")
+    return ["-c", f"import sys; from {module} import {function}; sys.exit({function}())"]
+
+
+def start(arguments, program=None, **streams):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "TERM": "xterm", "TF_CPP_MIN_LOG_LEVEL": "0"}
     environment.pop("NO_COLOR", None)
-    return subprocess.Popen([sys.executable, "-m", "tfops", *arguments], env=environment, **streams)
+    return subprocess.Popen([sys.executable, *(program or installed_command()), *arguments], env=environment, **streams)
+
+
+@pytest.mark.processes
+def test_the_package_runs_as_a_module():
+    with start(["inspect", "g.pb", "--json"], ["-m", "tfops"], stdout=subprocess.PIPE) as process:
+        assert json.loads(process.communicate()[0])["format"] == "GraphDef"
+    assert process.returncode == 0
+
+
+@pytest.mark.processes
+def test_an_import_leaves_alone_a_program_that_is_called_tfops(run_script):
+    printed = run_script("""
+        import os, signal, sys
+        sys.argv[0] = "tfops"
+        def state():
+            return sys.stderr, os.fstat(2).st_ino, signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+        before = state()
+        import keras, tfops
+        print(state() == before, keras.saving.get_registered_object("tfops>OpLayer") is not None)
+    """)
+    assert printed == "True True\n"
+
+
+def test_ctrl_c_while_tensorflow_loads_ends_the_command_in_silence():
+    Path("tensorflow.py").write_text("import time; print('loading', flush=True); time.sleep(60)")
+    # A test run in a background job inherits SIGINT ignored.
+    program = [
+        "-c",
+        f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {installed_command()[1]}",
+    ]
+    with start(["check", "g.pb"], program, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"loading\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[1], process.returncode) == (b"", 130)
 
 
 @pytest.mark.processes

@@ -32,8 +32,6 @@ _COLOURS = {"green": ("match",), "yellow": ("unsupported", "unavailable"), "red"
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line. Without `argv` this process is the command, and a signal ends it."""
-    if sys.stderr.isatty():
-        print("\x1b[K", end="", file=sys.stderr, flush=True)  # Erases "loading TensorFlow".
     options = make_parser().parse_args(argv)
     try:
         with ending_on_signals() if argv is None else contextlib.nullcontext():
