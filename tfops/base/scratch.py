@@ -20,9 +20,10 @@ _CLEANUP_SCRIPT = """
 import contextlib, json, os, shutil, sys, time
 folders = {}
 for folder, pids in map(json.loads, sys.stdin):
-    folders[folder] = pids
     if pids is None:
-        del folders[folder]
+        folders.pop(folder, None)
+    else:
+        folders.setdefault(folder, []).extend(pids)
 for pid in sum(folders.values(), []):
     with contextlib.suppress(OSError):
         os.kill(pid, 9)
@@ -55,9 +56,9 @@ class Scratch:
         self._watch = functools.partial(cleaner.watch, self.path.absolute())
         self._watch([])
 
-    def kill_if_orphaned(self, *pids: int) -> None:
-        """If we die before `remove`, these processes are killed too, even one that is too busy to notice our end."""
-        self._watch(pids)
+    def kill_if_orphaned(self, pid: int) -> None:
+        """If we die before `remove`, that process is killed too, even one that is too busy to notice our end."""
+        self._watch([pid])
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +91,7 @@ class _Cleaner:
         return os.getpid() == self._owner and self._process.poll() is None
 
     def watch(self, folder: Path, pids: Sequence[int] | None) -> None:
-        """Tell it which processes go with the folder, or with None that the folder is gone."""
+        """Tell it of a folder and of processes that go with it, or with None that the folder is gone."""
         with contextlib.suppress(OSError):  # If someone has killed it, a normal exit still cleans up.
             self._pipe.write(f"{json.dumps([str(folder), pids])}\n".encode())
 
