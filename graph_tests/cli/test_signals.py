@@ -18,7 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in a back
 import tensorflow as tf
 from tfops.cli import entry, main
 from tfops.graph import Graph
-from tfops.runtimes import worker
+from tfops.targets import worker
 
 def check(options):
     tempfile.mkdtemp()

@@ -100,7 +100,7 @@ def test_a_script_without_a_main_guard_and_ctrl_c(run_script):
         tempfile.tempdir = os.path.abspath("scratch")
         import tensorflow as tf
         import tfops
-        from tfops.runtimes import worker
+        from tfops.targets import worker
 
         print(sorted({"torch", "pytest", "onnxruntime", "tf2onnx", "openvino", "ai_edge_litert"} & set(sys.modules)))
         print(tfops.testing.assert_valid(tf.negative, 1.0, runtimes=["onnx"]).ok)
