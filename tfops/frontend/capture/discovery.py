@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -14,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tfops.base.arrays import to_numpy
 from tfops.base.snapshot import global_random_state, is_dense
+from tfops.frontend.capture import patches
 from tfops.frontend.capture.memory import Memory, memory_of
 from tfops.frontend.capture.torch_calls import tensors_in
 
@@ -133,14 +133,10 @@ def observe(
             seen.modules[id(module)] = module
             on_module(module)
 
-    def register_hook(tensor: torch.Tensor, hook: Any, register: Any = torch.Tensor.register_hook) -> Any:
-        seen.backward.append("a hook")
-        return register(tensor, hook)
-
     with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as watching:
         torch.default_generator.manual_seed(_SEED)
         watching.enter_context(register_module_forward_pre_hook(note))
-        watching.enter_context(mock.patch.object(torch.Tensor, "register_hook", register_hook))
+        watching.enter_context(patches.watching_hooks(lambda: seen.backward.append("a hook")))
         try:
             with (recorder := _Recorder(seen, lasting)):
                 results = call()

@@ -9,18 +9,17 @@ import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
-from unittest import mock
 
 import numpy as np
 import torch
 from torch.autograd.graph import saved_tensors_hooks
-from torch.utils.hooks import RemovableHandle
 
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
 from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import CallSignature
+from tfops.frontend.capture import patches
 from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example, positional_parameters
 from tfops.frontend.capture.python_state import State
@@ -113,7 +112,7 @@ class Subject(torch.nn.Module):
     def in_mode(self, training: bool) -> Iterator[None]:
         """Afterwards the module is as it was. If it is training already, its submodules in eval mode stay so."""
         try:
-            with keeping_random_state(), without_fast_attention(), with_idle_hooks():
+            with keeping_random_state(), patches.without_fast_attention(), patches.with_idle_hooks():
                 self._is_training = training
                 if self.program is None and not (training and self.root.training):
                     self._set_mode(self.root, *self._reached.values())
@@ -237,30 +236,6 @@ def _refuse_results_left_in(arguments: Mapping[str, Nest], inputs: Sequence[torc
                 f"the module puts a tensor into its argument {name!r}, which no caller of a converted model could see. "
                 "Return it, or give the module a copy of that list or dict."
             )
-
-
-@contextlib.contextmanager
-def without_fast_attention() -> Iterator[None]:
-    """That path of `nn.TransformerEncoder` writes zeros at padded positions, which no export does."""
-    was_enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_enabled)
-
-
-@contextlib.contextmanager
-def with_idle_hooks() -> Iterator[None]:
-    """The module is run without gradients, where PyTorch would refuse a hook on a tensor."""
-    register: Callable[..., Any] = torch.Tensor.register_hook
-
-    def register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
-        is_idle = not (x.requires_grad or torch.is_grad_enabled())
-        return RemovableHandle(collections.OrderedDict()) if is_idle else register(x, hook)
-
-    with mock.patch.object(torch.Tensor, "register_hook", register_hook):
-        yield
 
 
 def _is_new_value(new: Any, old: torch.Tensor) -> bool:

@@ -5,7 +5,7 @@ import io
 import logging
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -13,17 +13,16 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch.export import Dim, ExportedProgram
-from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from tfops.base import structure
 from tfops.base.snapshot import Slot
 from tfops.base.structure import Nest
-from tfops.frontend.capture import origins
+from tfops.frontend.capture import origins, patches
 from tfops.frontend.capture.examples import Axis, Example
 from tfops.frontend.capture.export.gradients import known_problem
 from tfops.frontend.capture.export.guards import Guards, sorting_guards
-from tfops.frontend.capture.export.interception import STANDS_FOR, Interception, without_needless_questions
+from tfops.frontend.capture.export.interception import STANDS_FOR, Interception
 from tfops.frontend.capture.export.stand_ins import keeping_sizes_unknown
 from tfops.frontend.capture.memory import Assumption
 from tfops.frontend.capture.python_state import running_extremes
@@ -78,7 +77,9 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
         context.enter_context(mock.patch.multiple(subject, around_call=interception.call, note_layout=after_call))
         context.enter_context(_explaining_failure(subject))
         context.enter_context(_tracing())
-        context.enter_context(without_needless_questions())
+        context.enter_context(patches.with_symbolic_is_causal())
+        context.enter_context(patches.without_detecting_causal_masks())
+        context.enter_context(patches.without_validating_distributions())
         guards = context.enter_context(sorting_guards(subject))
         tensors = tuple(x.clone() for x in example.values())
         program = torch.export.export(subject, tensors, dynamic_shapes=(shapes,) if unknown else None, strict=False)
@@ -129,14 +130,13 @@ def all_nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
 def _decomposed(program: ExportedProgram, lowered: Collection[str]) -> ExportedProgram:
     defaults = torch.export.default_decompositions().items()
     table = {op: function for op, function in defaults if op_name(op) not in lowered}
-    # These guards are known already. Running them again would make them anew, with no trace of their origin.
-    with _marking_regions(program.graph_module), mock.patch.object(program, "_guards_code", []):
+    with _marking_regions(program.graph_module), patches.without_stored_guards(program):
         core = program.run_decompositions(table)
     further = {op: function for op, function in decomposition_table.items() if op_name(op) not in lowered}
     if not _unlowered(core, lowered) & further.keys():
         return core
     # PyTorch's wider table helps with many rare ops. Where it does not, their own names say more than their parts'.
-    with contextlib.suppress(Exception), mock.patch.object(core, "_guards_code", []):
+    with contextlib.suppress(Exception), patches.without_stored_guards(core):
         aten_only = {op: function for op, function in further.items() if op_name(op).startswith("aten.")}
         wider = core.run_decompositions(aten_only | table)
         if _unlowered(wider, lowered) <= _unlowered(core, lowered):
@@ -151,7 +151,7 @@ def _unlowered(program: ExportedProgram, lowered: Collection[str]) -> set[Any]:
 
 @contextlib.contextmanager
 def _marking_regions(module: torch.fx.GraphModule, outer: frozenset[str] = frozenset()) -> Iterator[None]:
-    """Decomposing forgets `detach`, `no_grad` and `autocast`, but hands a node's custom metadata on to its parts."""
+    """Mark the nodes that stop a gradient or are outside `autocast`, so that their parts still say so."""
     detaching = {torch.ops.aten.detach.default, torch.ops.aten.detach_.default}
     with contextlib.ExitStack() as undo:
         for node in module.graph.nodes:
@@ -162,37 +162,31 @@ def _marking_regions(module: torch.fx.GraphModule, outer: frozenset[str] = froze
             elif name == "higher_order.wrap_with_autocast":
                 marks = marks - {_WITHOUT_AUTOCAST} if node.args[2] else marks | {_WITHOUT_AUTOCAST}
             if marks:
-                undo.enter_context(mock.patch.dict(node.meta, custom=dict.fromkeys(marks, True)))
+                undo.enter_context(patches.with_marks(node, marks))
             if node.target in detaching:
-                undo.callback(setattr, node, "target", node.target)
-                node.target = torch.ops.aten.alias.default
+                undo.enter_context(patches.detach_as_alias(node))
             for source in node.all_input_nodes:
                 inner = getattr(module, str(source.target), None) if source.op == "get_attr" else None
                 if isinstance(inner, torch.fx.GraphModule):
                     undo.enter_context(_marking_regions(inner, marks))
-                    if name.startswith("higher_order.wrap_with"):  # Run as code, its nodes would lose their metadata.
-                        undo.enter_context(mock.patch.object(inner, "forward", _interpreted(inner)))
+                    if name.startswith("higher_order.wrap_with"):
+                        undo.enter_context(patches.interpreted(inner))
         yield
 
 
-def _interpreted(module: torch.fx.GraphModule) -> Callable[..., Any]:
-    return lambda *args: torch.fx.Interpreter(module).run(*args)
+def _module_frames(frames: traceback.StackSummary) -> list[traceback.FrameSummary]:
+    starts = [i for i, frame in enumerate(frames) if frame.filename == Subject.forward.__code__.co_filename]
+    inside = frames[starts[-1] :] if starts else []
+    return [frame for frame in inside if origins.is_model_code(frame.filename)]
 
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
-    def module_frames(_: Any, frames: traceback.StackSummary) -> traceback.StackSummary:
-        """By itself an export keeps only the frames named `forward`, so the line in a function would be lost."""
-        starts = [i for i, frame in enumerate(frames) if frame.filename == Subject.forward.__code__.co_filename]
-        inside = frames[starts[-1] :] if starts else []
-        return traceback.StackSummary.from_list([frame for frame in inside if origins.is_model_code(frame.filename)])
-
     with contextlib.ExitStack() as context:
         context.enter_context(torch.inference_mode(False))
         context.enter_context(torch.enable_grad())
-        # Otherwise PyTorch takes every unknown size to be at least 2, and decides a branch on that without a guard.
-        context.enter_context(_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
-        context.enter_context(mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", module_frames))
+        context.enter_context(patches.allowing_sizes_below_two())
+        context.enter_context(patches.choosing_frames(_module_frames))
         # A failure is reported once, by us. PyTorch would also log it, and print the graph so far.
         context.enter_context(warnings.catch_warnings(action="ignore"))
         context.enter_context(contextlib.redirect_stderr(io.StringIO()))

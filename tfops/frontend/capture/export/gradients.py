@@ -5,14 +5,12 @@ For anything else the converted model gets a `problem`, which it raises when it 
 """
 
 import collections
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from unittest import mock
 
 import torch
-from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
+from torch.autograd.function import FunctionCtx, _is_setup_context_defined
 from torch.nn.modules import module as modules
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
@@ -164,24 +162,18 @@ class GradientWatch:
             changed.detach().copy_(torch.ops.tfops.with_gradient_of(changed, before))
         return result
 
-    @contextlib.contextmanager
-    def tracing_custom_functions(self) -> Iterator[None]:
-        def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-            plainly = torch._C._FunctionBase.__dict__["apply"].__get__(None, function)
-            if not (torch.is_grad_enabled() and any(map(self.has_gradient, (*args, *kwargs.values())))):
-                with torch.no_grad():
-                    return plainly(*args, **kwargs)
-            if function is CheckpointFunction:  # It only saves memory.
-                return args[0](*args[2:])
-            self.met_backward = True
-            if self._traces_backward and not (self._is_in_backward or self.problem or kwargs):
-                return self._traced(function, args)
-            self._give_up(f"the backward of {function.__name__} could not be traced")
-            return plainly(*args, **kwargs)
-
-        # `Function.apply` hands over to this class, so one that was bound before the capture comes here too.
-        with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)):
-            yield
+    def apply_custom(self, function: Any, plainly: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for `function.apply`, which is `plainly`."""
+        if not (torch.is_grad_enabled() and any(map(self.has_gradient, (*args, *kwargs.values())))):
+            with torch.no_grad():
+                return plainly(*args, **kwargs)
+        if function is CheckpointFunction:  # It only saves memory.
+            return args[0](*args[2:])
+        self.met_backward = True
+        if self._traces_backward and not (self._is_in_backward or self.problem or kwargs):
+            return self._traced(function, args)
+        self._give_up(f"the backward of {function.__name__} could not be traced")
+        return plainly(*args, **kwargs)
 
     def _traced(self, function: Any, args: Sequence[Any]) -> Any:
         context = _Context(tuple(map(self.has_gradient, args)))
@@ -249,18 +241,3 @@ def _base_of(x: torch.Tensor) -> torch.Tensor:
 
 def _no_gradient(result: Any) -> torch.Tensor | None:
     return torch.zeros_like(result) if isinstance(result, torch.Tensor) else None
-
-
-@contextlib.contextmanager
-def inference_mode_as_no_grad() -> Iterator[None]:
-    """An export records `no_grad`, but not `inference_mode`, which stops a gradient too."""
-    enter = torch.inference_mode.__enter__
-
-    def enter_as_no_grad(mode: Any) -> None:
-        if not mode.mode:
-            return enter(mode)
-        mode._inference_mode_context = torch.no_grad()
-        return mode._inference_mode_context.__enter__()
-
-    with mock.patch.object(torch.inference_mode, "__enter__", enter_as_no_grad):
-        yield

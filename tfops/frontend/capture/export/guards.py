@@ -5,19 +5,18 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import Mod, PythonMod
 
-from tfops.frontend.capture import origins
+from tfops.frontend.capture import origins, patches
 from tfops.frontend.capture.export.stand_ins import STAND_INS
 
 # PyTorch asks these about sizes only to choose strides or a kernel, which changes no value.
@@ -46,14 +45,12 @@ class Guards:
 def sorting_guards(root: torch.nn.Module) -> Iterator[Guards]:
     """Within this, a guard that only reflects tracing is not made."""
     guards = Guards()
-    evaluate, replace = ShapeEnv.evaluate_sym_node, ShapeEnv._set_replacement
 
     def note_plain_number(frame: FrameType) -> None:
         if STAND_INS.keys() & frame.f_code.co_names:
             guards.namespaces[frame.f_code.co_filename] = frame.f_globals
 
-    def evaluate_sym_node(shapes: ShapeEnv, node: Any, *args: Any, **kwargs: Any) -> Any:
-        frames = origins.callers()
+    def answer(frames: list[FrameType], shapes: ShapeEnv, node: Any, evaluate: Callable[[], Any]) -> Any:
         asker = next(frame for frame in frames if not _is_on_the_way(frame))
         file_in_cpp = next((frame.f_locals["file"] for frame in frames[:4] if _is_guard(frame)), "")
         is_branch = not file_in_cpp and origins.is_model_code(asker.f_code.co_filename)
@@ -63,26 +60,23 @@ def sorting_guards(root: torch.nn.Module) -> Iterator[Guards]:
             if file_in_cpp.endswith(_COMPARES_SIZES) and (usual := _usual_answer(node.expr, node.hint)) is not None:
                 return sympy.sympify(usual)
         first_new = len(shapes.guards)
-        answer = evaluate(shapes, node, *args, **kwargs)
+        value = evaluate()
         if is_branch:
             where = f"{Path(asker.f_code.co_filename).name}:{asker.f_lineno}"
             if not isinstance(node.hint, bool) and len(shapes.guards) > first_new:
                 note_plain_number(asker)
             guards.branches.update(dict.fromkeys(range(first_new, len(shapes.guards)), where))
-        return answer
+        return value
 
-    def set_replacement(shapes: ShapeEnv, symbol: Any, value: Any, *args: Any) -> None:
-        if value.is_Integer:
-            frames = origins.callers()
-            where = origins.locate([(frame, frame.f_lineno) for frame in reversed(frames)], root)
-            caller = next((frame for frame in frames if origins.is_model_code(frame.f_code.co_filename)), None)
-            if caller:
-                note_plain_number(caller)
-            for source in shapes.var_to_sources.get(symbol, ()):
-                guards.fixed.setdefault(source.name, where)
-        replace(shapes, symbol, value, *args)
+    def note_fixed(frames: list[FrameType], names: list[str]) -> None:
+        where = origins.locate([(frame, frame.f_lineno) for frame in reversed(frames)], root)
+        caller = next((frame for frame in frames if origins.is_model_code(frame.f_code.co_filename)), None)
+        if caller:
+            note_plain_number(caller)
+        for name in names:
+            guards.fixed.setdefault(name, where)
 
-    with mock.patch.multiple(ShapeEnv, evaluate_sym_node=evaluate_sym_node, _set_replacement=set_replacement):
+    with patches.answering_questions(answer), patches.watching_fixed_sizes(note_fixed):
         yield guards
 
 

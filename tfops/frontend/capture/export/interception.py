@@ -1,16 +1,14 @@
 """Calls that `torch.export` would capture badly, and what stands in for them during a capture."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from tfops.base.structure import Nest
-from tfops.frontend.capture import origins
-from tfops.frontend.capture.export.gradients import GradientWatch, inference_mode_as_no_grad
+from tfops.frontend.capture import origins, patches
+from tfops.frontend.capture.export.gradients import GradientWatch
 from tfops.frontend.capture.export.rewrites import REWRITES
 from tfops.frontend.capture.memory import MemoryWatch
 from tfops.frontend.capture.torch_calls import Call
@@ -37,29 +35,6 @@ for _name in _RECURRENT:
     torch.library.register_fake(f"tfops::{_name}", _recurrent_shapes, lib=_LIBRARY)
 
 
-@contextlib.contextmanager
-def without_needless_questions() -> Iterator[None]:
-    """Some of PyTorch's Python code asks about data or sizes in ways that no export can follow, and no result needs."""
-    attention = torch.nn.functional.scaled_dot_product_attention
-
-    def with_plain_bool(*args: Any, **kwargs: Any) -> torch.Tensor:
-        """Models pass `is_causal=length > 1`, which for an unknown length is refused before a mode could see it."""
-        if isinstance(kwargs.get("is_causal"), torch.SymBool):
-            kwargs["is_causal"] = bool(kwargs["is_causal"])
-        return attention(*args, **kwargs)
-
-    def as_told(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
-        """Whether a mask happens to be causal only chooses a kernel."""
-        return bool(is_causal)
-
-    with (
-        mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", with_plain_bool),
-        mock.patch.object(torch.nn.modules.transformer, "_detect_is_causal_mask", as_told),
-        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
-    ):
-        yield
-
-
 class Interception(TorchFunctionMode):
     def __init__(self, *, traces_backward: bool, problem: str) -> None:
         super().__init__()
@@ -68,7 +43,11 @@ class Interception(TorchFunctionMode):
 
     def call(self, module: Callable[[], Nest], inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor]) -> Nest:
         self.gradients.watch(inputs)
-        with self.gradients.tracing_custom_functions(), inference_mode_as_no_grad(), self:
+        with (
+            patches.intercepting_custom_functions(self.gradients.apply_custom),
+            patches.inference_mode_as_no_grad(),
+            self,
+        ):
             outputs = module()
         self.memory.note_uses((outputs, inputs, weights))
         return self.gradients.detached_again(outputs)
