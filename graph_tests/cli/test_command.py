@@ -237,6 +237,7 @@ def test_missing_weights_are_named(command):
     assert (status, "variables and tables cannot be set up" in error) == (2, True)
 
 
+@pytest.mark.slow
 @seeded
 @given(name=st.text(min_size=1), sizes=st.lists(st.integers(0, 2**40), max_size=5))
 def test_any_shape_reads_back(name, sizes):
@@ -280,14 +281,14 @@ def start(arguments, program=None, **streams):
     return subprocess.Popen([sys.executable, *(program or installed_command()), *arguments], env=environment, **streams)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_package_runs_as_a_module():
     with start(["inspect", "g.pb", "--json"], ["-m", "tfops"], stdout=subprocess.PIPE) as process:
         assert json.loads(process.communicate()[0])["format"] == "GraphDef"
     assert process.returncode == 0
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_an_import_leaves_alone_a_program_that_is_called_tfops(run_script):
     printed = run_script("""
         import os, signal, sys
@@ -314,7 +315,7 @@ def test_ctrl_c_while_tensorflow_loads_ends_the_command_in_silence():
         assert (process.communicate()[1], process.returncode) == (b"", 130)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_real_command_prints_only_json_even_if_the_graph_prints():
     with GraphBuilder() as b:
         x = b.placeholder(tf.float32, [])
@@ -324,7 +325,7 @@ def test_the_real_command_prints_only_json_even_if_the_graph_prints():
     assert (process.returncode, json.loads(out)["ok"], error) == (0, True, b"")
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_a_terminal_gets_progress_and_colour():
     ours, theirs = pty.openpty()
     with start(["check", "g.pb"], stdout=theirs, stderr=theirs) as process:

@@ -47,7 +47,7 @@ def endless(x):
 @pytest.mark.parametrize(
     ("model", "number", "status"), [("endless.pb", signal.SIGINT, 130), ("none.pb", signal.SIGTERM, 143)]
 )
-@pytest.mark.processes
+@pytest.mark.slow
 def test_a_signal_ends_the_command_and_leaves_nothing(tmp_path, model, number, status):
     Graph.from_function(endless, tf.TensorSpec([], tf.int32)).save(tmp_path / "endless.pb")
     np.savez(tmp_path / "in.npz", x=np.int32(0))

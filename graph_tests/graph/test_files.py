@@ -82,6 +82,7 @@ def test_a_tf1_table_is_filled_from_its_asset(tf1_model):
     assert sorted(tfops.run(graph)["id"]) == [-1, 0, 1]
 
 
+@pytest.mark.slow
 def test_a_tf2_model_with_a_table_an_asset_and_two_signatures(tmp_path, words):
     module = tf.Module()
     module.table, module.notes = word_table(words), tf.saved_model.Asset(words)

@@ -21,7 +21,7 @@ from tfops.graph import Graph
 from tfops.runtimes import CrashError, UnavailableError
 from tfops.targets import worker
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 X = np.arange(3, dtype=np.float32)
 

@@ -133,7 +133,7 @@ def test_what_cannot_be_exported_leaves_nothing_behind(tmp_path, function, input
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_an_export_runs_without_tfops_in_tf2_and_in_a_v1_session(tmp_path, run_script):
     tfops.export(Decoder(), tmp_path / "model", tf.TensorSpec([None, 3]), None)
     printed = run_script("""

@@ -85,7 +85,7 @@ def test_what_has_no_value_names_the_remedy(session):
         Graph.from_function(lambda keys: table.lookup(keys), np.int32([1]))
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_with_v2_behavior_disabled(run_script):
     printed = run_script("""
         import keras, numpy as np, tensorflow.compat.v1 as tf, tfops

@@ -167,7 +167,7 @@ def test_a_model_replaced_while_it_loads_is_loaded_again(tmp_path, monkeypatch):
     assert amount_in(tmp_path / "model") == 2
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_killed_and_simultaneous_exports_leave_a_whole_model(tmp_path, run_script):
     moments = ["open", "os.rename", "ctypes.dlsym", "shutil.rmtree"]
     for name in [*moments, "race"]:
