@@ -35,7 +35,8 @@ def with_examples():
     for page in PAGES:
         if "python" in dict(blocks(page)):
             ships = "tfops.convert(" in "".join(text for _, text in blocks(page))
-            yield pytest.param(page, marks=[pytest.mark.slow] if ships else [], id=page.name)
+            is_slow = ships or page.name == "converting.md"
+            yield pytest.param(page, marks=[pytest.mark.slow] if is_slow else [], id=page.name)
 
 
 @pytest.mark.parametrize("page", list(with_examples()))

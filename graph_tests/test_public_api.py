@@ -73,6 +73,7 @@ def test_mypy_sees_each_ops_signature_through_the_decorator(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_optional_and_leaves_tensorflow_alone(run_script):
     printed = run_script("""
         import sys

@@ -76,6 +76,7 @@ def test_inside_a_scope_an_op_leaves_masks_alone():
     assert keras_mask(trusting(tfops.roll)(steps, 1, 1)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_trusted_sizes_give_the_same_result_and_only_data_is_checked(example):
     entry, make = EXAMPLES[example]

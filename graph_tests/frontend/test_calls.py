@@ -184,6 +184,7 @@ def test_an_exported_program_keeps_its_sizes_and_guards(is_saved, tmp_path):
             model(randn(rows, 3), extra=randn(2))
 
 
+@pytest.mark.slow
 def test_export_validate_and_run_take_keywords(masked, tmp_path):
     module, model = masked
     x, y = arrays((randn(5, 3), randn(5, 3, seed=1)))
@@ -206,6 +207,7 @@ def test_name_scopes_follow_the_submodules():
     assert [weight.path for weight in model.weights][-1] == "Sequential/block/last/bias"
 
 
+@pytest.mark.slow
 def test_without_torch_the_error_gives_the_install_command(run_script):
     script = """
         import sys

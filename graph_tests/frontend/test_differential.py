@@ -12,6 +12,7 @@ import tfops
 from graph_tests.frontend import differential
 from graph_tests.frontend.differential import MATCH, PLACES, STEPS, WRONG, compare
 from graph_tests.frontend.random_modules import Recipe
+from graph_tests.sampling import slow_except
 
 IN_TENSORFLOW, IN_FILES = PLACES[:2], PLACES[2:]
 
@@ -24,7 +25,7 @@ def of_steps(*expressions):
     return Recipe(0, tuple((f"step{number}", expression) for number, expression in enumerate(expressions)))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", slow_except(range(4), 0))
 def test_a_random_module_is_right_in_tensorflow(seed, tmp_path):
     assert statuses(Recipe.draw(seed, STEPS), IN_TENSORFLOW, tmp_path) == {MATCH}
 
@@ -45,6 +46,7 @@ def test_a_slightly_wrong_lowering_is_noticed(tmp_path, monkeypatch):
     assert statuses(of_steps("-x"), ["tensorflow"], tmp_path) == {WRONG}
 
 
+@pytest.mark.slow
 def test_nan_is_kept_and_a_running_maximum_takes_unknown_sizes(tmp_path):
     steps = ["x * mask", "y.clamp(y, x)", "torch.maximum(y, x)", "x.amax(2)", "x.logcumsumexp(1)", "x.cummax(2)[0]"]
     steps += ["torch.hypot(y, x)", "torch.hypot(x, x.flip(1))", "torch.complex(x, y).to(torch.cdouble).abs()"]

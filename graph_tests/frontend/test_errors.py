@@ -94,6 +94,7 @@ def test_training_mode_is_checked_beside_dropout():
     assert "mylib.twice" in failure(Trained(), X, training=True, lowerings={"mylib.twice.default": lambda x: x})
 
 
+@pytest.mark.slow
 def test_rounding_that_a_module_magnifies_is_no_error():
     def chaotic(x):
         for _ in range(30):

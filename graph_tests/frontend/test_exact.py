@@ -65,6 +65,7 @@ def rounded(x):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_a_whole_number_comes_out_whole(place, tmp_path):
     calls = [torch.arange(1.0, 2049), torch.tensor([10.0, 100, 1e3, 2025])]
@@ -97,6 +98,7 @@ def test_nan_is_not_at_least_zero_even_after_a_square(tmp_path):
     assert_right(signs, torch.randn(2), torch.randn(5), [torch.tensor([math.nan, 0, -1])], "tensorflow", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_the_phase_of_a_long_sum(place, tmp_path):
     def tone(x):

@@ -67,6 +67,7 @@ def test_a_step_of_fit_is_pytorchs_with_batch_statistics(jit_compile):
     assert_same(model(IMAGES), in_pytorch(fresh, IMAGES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_name", [False, True])
 def test_tied_and_frozen_weights_stay_so_and_none_is_no_obstacle(by_name):
     module, targets = Language(), randn(2, 3, 7)
@@ -111,6 +112,7 @@ def test_summary_lists_submodules_and_each_can_be_frozen():
     assert len(model.trainable_weights) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["functional", "sequential"])
 def test_it_is_a_layer_in_a_larger_model(kind, tmp_path):
     module = network()
@@ -142,6 +144,7 @@ def test_nests_pass_through_a_functional_model():
     assert_same(larger([TOKENS.numpy(), MASK.numpy()]), in_pytorch(module, TOKENS, MASK)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "half"), [("mixed_float16", tf.float16), ("mixed_bfloat16", tf.bfloat16)])
 def test_mixed_precision_computes_products_in_half_precision(policy, half):
     module = network().eval()
@@ -254,6 +257,7 @@ class Doubling(nn.Linear):
         return super().forward(x) * (2 if self.training else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: nn.Sequential(nn.Linear(3, 3), nn.Dropout()), lambda: Doubling(3, 3)])
 def test_fit_refuses_to_train_the_eval_mode_unasked(make):
     def fit(**options):

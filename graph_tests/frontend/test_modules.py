@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 import tfops
 from graph_tests.frontend.comparing import arrays, assert_same, in_pytorch, randn, tensors
+from graph_tests.sampling import slow_except
 from tfops.base import structure
 
 
@@ -223,7 +224,12 @@ def as_tensors(outputs):
     return structure.map_leaves(torch.as_tensor, outputs)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    slow_except(
+        CASES, "split", "pools", "Conv2d, depthwise", "LSTM, last step", "causal attention", "mask", "cond", "LayerNorm"
+    ),
+)
 def test_matches_at_every_size(name):
     for example in CASES[name].examples():
         assert_same(convert(name)(*arrays(example)), in_pytorch(CASES[name].module, *example))

@@ -16,6 +16,7 @@ aten = torch.ops.aten
 LISTED = re.findall(r"`([\w.]+)`", re.search(r"(?m)^\| They match \|.*", PAGE.read_text(encoding="utf-8"))[0])
 
 
+@pytest.mark.slow
 def test_a_seeded_part_of_the_listed_ops_matches(run_script):
     # In a process of its own, because importing the samples freezes some of PyTorch's settings.
     script = f"""
@@ -71,6 +72,7 @@ def test_the_backward_ops_match():
     assert_same(tfops.from_torch(backward_ops, *inputs, check=False)(*inputs), backward_ops(*inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "mean", "deviation"),
     [

@@ -134,6 +134,7 @@ def test_an_example_on_each_side_converts_both():
             assert_same(call(randn(rows, 3).numpy()), by_count(randn(rows, 3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_branch_that_is_not_taken_need_not_fit_the_input(runtime):
     def function(x):
@@ -145,6 +146,7 @@ def test_a_branch_that_is_not_taken_need_not_fit_the_input(runtime):
         assert_same(run({"x": randn(length).numpy()})["output"], function(randn(length)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [(1, 3), (3, 1), (2, 3), (1,), (4,)])
 def test_a_branch_on_a_size_of_one_is_right_on_both_sides(examples):
     def function(x):

@@ -64,6 +64,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_a_module_is_found_however_it_is_reached(way):
     inner = block()
@@ -207,6 +208,7 @@ def test_a_copy_that_is_a_view_at_another_size_is_one_there():
         assert_same(model(x), function(x))
 
 
+@pytest.mark.slow
 def test_rounding_after_a_recurrent_layer_is_measured():
     torch.manual_seed(0)
     gru = nn.GRU(3, 8)

@@ -41,6 +41,7 @@ def test_pack(shape, count, axis, dtype, dynamic, check):
     check(graph, count, dtype, dynamic=dynamic)
 
 
+@pytest.mark.slow
 @cases
 @sizes
 @pytest.mark.parametrize("kind", ["parts", "complex"])

@@ -264,6 +264,7 @@ class TestWhatTheLoaderRuns:
             gc.collect()
             assert target.read_text() == "written"
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("method", ["create", "initialize", "destroy", "serialize", "restore"])
     def test_a_resources_methods(self, method, tmp_path, target):
         module = tf.Module()
@@ -272,6 +273,7 @@ class TestWhatTheLoaderRuns:
         module.use = tf.function(lambda: tf.raw_ops.VarIsInitializedOp(resource=handle), [])
         self.assert_refused(save(module, tmp_path / "model"), target)
 
+    @pytest.mark.slow
     def test_a_stored_gradient(self, tmp_path, target):
         @tf.custom_gradient
         def forward(x):
@@ -301,6 +303,7 @@ class TestWhatTheLoaderRuns:
         edit_model(tmp_path / "model", cut_loose)
         self.assert_refused(tmp_path / "model", target, stock_loader_writes=False)
 
+    @pytest.mark.slow
     def test_a_signature_that_differs_between_the_two_loaders(self, tmp_path, target):
         def swap(meta):
             meta.signature_def["serving_default"].CopyFrom(meta.signature_def["other"])
@@ -324,6 +327,7 @@ class TestWhatTheLoaderRuns:
         save(module, tmp_path / "model", lambda x: {"y": plain(x)})
         self.assert_refused(tmp_path / "model", target, stock_loader_writes=False)
 
+    @pytest.mark.slow
     def test_a_tf1_local_variables_initializer(self, tmp_path, target):
         with v1.Session(graph=tf.Graph()) as session:
             with tf.control_dependencies([tf.io.write_file(str(target), "written")]):

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfops
+from graph_tests.sampling import slow_except
 from tfops.testing import assert_valid
 
 ROW, BLOCK, SMALL = (tf.TensorSpec(shape) for shape in ([1, 10], [1, 2, 10], [2, 3]))
@@ -46,7 +47,7 @@ CASES = {
 
 
 @sizes
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_except(CASES, "both inside", "pair in"))
 def test_nest(case, dynamic, runtime, seed):
     function, *inputs = CASES[case]
     assert_valid(function, *inputs, reference=function, runtimes=[runtime], dynamic=dynamic, seed=seed)

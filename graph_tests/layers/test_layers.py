@@ -12,6 +12,7 @@ import torch
 import tfops
 from graph_tests.ops.cases import assert_close, assert_identical, data, filled, map_arrays, to_numpy, to_torch
 from graph_tests.ops.catalogue import EXAMPLES, comparison
+from graph_tests.sampling import slow_except
 from tfops import layers
 
 
@@ -92,6 +93,7 @@ def test_every_public_layer_has_a_case():
     assert sorted(LAYERS) == sorted(layers.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", layers.__all__)
 def test_a_docstring_has_an_example_that_runs(name):
     docstring = getattr(layers, name).__doc__
@@ -100,6 +102,7 @@ def test_a_docstring_has_an_example_that_runs(name):
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [(name, dtype) for name in LAYERS for dtype in ("float32", "float16" if name in SPATIAL else "int32")],
@@ -119,7 +122,9 @@ def test_a_layer_equals_pytorch_and_keeps_its_dtype_under_mixed_precision(name, 
         )
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize(
+    "example", slow_except(EXAMPLES, "pad-replicate", "repeat_interleave-counts", "max_pool2d-indices")
+)
 def test_an_op_on_symbolic_tensors(example):
     function, inputs, expected = example_case(example)
     model = model_of(function, inputs)

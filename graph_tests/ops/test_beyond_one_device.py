@@ -15,6 +15,7 @@ import torch
 import tfops
 from graph_tests.ops.cases import filled
 from graph_tests.ops.catalogue import EXAMPLES, comparison
+from graph_tests.sampling import slow_except
 
 
 def example_at(example, length=4):
@@ -24,7 +25,7 @@ def example_at(example, length=4):
     return entry.as_function(arguments, len(expected)), expected
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", slow_except(EXAMPLES, "pad-replicate", "repeat_interleave-counts"))
 def test_in_a_dataset_whose_elements_differ_in_size(example):
     (short, short_result), (long, long_result) = example_at(example, 4), example_at(example, 5)
     elements = [tuple(short.arrays), tuple(long.arrays)]
@@ -33,7 +34,7 @@ def test_in_a_dataset_whose_elements_differ_in_size(example):
         comparison(example)(actual, expected)
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", slow_except(EXAMPLES, "pad-replicate", "repeat_interleave-counts"))
 def test_vectorized_without_the_loop_fallback(example):
     bound, expected = example_at(example)
     # Counts that decide the result's shape must be the same for the whole batch. Everything else is mapped.

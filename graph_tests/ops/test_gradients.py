@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import tfops
 from graph_tests.ops.cases import assert_close, data, filled, seeded, to_numpy, to_torch
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
+from graph_tests.sampling import slow_except
 
 IS_OLDEST = tf.__version__.startswith("2.16.")
 NOTHING_GATHERED = "does not start with segment_ids.shape = [0]"
@@ -109,6 +110,9 @@ def problem(request):
     return Problem(entry, make(4))
 
 
+@pytest.mark.parametrize(
+    "problem", slow_except(EXAMPLES, "pad-reflect", "gather-last_axis", "interpolate-bilinear"), indirect=True
+)
 def test_eager(problem):
     problem.assert_equal(problem.ours(problem.bound.ours, problem.bound.tensors), problem.theirs())
 
@@ -150,6 +154,7 @@ def test_forward_mode(problem):
     problem.assert_equal(ours(*bound.tensors), list(map(to_numpy, expected)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", ["replication_pad2d-rows", "repeat_interleave-counts", "interpolate-bicubic"])
 def test_second_order_eagerly_and_after_a_reload(example, tmp_path):
     entry, make = EXAMPLES[example]
@@ -221,6 +226,7 @@ SHORTCUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shortcut", SHORTCUTS)
 def test_a_tapes_shortcut_composes_and_leaves_the_graph_alone(shortcut):
     name, case = SHORTCUTS[shortcut]

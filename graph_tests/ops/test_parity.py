@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import tfops
 from graph_tests.ops.cases import FAILED, REJECTED, data, filled, index, seeded
 from graph_tests.ops.catalogue import CATALOGUE, EXAMPLES
+from graph_tests.sampling import slow_except
 
 BAD = {f"{entry.name}-{n}": (entry, *bad) for entry in CATALOGUE.values() for n, bad in enumerate(entry.bad)}
 
@@ -22,7 +23,7 @@ def test_every_public_op_has_an_entry():
 @pytest.mark.parametrize(
     "share", [pytest.param(0.2, id="brief"), pytest.param(1, id="full", marks=pytest.mark.slow(sample=20))]
 )
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", slow_except(CATALOGUE, "pad", "repeat_interleave", "split", "gather", "max_pool2d"))
 def test_agrees_with_pytorch(name, share):
     more = settings(seeded, max_examples=math.ceil(share * seeded.max_examples * CATALOGUE[name].draws))
     more(given(drawn=st.data())(agrees_with_pytorch))(name)
@@ -52,6 +53,13 @@ def agrees_with_pytorch(name, drawn):
     entry.assert_agrees(open_ended.traced(open_ended.unknown)(*open_ended.tensors), arguments)
 
 
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_each_example_agrees(example):
+    entry, make = EXAMPLES[example]
+    arguments = entry.filled(make(4))
+    entry.assert_agrees(entry.call(**arguments), arguments)
+
+
 @pytest.mark.slow(sample=20)
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_dtype_agrees(example):
@@ -74,6 +82,7 @@ def test_xla_agrees_with_amounts_fed(example):
     entry.assert_agrees(bound.traced(bound.unknown, jit_compile=True)(*bound.tensors), arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["scatter", "scatter_add"])
 def test_xla_scatters_every_dtype(name):
     """It has nodes of its own for these two."""
@@ -86,6 +95,7 @@ def test_xla_scatters_every_dtype(name):
         entry.assert_agrees(actual, arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_what_is_known_of_a_shape_stays_known(example):
     """Whichever sizes are the same for two lengths of the example must be known when only the others are open."""

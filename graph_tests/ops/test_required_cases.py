@@ -33,6 +33,7 @@ def test_repeat_by_constants(repeats, dim, dynamic):
     check(lambda x: tfops.repeat_interleave(x, repeats, dim), x, expected=expected, dynamic=dynamic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "repeats", "dim"),
     [
@@ -47,6 +48,7 @@ def test_repeat_by_a_placeholder(shape, repeats, dim, dynamic):
     check(lambda x, counts: tfops.repeat_interleave(x, counts, dim), x, counts, expected=expected, dynamic=dynamic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "dim"), [(2, 1), (45, 2), (45, -1), ([2] * 5, 1), ([200, 20, 1, 1, 2], 2), ([20, 200, 1, 1, 2], -1)]
 )
@@ -84,6 +86,7 @@ def test_pack(shape, count, axis, dtype, dynamic):
     assert_valid(graph, *xs, expected=np.stack(xs, axis or 0), expect_ops=["Pack"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("axes", "inputs", "paddings"),
     [

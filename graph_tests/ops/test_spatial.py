@@ -46,6 +46,7 @@ def nodes(function, *shape):
 KNIFE_EDGES = [(2, 41), (2, 47), (2, 82), (14, 46), (26, 22), (30, 58), (6, 74), (41, 82), (1, 41), (3, 123), (39, 33)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["function", "xla", *IN_A_CONVERTER])
 def test_nearest_takes_pytorchs_pixel_at_unknown_sizes(runtime):
     """Small two-dimensional results have a kernel of their own in PyTorch, which rounds otherwise."""
@@ -64,6 +65,7 @@ def test_nearest_takes_pytorchs_pixel_at_unknown_sizes(runtime):
     assert_valid(ours, *first, reference=theirs, dynamic=others, runtimes=[runtime], rtol=0, atol=0, locate=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
 def test_nearest_takes_pytorchs_pixel_at_known_sizes(mode, dtype):
@@ -106,6 +108,7 @@ def test_one_graph_serves_every_fed_size(runtime):
         assert_close(tfops.run(graph, x, np.int32(size), runtime=runtime), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "antialias"),
     [("bilinear", False), ("bilinear", True), ("bicubic", False), ("bicubic", True), ("lanczos", True)],
@@ -238,6 +241,7 @@ SHARED_BY_MANY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
 @pytest.mark.parametrize("op", SHARED_BY_MANY)
 def test_a_gradient_in_half_precision_does_not_stall(op, dtype):
@@ -267,6 +271,7 @@ def test_an_affine_grid_for_a_keras_image_of_unknown_batch():
     assert_close(model(matrices), in_pytorch("affine_grid", matrices, size=(2, 1, 3, 4), align_corners=False))
 
 
+@pytest.mark.slow
 def test_a_spatial_transformer_trains_in_mixed_precision_under_xla():
     class Warp(keras.layers.Layer):
         def build(self, shape):

@@ -44,6 +44,7 @@ def test_two_runners_of_a_v1_counter(runtime, use_resource):
     assert [first(ONE), first(ONE), load(runtime, graph)(ONE), first(ONE)] == [[11], [12], [11], [13]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", catalogue.NAMES)
 def test_keeps_state_tells_the_truth_about_a_stateful_gru(runtime):
     model = keras.Sequential([keras.Input(batch_shape=[1, 1, 1]), keras.layers.GRU(2, stateful=True)])

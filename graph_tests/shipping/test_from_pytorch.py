@@ -14,8 +14,6 @@ import tfops
 from graph_tests.shipping.standalone import run_alone
 from tfops.cli import main
 
-pytestmark = pytest.mark.slow
-
 
 @dataclasses.dataclass
 class Output:
@@ -58,11 +56,13 @@ def test_a_module_goes_to_int8_from_its_calibration_examples_alone(tmp_path):
     assert report.results[str(tmp_path / "m.tflite")].snr[0].decibels > 20
 
 
+@pytest.mark.slow
 def test_a_function_of_tensors_with_a_lowering_of_ones_own(tmp_path):
     lowerings = {"aten.special_bessel_j0.default": tf.math.special.bessel_j0}
     assert tfops.convert(lambda x: torch.special.bessel_j0(x), tmp_path / "m.keras", torch.ones(2), lowerings=lowerings)
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_submodule(tmp_path):
     class Odd(nn.Module):
         def forward(self, x):
@@ -73,6 +73,7 @@ def test_a_refusal_names_the_submodule(tmp_path):
         tfops.convert(module, tmp_path / "m.tflite", torch.ones(2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_a_recurrent_layer_ships_with_an_unknown_length(kind, name, tmp_path):
@@ -83,6 +84,7 @@ def test_a_recurrent_layer_ships_with_an_unknown_length(kind, name, tmp_path):
         np.testing.assert_allclose(run_alone(tmp_path / name, input=x)["output_0"], module(x)[0].detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_pt2_file_needs_permission_and_keeps_its_unknown_batch(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module = nn.Sequential(nn.Linear(3, 2), nn.Tanh())
@@ -103,6 +105,7 @@ def test_a_pt2_file_needs_permission_and_keeps_its_unknown_batch(tmp_path, capsy
         tfops.convert("m.pt2", "n.onnx", allow_unsafe=True)
 
 
+@pytest.mark.slow
 def test_the_command_converts_and_checks_with_the_exit_codes_of_check(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keras.Sequential([keras.Input([32], name="x"), keras.layers.Dense(64)]).save("m.keras")
@@ -124,6 +127,7 @@ def test_the_command_converts_and_checks_with_the_exit_codes_of_check(tmp_path, 
     assert "UNPROVED" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [lambda x: x.sum(-1) / x.shape[1], lambda x: torch.ones(x.shape[1])])
 def test_a_saved_models_signature_fails_on_another_size_or_rank(function, tmp_path):
     tfops.convert(function, tmp_path / "model", torch.randn(2, 3), dynamic=[torch.randn(4, 3)])
@@ -134,6 +138,7 @@ def test_a_saved_models_signature_fails_on_another_size_or_rank(function, tmp_pa
             run_alone(tmp_path / "model", x=np.ones(shape, np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
 def test_such_a_saved_model_still_goes_through_the_converters(name, tmp_path):
     tfops.export(tfops.from_torch(lambda x: x.sum(1) / x.shape[1], torch.randn(2, 3)), tmp_path / "model")
@@ -141,6 +146,7 @@ def test_such_a_saved_model_still_goes_through_the_converters(name, tmp_path):
     np.testing.assert_allclose(run_alone(tmp_path / name, x=np.full((2, 3), 4, np.float32))["output"], [4, 4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
 def test_a_uint8_image_is_resized_to_the_very_level(name, tmp_path):
     def resized(x):
@@ -151,6 +157,7 @@ def test_a_uint8_image_is_resized_to_the_very_level(name, tmp_path):
     np.testing.assert_array_equal(run_alone(tmp_path / name, x=unseen)["output"], resized(unseen), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.onnx", "m.xml"])
 def test_a_mask_may_select_nothing(name, tmp_path):
     tfops.convert(lambda x: x[x[:, 0] > 1], tmp_path / name, torch.arange(24.0).reshape(8, 3))

@@ -334,6 +334,7 @@ def test_a_time_step_of_zeros_is_tried_where_keras_masks_it(is_masked):
     assert tfops.validate(model, reference=reference, runtimes="session").ok == is_masked
 
 
+@pytest.mark.slow
 def test_generated_sizes_reach_the_least_length_of_an_audio_model(tmp_path):
     convolution = torch.nn.Conv1d(1, 2, 400, 160)
     examples = torch.zeros(1, 1, 800), torch.zeros(2, 1, 1000)

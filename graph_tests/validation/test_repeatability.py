@@ -59,6 +59,7 @@ def test_each_runtime_starts_from_the_same_state_and_leaves_it_alone():
     assert (float(total), int(seen.size())) == (10, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["onnx", "openvino"])
 def test_a_converter_that_loses_state_is_a_mismatch(runtime):
     model = keras.Sequential([keras.Input([3, 2], batch_size=1), keras.layers.GRU(2, stateful=True, unroll=True)])

@@ -19,6 +19,7 @@ def blamed(port, x, module, **options):
     return report.first_wrong_submodule, report.last_right_submodule
 
 
+@pytest.mark.slow
 def test_the_tanh_gelu_in_one_block_of_twelve():
     module = Transformer(12)
     report = tfops.validate(module.port("gelu", at=7), normal(2, 9, 32), reference=module, runtimes="function")
@@ -26,6 +27,7 @@ def test_the_tanh_gelu_in_one_block_of_twelve():
     assert json.loads(report.to_json())["first_wrong_submodule"] == "blocks.7.act"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "names"), [("epsilon", ("blocks.1.norm1", "blocks.0")), ("scale", ("blocks.1.out", "blocks.1.qkv"))]
 )
