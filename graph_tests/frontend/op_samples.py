@@ -151,3 +151,11 @@ def verdict(outcomes):
     """That of an entry: it matches only if every sample that can be captured does."""
     statuses = {outcome.status for outcome in outcomes}
     return next((status for status in (WRONG, REFUSED, MATCH) if status in statuses), NOT_CAPTURED)
+
+
+def brief_verdicts(name, number):
+    """In float32 and in the other dtype that the number picks, on the first few of the samples that the sweep tries."""
+    in_floats = try_entry(name, DTYPES[0], 4)
+    if verdict(in_floats) == NOT_CAPTURED:  # Later samples may be.
+        in_floats = try_entry(name, DTYPES[0], 20)
+    return verdict(in_floats), verdict(try_entry(name, DTYPES[1 + number % 3], 2))

@@ -1,32 +1,57 @@
-"""A seeded part of op_sweep.py, held to the table that it wrote; and the Core ATen ops that it does not reach."""
+"""`from_torch` on PyTorch's samples of its ops, and the Core ATen ops that those do not reach."""
 
-import random
+import json
 import re
 
 import pytest
 import torch
 
 import tfops
+from graph_tests.frontend import op_gaps
 from graph_tests.frontend.comparing import assert_same, randn
+from graph_tests.frontend.op_samples import MATCH, REFUSED, WRONG
 from graph_tests.frontend.op_sweep import PAGE
 from tfops.frontend.execute.registry import LOWERINGS
 
 aten = torch.ops.aten
 
-LISTED = re.findall(r"`([\w.]+)`", re.search(r"(?m)^\| They match \|.*", PAGE.read_text(encoding="utf-8"))[0])
+PARTS = 32
 
 
-@pytest.mark.slow
-def test_a_seeded_part_of_the_listed_ops_matches(run_script):
+@pytest.mark.slow(sample=1)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_pytorchs_own_samples_match_but_for_the_known_gaps(part, run_script):
     # In a process of its own, because importing the samples freezes some of PyTorch's settings.
     script = f"""
-        from graph_tests.frontend.op_samples import DTYPES, MATCH, try_entry
-        for number, name in enumerate({random.Random(0).sample(LISTED, 20)}):
-            outcomes = [*try_entry(name, DTYPES[0], 4, seed=1), *try_entry(name, DTYPES[1 + number % 3], 2, seed=1)]
-            assert {{outcome.status for outcome in outcomes}} == {{MATCH}}, (name, outcomes)
-        print("done")
+        import json
+        from graph_tests.frontend.op_samples import brief_verdicts, entries
+        names = sorted(entries())[{part}::{PARTS}]
+        print(json.dumps({{name: brief_verdicts(name, number) for number, name in enumerate(names)}}))
     """
-    assert run_script(script).strip() == "done"
+    verdicts = json.loads(run_script(script).splitlines()[-1])
+    assert len(verdicts) >= 20
+    refused = op_gaps.REFUSED | op_gaps.PARTLY_REFUSED
+    for name, (in_floats, in_another_dtype) in verdicts.items():
+        assert WRONG not in (in_floats, in_another_dtype), name
+        if name not in refused | op_gaps.NOT_CAPTURED | op_gaps.NOT_TRIED:
+            assert in_floats == MATCH, name
+            assert in_another_dtype != REFUSED or name in op_gaps.FLOATS_ONLY, name
+
+
+@pytest.mark.parametrize(
+    ("title", "gaps"),
+    [
+        ("Refused", op_gaps.REFUSED),
+        ("Some arguments are refused", op_gaps.PARTLY_REFUSED),
+        ("They match in float32", op_gaps.FLOATS_ONLY),
+        ("`torch.export` cannot", op_gaps.NOT_CAPTURED),
+        ("Not tried", op_gaps.NOT_TRIED),
+    ],
+    ids=["refused", "partly refused", "floats only", "not captured", "not tried"],
+)
+def test_the_manuals_table_shows_just_the_known_gaps(title, gaps):
+    (row,) = (line for line in PAGE.read_text(encoding="utf-8").splitlines() if line.startswith(f"| {title}"))
+    assert set(re.findall(r"`([\w.]+)`", row.split("|")[2])) == gaps
 
 
 def overloads():
