@@ -171,6 +171,8 @@ def test_an_opset_that_cannot_keep_the_meaning_is_refused(tmp_path):
     with pytest.raises(tfops.ConversionError, match="only from opset=11 on"):
         tfops.convert(lambda a: a // 4, tmp_path / "m.onnx", LARGE, opset=9, locate=False)
     tfops.convert(lambda a: tf.maximum(a // 4, 2**24 + 1) >= a, tmp_path / "m.onnx", LARGE, opset=11)
+    a = 2**24 + np.arange(-5, 7)
+    np.testing.assert_array_equal(run_alone(tmp_path / "m.onnx", a=a)["output"], a <= 2**24 + 1)
 
 
 @pytest.mark.parametrize("batch", [1, None])

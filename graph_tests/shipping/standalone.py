@@ -35,13 +35,20 @@ def load_alone(path):
     return lambda inputs: _run_in_tensorflow(path, inputs)
 
 
+def decibels(found, expected):
+    """The signal-to-noise ratio, where the signal is what varies from one row to the next."""
+    found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
+    assert found.shape == expected.shape
+    return 10 * np.log10(expected.var(0).mean() / np.mean((found - expected) ** 2))
+
+
 def _run_in_tensorflow(path, inputs):
     if path.suffix.lower() == ".pb":
         graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
         used = {name.lstrip("^").partition(":")[0] for node in graph_def.node for name in node.input}
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             tf.graph_util.import_graph_def(graph_def, name="")
-            fetches = {node.name: f"{node.name}:0" for node in graph_def.node if node.name not in used}
+            fetches = {node.name: f"{node.name}:0" for node in graph_def.node if node.name not in {*used, *inputs}}
             return session.run(fetches, {f"{key}:0": value for key, value in inputs.items()})
     model = tf.saved_model.load(str(path))
     outputs = model.signatures["serving_default"](**{key: tf.constant(x) for key, x in inputs.items()})

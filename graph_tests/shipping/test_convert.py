@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import statistics
 import time
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tfops.targets import worker
 pytestmark = pytest.mark.slow
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+UNSEEN = np.float32([[-1.5, 7, 0.25], [2.5, -3, 11]])
 ROWS = tf.TensorSpec([None, 3])
 CONVERTED = ["m.tflite", "m.onnx", "m.xml"]
 NAMES = [*CONVERTED, "m.pb", "m"]
@@ -78,10 +80,13 @@ def test_odd_names_repeated_outputs_and_an_unused_input(name, tmp_path):
         b.build([first, second]).save(tmp_path / "source.pb")
     outputs = {"a:b": "split:0", "again": "split:0", "c": "split:1"}
     graph = Graph.load(tmp_path / "source.pb", outputs=outputs)
-    assert tfops.convert(
-        graph, tmp_path / name, X, expected={"a:b": 2 * X[:, :1], "again": 2 * X[:, :1], "c": 2 * X[:, 1:]}
-    )
-    assert tfops.convert(lambda x, unused: (x, -x), tmp_path / name, X, X, overwrite=True)
+    tfops.convert(graph, tmp_path / name, X, expected={"a:b": 2 * X[:, :1], "again": 2 * X[:, :1], "c": 2 * X[:, 1:]})
+    found = run_alone(tmp_path / name, **{"in/x": UNSEEN}).values()
+    assert {tuple(output.flat) for output in found} == {(-3, 5), (14, 0.5, -6, 22)}
+
+    tfops.convert(lambda x, unused: (x, -x), tmp_path / name, X, X, overwrite=True)
+    outputs = run_alone(tmp_path / name, x=UNSEEN, unused=X)
+    np.testing.assert_equal(outputs, {"output_0": UNSEEN, "output_1": -UNSEEN})
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -235,7 +240,8 @@ def test_a_keras_file_that_loses_a_weight_is_not_written(tmp_path):
     with pytest.raises(tfops.ConversionError, match="mismatch"):
         tfops.convert(model, tmp_path / "lost.keras")
     assert [file.name for file in tmp_path.iterdir()] == ["kept.keras"]
-    assert tfops.convert(tmp_path / "kept.keras", tmp_path / "again.keras")
+    tfops.convert(tmp_path / "kept.keras", tmp_path / "again.keras")
+    np.testing.assert_array_equal(keras.models.load_model(tmp_path / "again.keras")(UNSEEN), UNSEEN)
 
 
 def test_a_random_layer_is_shipped_as_predict_runs_it(tmp_path):
@@ -247,7 +253,9 @@ def test_a_random_layer_is_shipped_as_predict_runs_it(tmp_path):
 
 def test_state_is_proved_where_the_format_keeps_it(tmp_path):
     total = tf.Variable(0.0)
-    assert tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m", 1.0)
+    tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m", 1.0)
+    loaded = tf.saved_model.load(str(tmp_path / "m"))
+    assert [loaded.signatures["serving_default"](x=tf.constant(x))["output"] for x in (2.0, 5.0)] == [2, 7]
     assert "ran its node 'init'" in tfops.convert(lambda x: total.assign_add(x) + 0, tmp_path / "m.pb", 1.0).repairs[0]
     with pytest.raises(ValueError, match="is the source itself"):
         tfops.convert(tmp_path / "m", tmp_path / "m", overwrite=True)
@@ -263,7 +271,8 @@ def test_a_file_that_would_call_python_is_not_written(tmp_path):
 
 def test_bitwise_ops_convert_to_onnx_unless_the_opset_is_too_old(tmp_path):
     x = np.int32([5, 6])
-    assert tfops.convert(lambda x: x & 3, tmp_path / "m.onnx", x, expected=np.int32([1, 2]))
+    tfops.convert(lambda x: x & 3, tmp_path / "m.onnx", x, expected=np.int32([1, 2]))
+    assert run_alone(tmp_path / "m.onnx", x=np.int32([-1, 12]))["output"].tolist() == [3, 0]
     with pytest.raises(tfops.ConversionError, match=r"(?s)opset=18.*\(BitwiseAnd\)"):
         tfops.convert(lambda x: x & 3, tmp_path / "old.onnx", x, opset=15)
     with pytest.raises(tfops.ConversionError, match="opsets up to"):
@@ -276,7 +285,9 @@ def test_a_refusal_names_the_node_and_a_remedy_that_works(tmp_path):
         tfops.convert(model, tmp_path / "m.onnx")
     (result,) = raised.value.report.results.values()
     assert (result.op, "hidden" in result.node) == ("Erfc", True)
-    assert tfops.convert(lambda x: 0.5 * x * (1 + tf.math.erf(x / 2**0.5)), tmp_path / "m.onnx", X)
+    tfops.convert(lambda x: 0.5 * x * (1 + tf.math.erf(x / 2**0.5)), tmp_path / "m.onnx", X)
+    gelu = UNSEEN * np.vectorize(statistics.NormalDist().cdf)(UNSEEN)
+    np.testing.assert_allclose(run_alone(tmp_path / "m.onnx", x=UNSEEN)["output"], gelu, atol=1e-6)
 
 
 def test_of_several_nodes_with_one_op_the_refused_one_is_named(tmp_path):

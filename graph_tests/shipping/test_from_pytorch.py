@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import tfops
-from graph_tests.shipping.standalone import run_alone
+from graph_tests.shipping.standalone import decibels, run_alone
 from tfops.cli import main
 
 
@@ -51,15 +51,21 @@ def test_a_module_in_training_mode_ships_as_in_eval_mode_and_is_left_alone(name,
 
 
 def test_a_module_goes_to_int8_from_its_calibration_examples_alone(tmp_path):
-    calibration = list(images(32, 8, 8).split(1))
-    report = tfops.convert(Classifier(), tmp_path / "m.tflite", quantize="int8", calibration=calibration)
+    module, calibration = Classifier(), list(images(32, 8, 8).split(1))
+    report = tfops.convert(module, tmp_path / "m.tflite", quantize="int8", calibration=calibration)
     assert report.results[str(tmp_path / "m.tflite")].snr[0].decibels > 20
+    unseen = images(31, 8, 8)
+    found = [run_alone(tmp_path / "m.tflite", image=image[None])["logits"][0] for image in unseen]
+    assert decibels(found, module.eval()(unseen).logits.detach()) > 20
 
 
 @pytest.mark.slow
 def test_a_function_of_tensors_with_a_lowering_of_ones_own(tmp_path):
     lowerings = {"aten.special_bessel_j0.default": tf.math.special.bessel_j0}
-    assert tfops.convert(lambda x: torch.special.bessel_j0(x), tmp_path / "m.keras", torch.ones(2), lowerings=lowerings)
+    tfops.convert(lambda x: torch.special.bessel_j0(x), tmp_path / "m.keras", torch.ones(2), lowerings=lowerings)
+    x = torch.tensor([-0.5, 7])
+    found = keras.models.load_model(tmp_path / "m.keras", custom_objects=lowerings)(x.numpy())
+    np.testing.assert_allclose(found, torch.special.bessel_j0(x), atol=1e-6)
 
 
 @pytest.mark.slow

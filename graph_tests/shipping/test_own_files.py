@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import tfops
 from graph_tests.shipping import standalone  # noqa: F401  # It turns the runtimes' telemetry off.
+from graph_tests.shipping.standalone import run_alone
 from tfops.graph import Graph
 from tfops.targets import worker
 from tfops.validation import catalogue
@@ -202,3 +203,6 @@ def test_a_keras_model_that_only_tf2_can_load_is_exported_anew_by_convert(tmp_pa
     assert not tfops.validate(tmp_path / "saved", X, runtimes=["savedmodel", "litert"]).ok
     report = tfops.convert(tmp_path / "saved", tmp_path / "m.tflite", X, reference=model)
     assert "converted a new export" in report.repairs[0]
+    (found,) = run_alone(tmp_path / "m.tflite", inputs=5 - X).values()
+    kernel, bias = model.get_weights()
+    np.testing.assert_allclose(found, (5 - X) @ kernel + bias, atol=1e-5)

@@ -8,7 +8,7 @@ from torch import nn
 
 import tfops
 from graph_tests.frontend.comparing import assert_same, in_pytorch, randn
-from graph_tests.shipping.standalone import run_alone
+from graph_tests.shipping.standalone import load_alone, run_alone
 
 FLOATS = np.random.default_rng(0).uniform(1, 2, (4, 6)).astype(np.float32)
 INTEGERS, MASK = np.int64([[3, 5, 9, 4], [8, 7, 6, 2]]), np.ones((2, 4), np.int64)
@@ -118,7 +118,10 @@ def test_a_format_without_state_is_refused_a_model_that_needs_it(name, start, tm
 
 @pytest.mark.slow
 def test_litert_carries_that_state(tmp_path):
-    assert tfops.convert(RunningPeak(0.0), tmp_path / "m.tflite", randn(3))
+    tfops.convert(RunningPeak(0.0), tmp_path / "m.tflite", randn(3))
+    run = load_alone(tmp_path / "m.tflite")
+    found = [run({"x": np.float32(x)})["output"] for x in ([0.125, 0, -0.25], [1, -8, 2], [1, 2, 4])]
+    np.testing.assert_array_equal(found, [[0.5, 0, -1], [0.125, -1, 0.25], [0.125, 0.25, 0.5]])
 
 
 @pytest.mark.slow

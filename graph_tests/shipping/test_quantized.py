@@ -8,17 +8,22 @@ import pytest
 import tensorflow as tf
 
 import tfops
-from graph_tests.shipping.standalone import run_alone
+from graph_tests.shipping.standalone import decibels, run_alone
 
 pytestmark = pytest.mark.slow
 
 ROWS = np.random.default_rng(0).normal(size=(64, 32)).astype(np.float32)
 EXAMPLES = [row[None] for row in ROWS]
+UNSEEN = np.random.default_rng(2).uniform(-2, 2, (16, 32)).astype(np.float32)
 
 
 def network(*last, seed=0):
     keras.utils.set_random_seed(seed)
     return keras.Sequential([keras.Input([32], name="x"), keras.layers.Dense(64, "relu"), *last])
+
+
+def row_by_row(path):
+    return [run_alone(path, x=row[None])["output"][0] for row in UNSEEN]
 
 
 def only_result(report):
@@ -207,14 +212,17 @@ def test_generated_inputs_stay_wide_beside_a_quantised_file_and_fill_its_channel
 
 @pytest.mark.parametrize("form", [lambda: ([x] for x in EXAMPLES), [{"x": x} for x in EXAMPLES], {"x": ROWS}])
 def test_the_first_calibration_example_serves_as_the_example(form, tmp_path):
-    assert tfops.convert(lambda x: x * 2 + 1, tmp_path / "m.tflite", quantize="int8", calibration=form)
+    tfops.convert(lambda x: x * 2 + 1, tmp_path / "m.tflite", quantize="int8", calibration=form)
+    assert decibels(row_by_row(tmp_path / "m.tflite"), UNSEEN * 2 + 1) > 30
 
 
 @pytest.mark.parametrize("arrays", [{"x": ROWS}, {"arr_0": ROWS[:, None]}, {"x": np.float64(ROWS) + 1e-9}])
 def test_calibration_from_a_file(arrays, tmp_path):
     np.savez(tmp_path / "rows.npz", **arrays)
-    report = tfops.convert(network(), tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "rows.npz")
+    model = network()
+    report = tfops.convert(model, tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "rows.npz")
     assert only_result(report).snr[0].decibels > 30
+    assert decibels(row_by_row(tmp_path / "m.tflite"), model(UNSEEN)) > 30
     assert "calibration[63]" in [one["name"] for one in report.inputs]
 
 
@@ -224,7 +232,10 @@ def test_a_calibration_file_that_stands_in_for_the_example_is_rounded_or_named(t
     torch.manual_seed(0)
     module, images = torch.nn.Conv2d(3, 4, 3), np.random.default_rng(0).normal(size=(16, 3, 8, 8))
     np.savez(tmp_path / "doubles.npz", images)
-    assert tfops.convert(module, tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "doubles.npz")
+    tfops.convert(module, tmp_path / "m.tflite", quantize="int8", calibration=tmp_path / "doubles.npz")
+    unseen = torch.rand(8, 3, 8, 8) * 4 - 2
+    found = [run_alone(tmp_path / "m.tflite", input=image[None])["output"][0] for image in unseen]
+    assert decibels(found, module(unseen).detach()) > 30
     np.savez(tmp_path / "last.npz", images.transpose(0, 2, 3, 1))
     with pytest.raises(tfops.ConversionError, match=r"first sample of .*last\.npz .*\[1, 8, 8, 3\].* channels-last"):
         tfops.convert(module, tmp_path / "n.tflite", quantize="int8", calibration=tmp_path / "last.npz")
@@ -233,7 +244,9 @@ def test_a_calibration_file_that_stands_in_for_the_example_is_rounded_or_named(t
 def test_calibration_examples_of_several_sizes_and_by_keyword(tmp_path):
     calibration = [{"x": ROWS[:n], "y": ROWS[-n:]} for n in (1, 9, 40)]
     options = dict(kwargs=calibration[0], dynamic=calibration[1:2], quantize="int8", calibration=calibration)
-    assert tfops.convert(lambda x, y: tf.tanh(x) - y, tmp_path / "m.tflite", **options)
+    tfops.convert(lambda x, y: tf.tanh(x) - y, tmp_path / "m.tflite", **options)
+    x, y = UNSEEN, UNSEEN[::-1].copy()
+    assert decibels(run_alone(tmp_path / "m.tflite", x=x, y=y)["output"], np.tanh(x) - y) > 30
 
 
 def test_onnx_and_openvino_files_are_recognised_as_quantised(tmp_path):
