@@ -15,8 +15,9 @@ import tfops
 from graph_tests.ops.cases import assert_close, assert_identical, to_numpy, transpose_flushes_bfloat16
 from graph_tests.ops.catalogue.spatial import LAST
 from graph_tests.ops.support_table import CONVERTERS
-from tfops.destination import tracing_for_converter
+from tfops.core.target import targeting
 from tfops.graph import Graph
+from tfops.targets.litert.target import LITERT
 from tfops.testing import assert_valid
 
 RANDOM = np.random.default_rng(0)
@@ -314,7 +315,7 @@ STOCK = {
 def test_the_stock_kernel_stands_alone_where_it_means_the_same(case):
     op, expected = STOCK[case]
     plumbing = ("Placeholder", "Const", "Identity", "Pack", "Shape", "Unpack")
-    with tracing_for_converter():
+    with targeting(LITERT):
         assert [node.type for node in nodes(op, None, 8, 8, 3) if node.type not in plumbing] == expected
     assert set(expected) <= {node.type for node in nodes(op, None, 8, 8, 3)}
 

@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfops._internals import under_xla
 from tfops.core.checks import MAX_SIZE, check, fail, trusts_sizes
 from tfops.core.sizes import Condition, Size, all_of, known
+from tfops.core.target import replaceable
 
 TensorLike: TypeAlias = Any
 """A tensor, a `KerasTensor`, or whatever `tf.convert_to_tensor` takes."""
@@ -151,9 +151,12 @@ def are_indices(values: tf.Tensor, size: Size) -> Condition:
     """Whether every one of the integers addresses an axis of this size."""
     if tf.get_static_value(values) is not None or values.shape.num_elements() == 0:
         return within(values, 0, size - 1)
-    limit = size if known(size) else tf.cast(size, values.dtype)
-    if under_xla():  # It fuses these into one pass, and not the two reductions below.
-        return tf.reduce_all((values >= 0) & (values < limit))
+    return all_below(values, size if known(size) else tf.cast(size, values.dtype))
+
+
+@replaceable
+def all_below(values: tf.Tensor, limit: Size) -> Condition:
+    """Whether all lie in `[0, limit)`."""
     return all_of(tf.reduce_min(values) >= 0, tf.reduce_max(values) < limit)
 
 

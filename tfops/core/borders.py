@@ -5,10 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfops._internals import in_vectorized_map, under_xla
+from tfops._internals import in_vectorized_map
 from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
-from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import PORTABLE_RANK, Size, known, maximum, minimum, product, replaced, sizes_of, surely
+from tfops.core.shortcut import Linear, with_transpose
+from tfops.core.sizes import Size, known, maximum, minimum, replaced, sizes_of, surely
+from tfops.core.target import current_target, replaceable
 from tfops.core.unpadding import fold_edges, fold_mirror, fold_rows
 
 Widths: TypeAlias = dict[int, tuple[Size, Size]]
@@ -81,7 +82,7 @@ def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor) -> tf.Tensor:
             before, after = (tf.fill(replaced(sizes_of(x), axis, width), value) for width in pair)
             x = joined([before, x, after], axis)
         return x
-    if len(sizes) < PORTABLE_RANK:
+    if len(sizes) < current_target().max_rank:
         # tf.pad would turn a fill of -0.0 into +0.0.
         result = tf.raw_ops.PadV2(input=x, paddings=_paddings(x, widths), constant_values=value)
         result.set_shape([size if known(size) else None for size in _padded_sizes(sizes, widths)])
@@ -104,11 +105,10 @@ def _grow(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
         return x
     sizes = sizes_of(x)
     if mirror_mode := _mirror_mode(sizes, widths, mode):
-        # MirrorPad's gradient fails on an empty tensor, and LiteRT lacks the node for bool.
-        if known(*sizes) and 0 < product(sizes) <= MIRROR_PAD_ELEMENTS and x.dtype != tf.bool:
+        if suits_mirror_pad(x):
             return tf.pad(x, _paddings(x, widths), mirror_mode)
-        if len(widths) > 1 and not has_wide_rows(x, max(widths)) and not under_xla():
-            return with_transpose(
+        if len(widths) > 1 and not has_wide_rows(x, max(widths)):
+            return with_folded_gradient(
                 lambda x: _assemble(x, widths, mode),
                 lambda gradient: fold_mirror(gradient, sizes, _paddings(x, widths), mirror_mode),
                 x,
@@ -116,9 +116,23 @@ def _grow(x: tf.Tensor, widths: Widths, mode: str) -> tf.Tensor:
     return _assemble(x, widths, mode)
 
 
+@replaceable
+def suits_mirror_pad(x: tf.Tensor) -> bool:
+    """Its gradient fails on an empty tensor."""
+    return x.shape.is_fully_defined() and 0 < x.shape.num_elements() <= MIRROR_PAD_ELEMENTS
+
+
+@replaceable
+def with_folded_gradient(pad: Linear, fold: Linear, x: tf.Tensor) -> tf.Tensor:
+    """`pad(x)`. To add the borders' gradient back by `fold` is faster than the gradient of each slice."""
+    return with_transpose(pad, fold, x)
+
+
 def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
     """The mode in which MirrorPad gives these borders, if there is one."""
-    if mode == "circular" or len(sizes) > PORTABLE_RANK or in_vectorized_map():  # It has no rule for MirrorPad.
+    if (
+        mode == "circular" or len(sizes) > current_target().max_rank or in_vectorized_map()
+    ):  # It has no rule for MirrorPad.
         return None
     if mode == "reflect":
         return "REFLECT"
@@ -167,8 +181,8 @@ def _join_borders(x: tf.Tensor, axis: int, pair: tuple[Size, Size], mode: str) -
             parts.append(MODES[mode].border(x, length, after, False))
         return tf.concat(parts, 1)
 
-    if mode == "replicate" and not under_xla():  # XLA fuses the stock gradient into one pass, which is faster still.
-        result = with_transpose(join, lambda gradient: fold_edges(gradient, length, before), merged)
+    if mode == "replicate":
+        result = with_folded_gradient(join, lambda gradient: fold_edges(gradient, length, before), merged)
     else:
         result = join(merged)
     return reshape(result, _padded_sizes(sizes, {axis: pair}))

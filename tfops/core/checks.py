@@ -15,10 +15,9 @@ from typing import Any, NoReturn, ParamSpec
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
 from tfops.core import messages, traps
 from tfops.core.sizes import Condition, Size, all_of
-from tfops.destination import is_for_converter
+from tfops.core.target import EAGER, Failure, Target, current_target, targeting
 
 P = ParamSpec("P")
 
@@ -38,8 +37,6 @@ class Scope:
     name: str
     arguments: Mapping[str, Any]
     policy: Policy
-    exportable: bool
-    """False in the functions behind eager calls, which need neither traps nor messages."""
     valid_indices: list[tf.Tensor] = field(default_factory=list)
     open_sizes: list[tf.Tensor] = field(default_factory=list)
     open_values: list[tf.Tensor] = field(default_factory=list)
@@ -53,7 +50,7 @@ class Scope:
         """The result, made to depend on every open check. Pass each result through this before the scope closes."""
         if self.open_values:
             result = traps.nan_unless(all_of(*self.open_values), result)
-        if under_xla() or not (self.exportable and self.open_sizes):
+        if not (self.open_sizes and _fails_by(Failure.TRAP)):
             return result
         return traps.after(self._size_trap, result)
 
@@ -73,7 +70,8 @@ class Scope:
         self.dependencies.enter_context(tf.control_dependencies([failure]))
 
     def assertion(self, ok: tf.Tensor, problem: str) -> tf.Operation:
-        data = [self.explain(problem), *self._run_time_facts] if self.exportable else [problem]
+        # After a failure, an eager call runs the plain function for its message.
+        data = [problem] if current_target() is EAGER else [self.explain(problem), *self._run_time_facts]
         return tf.raw_ops.Assert(condition=ok, data=data, summarize=messages.MOST_SHOWN)
 
     @functools.cached_property
@@ -92,7 +90,7 @@ _current: ContextVar[Scope] = ContextVar("tfops_scope")
 
 @contextlib.contextmanager
 def checking(
-    name: str, arguments: Mapping[str, Any] | None = None, *, policy: Policy | None = None, exportable: bool = True
+    name: str, arguments: Mapping[str, Any] | None = None, *, policy: Policy | None = None, target: Target | None = None
 ) -> Iterator[Scope]:
     """Open a scope for checks. An op that is called inside it takes its policy, and leaves out the bridge to Keras.
 
@@ -100,18 +98,18 @@ def checking(
         name: What a message begins with.
         arguments: What a message shows, by name.
         policy: By default that of the enclosing scope, or else `Policy.CHECK_ALL`.
-        exportable: False if only this process will run the nodes.
+        target: What the scope's nodes are for. By default the current target.
 
     >>> with checking("halves", {"length": 3}):
     ...     check(3 % 2 == 0, "`length` must be even")
     Traceback (most recent call last):
     ValueError: halves: `length` must be even. Got length=3.
     """
-    outer = _current.get(None) or Scope(name, {}, Policy.CHECK_ALL, exportable=True)
-    scope = Scope(name, arguments or {}, policy or outer.policy, exportable and outer.exportable, outer.valid_indices)
+    outer = _current.get(None) or Scope(name, {}, Policy.CHECK_ALL)
+    scope = Scope(name, arguments or {}, policy or outer.policy, outer.valid_indices)
     token = _current.set(scope)
     try:
-        with scope.dependencies:
+        with targeting(target) if target else contextlib.nullcontext(), scope.dependencies:
             yield scope
     finally:
         _current.reset(token)
@@ -160,7 +158,7 @@ def check(ok: Condition, problem: str, error: type[Exception] = ValueError, *, a
     scope = current_scope()
     scope.open_sizes.append(ok)
     # XLA knows such a condition while it compiles, and quotes the name of the node that it cannot compile.
-    scope.run_first(traps.size_trap(ok, problem) if under_xla() else scope.assertion(ok, problem))
+    scope.run_first(scope.assertion(ok, problem) if _fails_by(Failure.ASSERT) else traps.size_trap(ok, problem))
 
 
 def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = ValueError) -> Size:
@@ -172,15 +170,11 @@ def checked(values: Size, ok: Condition, problem: str, error: type[Exception] = 
     if _is_settled(ok, problem, error):
         return values
     scope = current_scope()
-    if under_xla():
+    if _fails_by(Failure.NAN):
         scope.open_values.append(ok)
-        return values
-    scope.run_first(scope.assertion(ok, problem))
-    if not scope.exportable:
-        return values
-    if not is_for_converter():  # The graph may yet be compiled, or be stored and then compiled.
-        scope.open_values.append(ok)
-    return values + traps.value_trap(ok, problem)
+    if _fails_by(Failure.ASSERT):
+        scope.run_first(scope.assertion(ok, problem))
+    return values + traps.value_trap(ok, problem) if _fails_by(Failure.TRAP) else values
 
 
 def check_length(length: Size, *, always: bool = False) -> None:
@@ -195,3 +189,7 @@ def _is_settled(ok: Condition, problem: str, error: type[Exception]) -> bool:
     if not ok:
         fail(problem, error)
     return True
+
+
+def _fails_by(failure: Failure) -> bool:
+    return failure in current_target().fails_by

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfops.core.primitives import around, cut, reshape
 from tfops.core.sizes import ceil_divide, known, sizes_of
+from tfops.core.target import current_target
 
 _BLOCK = 1024
 """The error of a running sum grows with its length, so a longer one is taken in blocks."""
@@ -47,6 +48,8 @@ def whole_if_near(x: tf.Tensor, where: tf.Tensor | bool = True) -> tf.Tensor:
 
 def _with_value(x: tf.Tensor, where: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """`value` there, which lies next to `x`, with the gradient of `x`."""
+    if not current_target().needs_gradients:
+        return tf.where(where & (tf.abs(value) < math.inf), value, x)
     return x - tf.stop_gradient(tf.where(where & (tf.abs(value) < math.inf), x - value, tf.zeros([], x.dtype)))
 
 

@@ -7,12 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
 from tfops.core.arguments import is_scalar
 from tfops.core.checks import check_length
 from tfops.core.shortcut import with_transpose
 from tfops.core.sizes import (
-    PORTABLE_RANK,
     Size,
     equal,
     known,
@@ -23,6 +21,7 @@ from tfops.core.sizes import (
     sizes_of,
     surely,
 )
+from tfops.core.target import current_target, replaceable
 
 WIDE_ROW = 8
 """From this many elements on, gathering a row costs about what copying it does."""
@@ -59,18 +58,16 @@ def cut(x: tf.Tensor, axis: int, start: Size, length: Size) -> tf.Tensor:
     sizes = sizes_of(x)
     if surely(equal(length, sizes[axis])) and known(start):
         return x
-    if len(sizes) > PORTABLE_RANK:
+    if len(sizes) > current_target().max_rank:
         return reshape(cut(reshape(x, around(sizes, axis)), 1, start, length), replaced(sizes, axis, length))
     return tf.slice(x, replaced([0] * len(sizes), axis, start), replaced(sizes, axis, length))
 
 
+@replaceable
 def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor, ...]:
     """Split along the axis into lengths that add up to its size."""
-    if x.dtype in (tf.int64, tf.bool) or len(lengths) <= 1:  # LiteRT splits neither dtype.
-        starts: list[Size] = [0]
-        for length in lengths[:-1]:
-            starts.append(starts[-1] + length)
-        return tuple(cut(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
+    if len(lengths) <= 1:
+        return tuple(cut(x, axis, 0, length) for length in lengths)
     parts = tf.split(x, list(lengths) if known(*lengths) else tf.stack(lengths), axis, num=len(lengths))
     for part, length in zip(parts, lengths, strict=True):
         part.set_shape(replaced(x.shape.as_list(), axis, length if known(length) else None))
@@ -79,21 +76,27 @@ def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor,
 
 def joined(parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
     """Join tensors that are known to agree on every other axis."""
-    if parts[0].shape.rank <= PORTABLE_RANK:
+    if parts[0].shape.rank <= current_target().max_rank:
         return tf.concat(parts, axis)
     merged = tf.concat([reshape(part, around(sizes_of(part), axis)) for part in parts], 1)
     return reshape(merged, replaced(sizes_of(parts[0]), axis, sizes_of(merged)[1]))
 
 
+@replaceable
 def tiled(x: tf.Tensor, multiples: Sequence[Size]) -> tf.Tensor:
     touched = [axis for axis, multiple in enumerate(multiples) if not surely(equal(multiple, 1))]
-    if not touched:
-        return x
+    if not touched or x.shape.rank <= touched[-1] + 2:
+        return stock_tiled(x, multiples)
+    # Tile's kernel copies a run of the last axis at a time, so longer runs are faster.
     sizes, behind = sizes_of(x), touched[-1] + 1
-    # Tile's kernel copies a run of the last axis at a time, so longer runs are faster. XLA does better without.
-    if len(sizes) > behind + 1 and not under_xla():
-        rows = tiled(reshape(x, [*sizes[:behind], product(sizes[behind:])]), multiples[: behind + 1])
-        return reshape(rows, [*sizes_of(rows)[:behind], *sizes[behind:]])
+    rows = stock_tiled(reshape(x, [*sizes[:behind], product(sizes[behind:])]), multiples[: behind + 1])
+    return reshape(rows, [*sizes_of(rows)[:behind], *sizes[behind:]])
+
+
+def stock_tiled(x: tf.Tensor, multiples: Sequence[Size]) -> tf.Tensor:
+    if all(surely(equal(multiple, 1)) for multiple in multiples):
+        return x
+    sizes = sizes_of(x)
     result = copying(lambda y: tf.tile(y, tf.stack(multiples)), x, product(multiples))
     lengths = (
         size * multiple if known(size, multiple) else None for size, multiple in zip(sizes, multiples, strict=True)
@@ -138,7 +141,7 @@ def slices_at(x: tf.Tensor, axis: int, index: tf.Tensor) -> tf.Tensor:
     """One stock gather along the axis, by a vector of valid int32 indices."""
 
     def gather(x: tf.Tensor) -> tf.Tensor:
-        if axis == 0:  # The gradient of this reshape turns IndexedSlices dense.
+        if axis == 0 and current_target().needs_gradients:  # The gradient of this reshape turns IndexedSlices dense.
             return tf.gather(tf.reshape(x, tf.shape(x)), index)
         return tf.gather(x, index, axis=axis)
 
@@ -161,12 +164,17 @@ def rows_of_slices(x: tf.Tensor, axis: int, positions: tf.Tensor) -> tf.Tensor:
     return reshape(slices_at(reshape(x, sizes), 1, flattened(positions)), [outer, *sizes_of(positions), inner])
 
 
+@replaceable
 def broadcast(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
     """Stretch the axes of size 1, and add leading ones."""
     if known(*sizes) and x.shape.as_list() == sizes:
         return x
-    if len(sizes) <= PORTABLE_RANK and x.dtype != tf.float16:  # LiteRT cannot broadcast it, even between casts.
+    if len(sizes) <= current_target().max_rank:
         return copying(lambda x: tf.broadcast_to(x, shape_tensor(sizes)), x, None)
+    return broadcast_by_tiling(x, sizes)
+
+
+def broadcast_by_tiling(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
     x = with_rank(x, len(sizes))
     multiples = [select(equal(have, 1), size, 1) for have, size in zip(sizes_of(x), sizes, strict=True)]
     return reshape(tiled(x, multiples), sizes)

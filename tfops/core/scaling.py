@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.core.sizes import Size, known
+from tfops.core.target import replaceable
 
 _LARGEST_DENOMINATOR = 2**20
 _POWERS_OF_TWO = 2.0 ** np.arange(-1, 31, dtype=np.float32)
@@ -35,7 +36,7 @@ def scaled_size(size: Size, factor: float) -> Size:
 
     # A product that falls short of a whole number by less than half a unit in the last place is rounded up to it.
     beyond_whole = tf.cast(rest, tf.float32) / fraction.denominator + tf.cast(size, tf.float32) * error
-    return tf.where(beyond_whole >= _power_of_two_below(tf.cast(whole, tf.float32)) * -(2.0**-53), whole, whole - 1)
+    return tf.where(beyond_whole >= power_of_two_below(tf.cast(whole, tf.float32)) * -(2.0**-53), whole, whole - 1)
 
 
 def quotient(a: Size, b: Size, dtype: tf.DType) -> tf.Tensor:
@@ -47,17 +48,10 @@ def quotient(a: Size, b: Size, dtype: tf.DType) -> tf.Tensor:
     return dividend / divisor
 
 
+@replaceable
 def exact_quotient(a: Size, b: Size, dtype: tf.DType) -> tf.Tensor:
-    """`quotient` for positive sizes, mended for OpenVINO up to a divisor of 4096. There 41 / 82 is below a half."""
-    rough = quotient(a, b, dtype)
-    if known(a, b) or dtype != tf.float32:
-        return rough
-    dividend, divisor = tf.cast(a, dtype), tf.cast(b, dtype)
-    # In two parts, the quotient's product with the divisor is exact, and so is what that leaves of the dividend.
-    unit = _power_of_two_below(dividend) * 2.0**-22
-    high = tf.floor(rough / unit) * unit
-    rest = (dividend - high * divisor) - (rough - high) * divisor
-    return tf.where(divisor <= 4096, rough + rest / divisor, rough)
+    """`quotient` for positive sizes, where its last bit counts."""
+    return quotient(a, b, dtype)
 
 
 def product_less_half(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -71,5 +65,5 @@ def product_less_half(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.abs(a * b) < 2 * half_the_bits, (high * b - 0.5) + (a - high) * b, a * b - 0.5)
 
 
-def _power_of_two_below(number: tf.Tensor) -> tf.Tensor:
+def power_of_two_below(number: tf.Tensor) -> tf.Tensor:
     return tf.reduce_max(tf.where(number > _POWERS_OF_TWO, _POWERS_OF_TWO, 0.0))

@@ -11,14 +11,13 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfops.core.target import replaceable
+
 Size: TypeAlias = int | tf.Tensor
 """A Python int, or a scalar int32 tensor."""
 
 Condition: TypeAlias = bool | tf.Tensor
 """A Python bool, or a scalar bool tensor."""
-
-PORTABLE_RANK = 5
-"""The highest rank that every runtime slices, pads and tiles."""
 
 
 def shape_tensor(sizes: Sequence[Size]) -> tf.Tensor:
@@ -109,3 +108,9 @@ def wide(size: Size) -> Size:
 def replaced(sizes: list[Size], axis: int, *new: Size) -> list[Size]:
     """The sizes with the one at `axis` exchanged for any number of others."""
     return [*sizes[:axis], *new, *sizes[axis + 1 :]]
+
+
+@replaceable
+def remainder(a: Size, n: Size) -> Size:
+    """`a % n` for `n > 0`."""
+    return a % n

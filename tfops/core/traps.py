@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import PORTABLE_RANK, shape_tensor, sizes_of
+from tfops.core.sizes import shape_tensor, sizes_of
+from tfops.core.target import current_target
 
 
 def size_trap(ok: tf.Tensor, problem: str) -> tf.Tensor:
@@ -30,7 +31,7 @@ def value_trap(ok: tf.Tensor, problem: str) -> tf.Tensor:
 def after(trap: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
     """The result, made to depend on a trap."""
     # A slice of everything is free in TensorFlow and, unlike a reshape, is never optimised away by a converter.
-    sliceable = result if 0 < result.shape.rank <= PORTABLE_RANK else tf.reshape(result, [-1])
+    sliceable = result if 0 < result.shape.rank <= current_target().max_rank else tf.reshape(result, [-1])
     begin = tf.stack([trap, *[0] * (sliceable.shape.rank - 1)])
     whole = tf.slice(sliceable, begin, [-1] * sliceable.shape.rank)
     return tf.reshape(whole, shape_tensor(sizes_of(result)))  # Tells the converters again what is known.

@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-
-from tfops.validation.report.report import Report
+from typing import Any
 
 
 class ConversionError(Exception):
@@ -16,10 +15,10 @@ class ConversionError(Exception):
 
     __module__ = "tfops"
 
-    def __init__(self, *args: object, report: Report | None = None) -> None:
+    def __init__(self, *args: object, report: Any = None) -> None:
         super().__init__(*args)
         self.report = report
-        """The verdict on the file, if `convert` came as far as writing one."""
+        """The `Report` on the file, if `convert` came as far as writing one. Otherwise None."""
 
 
 def place(module: str, source: str = "") -> str:

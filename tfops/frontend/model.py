@@ -17,9 +17,9 @@ from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.execute.executor import Executor
+from tfops.frontend.execute.registry import current_lowerings
 from tfops.frontend.ir import program_file
 from tfops.frontend.ir.program import Program, all_nodes
-from tfops.frontend.lowerings import with_user_lowerings
 from tfops.frontend.weights import Values, add_weights, freeze, frozen_parts, in_pytorch_order
 
 
@@ -39,7 +39,7 @@ class ConvertedModel(keras.Model):
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         variables = add_weights(self, program.weights, values)
-        self._executor = Executor(self.name, program, with_user_lowerings(lowerings), variables)
+        self._executor = Executor(self.name, program, lowerings, variables)
         self._awaits_weights = values is None and bool(variables)
         self.built = True
         if not trainable:
@@ -248,7 +248,7 @@ def _supplied_lowerings(program: Program) -> dict[str, Callable[..., Any]]:
             f"keras.models.load_model(path, custom_objects={{{entries}}})"
         )
     used = {node.op for mode in program.modes for variant in mode.variants for node in all_nodes(variant.block)}
-    if unknown := sorted(used - with_user_lowerings(supplied).keys()):
+    if unknown := sorted(used - current_lowerings(supplied).keys()):
         raise ValueError(f"this model uses {', '.join(unknown)}, for which this tfops has no lowering: upgrade tfops")
     return supplied
 

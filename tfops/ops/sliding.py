@@ -10,7 +10,20 @@ from tfops.core.arguments import is_scalar, read_axis, read_size, read_sizes
 from tfops.core.checks import check, check_length
 from tfops.core.primitives import around, cut, flattened, has_wide_rows, joined, reshape, take, transposed
 from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import Size, all_of, equal, known, maximum, product, replaced, select, sizes_of, surely, wide
+from tfops.core.sizes import (
+    Size,
+    all_of,
+    equal,
+    known,
+    maximum,
+    product,
+    remainder,
+    replaced,
+    select,
+    sizes_of,
+    surely,
+    wide,
+)
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import moved
 from tfops.ops.composite.roles import Amount, Amounts, Data
@@ -37,7 +50,7 @@ def roll(input: Data, shifts: Amounts, dims: int | Sequence[int] | None = None) 
     starts: dict[int, Size] = {}
     for distance, dim in zip(distances, listed or [0], strict=True):
         axis = read_axis(dim, len(sizes), "dims")
-        starts[axis] = _remainder(starts.get(axis, 0) - distance, maximum(sizes[axis], 1))
+        starts[axis] = remainder(starts.get(axis, 0) - distance, maximum(sizes[axis], 1))
     starts = {axis: start for axis, start in starts.items() if not surely(equal(start, 0))}
 
     def back(gradient: tf.Tensor) -> tf.Tensor:
@@ -100,12 +113,3 @@ def _started_at(x: tf.Tensor, starts: dict[int, Size]) -> tf.Tensor:
 def _rolled(x: tf.Tensor, axis: int, start: Size) -> tf.Tensor:
     sizes = sizes_of(x)
     return reshape(joined([cut(x, axis, start, sizes[axis] - start), cut(x, axis, 0, start)], axis), sizes)
-
-
-def _remainder(a: Size, n: Size) -> Size:
-    """`a % n` for `n > 0`. After conversion to ONNX, `1 % n` and remainders of negative numbers come out wrong."""
-    if known(a, n):
-        return a % n
-    magnitude = abs(a)
-    rest = select(magnitude < n, magnitude, maximum(magnitude - n, 0) % n)
-    return select(all_of(a < 0, rest > 0), n - rest, rest)

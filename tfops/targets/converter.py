@@ -12,7 +12,7 @@ from tfops.base import structure
 from tfops.base.arrays import Arrays
 from tfops.base.errors import UnsupportedError
 from tfops.base.scratch import Scratch
-from tfops.destination import tracing_for_converter
+from tfops.core.target import Target, targeting
 from tfops.graph import Graph
 from tfops.graph.frozen import import_graph
 from tfops.graph.graph import SavedSignature, trace_for_export
@@ -77,7 +77,7 @@ class Converter:
         input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
         calibration = [{input_names[key]: x for key, x in example.items()} for example in self.calibration]
         with Scratch() as export:
-            _export(graph, export.path, input_names, output_names)
+            _export(graph, self.format.target, export.path, input_names, output_names)
             self._run(Job(export.path, _TAGS, SIGNATURE, calibration=calibration), file.path)
         return replace(file, namings=([input_names], [output_names]))
 
@@ -139,13 +139,15 @@ def _rewritten(folder: Path, ops: Sequence[str]) -> Iterator[Path]:
         yield copy
 
 
-def _export(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:
+def _export(
+    graph: Graph, target: Target, folder: Path, input_names: dict[str, str], output_names: dict[str, str]
+) -> None:
     index = graph.frozen.flat_index
     # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
     if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state):
         _write_as_tf1(graph, folder, input_names, output_names)
     else:
-        with tracing_for_converter():
+        with targeting(target):
             traced = trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False)
         write(traced, folder)
 

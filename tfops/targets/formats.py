@@ -10,6 +10,7 @@ import numpy as np
 
 from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnavailableError
+from tfops.core.target import Target
 from tfops.targets.samples import InnerTensor
 
 Quantization: TypeAlias = Literal["float16", "dynamic", "int8"]
@@ -79,6 +80,7 @@ class Format:
     """The name of its runtime, and of the pip extra that installs it."""
     title: str
     suffix: str
+    target: Target
     convert: Callable[[Job, Path], None]
     open: Callable[[Path, str], OpenFile]
     """Takes the signature to use, if the file has several."""

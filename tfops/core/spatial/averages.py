@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
-from tfops.core.primitives import cut, reshape
-from tfops.core.sizes import Size, equal, known, product, sizes_of, surely
+from tfops.core.sizes import Size, equal, known, product, surely
 from tfops.core.spatial.images import along, spatial_sizes
 from tfops.core.spatial.resampling import weighted_mean
 from tfops.core.spatial.windows import Window, adaptive_windows, equal_windows, is_same_padding, padded_for, pooled_by
+from tfops.core.target import replaceable
 
 
 def sliding_means(
@@ -19,7 +18,7 @@ def sliding_means(
     if divisor is None and not count_include_pad and is_same_padding(windows, image):
         return pooled_by(tf.nn.avg_pool2d, image, windows, "SAME")
 
-    means, divisors = _whole_window_means(image, windows), _divisors(image, windows, count_include_pad, divisor)
+    means, divisors = whole_window_means(image, windows), _divisors(image, windows, count_include_pad, divisor)
     area = product(window.size for window in windows)
     return means if known(divisors) and divisors == area else means * (area / divisors)
 
@@ -29,7 +28,7 @@ def integer_means(
 ) -> tf.Tensor:
     """As `sliding_means`, with the fraction cut off. It is exact while the sums stay below 2**50."""
     floats = tf.cast(image, tf.float64)
-    sums = tf.round(_whole_window_means(floats, windows) * product(window.size for window in windows))
+    sums = tf.round(whole_window_means(floats, windows) * product(window.size for window in windows))
     return tf.truncatediv(
         tf.cast(sums, image.dtype), tf.cast(_divisors(floats, windows, count_include_pad, divisor), image.dtype)
     )
@@ -51,17 +50,9 @@ def adaptive_means(image: tf.Tensor, counts: Sequence[Size]) -> tf.Tensor:
     return image
 
 
-def _whole_window_means(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
-    padded = padded_for(windows, image)
-    if not (under_xla() and all(window.stride == window.size for window in windows)):
-        return pooled_by(tf.nn.avg_pool2d, padded, windows, "VALID")
-    # XLA takes thirty times as long for the gradient of AvgPool as for that of a mean over tiles.
-    batch, *lengths, channels = sizes_of(padded)
-    tiles = []
-    for axis, (window, length) in enumerate(zip(windows, lengths, strict=True), 1):
-        padded = cut(padded, axis, 0, length // window.size * window.size)
-        tiles += [length // window.size, window.size]
-    return tf.reduce_mean(reshape(padded, [batch, *tiles, channels]), list(range(2, len(tiles) + 1, 2)))
+@replaceable
+def whole_window_means(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+    return pooled_by(tf.nn.avg_pool2d, padded_for(windows, image), windows, "VALID")
 
 
 def _divisors(

@@ -11,10 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfops._internals import under_xla
 from tfops.core.borders import pad_from_input
-from tfops.core.checks import current_scope
-from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import (
     around,
     copying,
@@ -26,7 +23,7 @@ from tfops.core.primitives import (
     rows_of_slices,
     slices_at,
 )
-from tfops.core.sizes import Size, ceil_divide, equal, known, product, replaced, size_of, sizes_of, surely
+from tfops.core.sizes import Size, ceil_divide, equal, product, replaced, size_of, sizes_of, surely
 from tfops.core.spatial.images import ImageForm, spatial_sizes
 from tfops.core.spatial.windows import (
     Window,
@@ -37,7 +34,7 @@ from tfops.core.spatial.windows import (
     padded_for,
     pooled_by,
 )
-from tfops.destination import is_for_converter
+from tfops.core.target import replaceable
 
 Pooled: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]
 """The maxima, and their indices too if those were asked for."""
@@ -58,10 +55,19 @@ def as_results(maxima: Maxima, form: ImageForm) -> Pooled:
 
 
 def sliding_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bool) -> Maxima:
-    if not with_indices and _suits_stock_kernel(image, windows):
-        overlap = product(ceil_divide(window.size, window.stride) for window in windows)
-        return Maxima(copying(lambda image: _stock_maxima(image, windows), image, overlap), None)
+    if not with_indices and image.dtype.is_floating and all(window.span == window.size for window in windows):
+        return Maxima(max_pool(image, windows), None)
+    return compared_maxima(image, windows, with_indices)
 
+
+@replaceable
+def max_pool(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+    """By the stock node, which a delegate can run."""
+    overlap = product(ceil_divide(window.size, window.stride) for window in windows)
+    return copying(lambda image: _padded_and_pooled(image, windows), image, overlap)
+
+
+def compared_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bool) -> Maxima:
     lowest = -np.inf if image.dtype.is_floating else image.dtype.min
     lengths = spatial_sizes(image)
     best = Maxima(padded_for(windows, image, lowest), _padded_indices(lengths, windows) if with_indices else None)
@@ -72,7 +78,7 @@ def sliding_maxima(image: tf.Tensor, windows: Sequence[Window], with_indices: bo
         return best
     if all(window.size == 1 for window in windows):  # No comparison has spread the indices over batch and channels.
         return Maxima(best.values, best.indices + tf.zeros_like(best.values, tf.int32))
-    return _read_again(image, best) if _takes_maximum_nodes(image) else best
+    return settled(image, best)
 
 
 def adaptive_maxima(image: tf.Tensor, counts: Sequence[Size], with_indices: bool) -> Maxima:
@@ -94,52 +100,28 @@ def adaptive_maxima(image: tf.Tensor, counts: Sequence[Size], with_indices: bool
     return Maxima(values, indices)
 
 
-def _stock_maxima(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+def _padded_and_pooled(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
     padding = "SAME" if is_same_padding(windows, image) else "VALID"
     if padding == "VALID":
         # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
         image = pad_from_input(image, borders_for(windows, image), "replicate")
-    maxima = pooled_by(tf.nn.max_pool2d, image, windows, padding)
-    return maxima if is_for_converter() else maxima * _mending_factors(image, windows, padding)
+    return max_pool_kernel(image, windows, padding)
 
 
-def _mending_factors(image: tf.Tensor, windows: Sequence[Window], padding: str) -> tf.Tensor:
-    """TensorFlow's MaxPool skips NaN, and gives the lowest finite number for a window of -inf. Twice that is -inf.
-
-    So the factor is NaN for a window with a NaN, 2 for one of -inf alone, and else 1. Plain arithmetic finds it,
-    which a quantiser can take.
-    """
-    smallest = np.finfo(np.float16 if image.dtype == tf.float16 else np.float32).tiny
-    smallest = np.finfo(np.float64).tiny if image.dtype == tf.float64 else smallest
-    # Times the smallest normal number, every finite one lies within 4 of zero. So only -inf weighs nothing.
-    weights = tf.maximum(in_full_precision(tf.stop_gradient(image)) * float(smallest) + 8, 0)
-    totals = pooled_by(tf.nn.avg_pool2d, weights, windows, padding) * product(window.size for window in windows)
-    return tf.cast(1 + tf.maximum(1 - totals, 0), image.dtype)
+@replaceable
+def max_pool_kernel(image: tf.Tensor, windows: Sequence[Window], padding: str) -> tf.Tensor:
+    return pooled_by(tf.nn.max_pool2d, image, windows, padding)
 
 
-def _suits_stock_kernel(image: tf.Tensor, windows: Sequence[Window]) -> bool:
-    """It serves only where a delegate may run it."""
-    return _may_be_converted() and image.dtype.is_floating and all(w.span == w.size for w in windows)
+@replaceable
+def winning_values(earlier: tf.Tensor, later: tf.Tensor, later_wins: tf.Tensor) -> tf.Tensor:
+    return tf.where(later_wins, later, earlier)
 
 
-def _takes_maximum_nodes(x: tf.Tensor) -> bool:
-    """Left to itself, tf2onnx makes a sum of products of `where`, which would turn a padding of -inf into NaN."""
-    return x.dtype.is_floating and _may_be_converted()
-
-
-def _read_again(image: tf.Tensor, best: Maxima) -> Maxima:
-    """The very elements that the indices name. A Maximum node takes either of two zeros, and gives NaN no gradient."""
-    batch, *lengths, channels = sizes_of(image)
-    sizes = sizes_of(best.values)
-    # A dilated window can miss the image altogether. Its index then lies outside, and its value is -inf.
-    inside = reshape(tf.minimum(best.indices, product(lengths) - 1), [batch, product(sizes[1:-1]), channels])
-    values = reshape(elements_at(image, flat_positions(inside, [batch, product(lengths), channels], 1)), sizes)
-    lowest = tf.constant(-np.inf, image.dtype)
-    return Maxima(tf.where(tf.equal(best.values, lowest), lowest, values), best.indices)
-
-
-def _may_be_converted() -> bool:
-    return current_scope().exportable and not tf.executing_eagerly() and not under_xla()
+@replaceable
+def settled(image: tf.Tensor, best: Maxima) -> Maxima:
+    """The last step, for a target whose `winning_values` are not the very elements."""
+    return best
 
 
 def _padded_indices(lengths: list[Size], windows: Sequence[Window]) -> tf.Tensor:
@@ -158,7 +140,7 @@ def _padded_indices(lengths: list[Size], windows: Sequence[Window]) -> tf.Tensor
 
 def _slide(best: Maxima, axis: int, window: Window, count: Size) -> Maxima:
     def part(of: Maxima, start: int, count: Size, step: int) -> Maxima:
-        values, indices = (None if x is None else _every(x, axis, start, count, step) for x in of)
+        values, indices = (None if x is None else strided_slices(x, axis, start, count, step) for x in of)
         return Maxima(values, indices)
 
     covered = 1  # How many elements of a window each place of `best` stands for.
@@ -175,19 +157,13 @@ def _better(earlier: Maxima, later: Maxima) -> Maxima:
     later_wins = later.values > earlier.values
     if later.values.dtype.is_floating:
         later_wins |= _is_nan(later.values)
-    if _takes_maximum_nodes(later.values):
-        values = tf.maximum(earlier.values, later.values)
-    else:
-        values = tf.where(later_wins, later.values, earlier.values)
+    values = winning_values(earlier.values, later.values, later_wins)
     return Maxima(values, None if later.indices is None else tf.where(later_wins, later.indices, earlier.indices))
 
 
-def _every(x: tf.Tensor, axis: int, start: int, count: Size, step: int) -> tf.Tensor:
-    """`count` slices along the axis, `step` apart."""
-    if under_xla():  # It fuses a strided slice and its gradient. Elsewhere that node is twenty times slower.
-        sliced = x[(slice(None),) * axis + (slice(start, start + (count - 1) * step + 1, step),)]
-        sliced.set_shape(replaced(x.shape.as_list(), axis, count if known(count) else None))
-        return sliced
+@replaceable
+def strided_slices(x: tf.Tensor, axis: int, start: int, count: Size, step: int) -> tf.Tensor:
+    """`count` slices along the axis, `step` apart. A StridedSlice node would be twenty times slower."""
     return cut(x, axis, start, count) if step == 1 else slices_at(x, axis, tf.range(count) * step + start)
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfops._internals import in_vectorized_map, register_gradient, under_xla
-from tfops.core.checks import current_scope
+from tfops._internals import in_vectorized_map, register_gradient
 from tfops.core.primitives import copying, take
 from tfops.core.scaling import exact_quotient, product_less_half, quotient
 from tfops.core.shortcut import with_opaque_transpose
@@ -26,7 +25,7 @@ from tfops.core.sizes import (
     surely,
 )
 from tfops.core.spatial import resampling
-from tfops.destination import is_for_converter
+from tfops.core.target import replaceable
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Resize:
 def nearest(image: tf.Tensor, axes: Sequence[Resize], *, exact: bool) -> tf.Tensor:
     """`exact` reads at the middle of each new pixel. Otherwise it reads at its corner."""
     has_kernel = len(axes) == 2 and (image.dtype.is_floating or image.dtype == tf.uint8)
-    if has_kernel and _stock_kernels_serve() and all(_only_repeats(axis, exact) for axis in axes):
+    if has_kernel and stock_kernels_serve() and all(_only_repeats(axis, exact) for axis in axes):
         copies = product(axis.whole_factor for axis in axes)
         return copying(lambda image: _stock_nearest(image, axes), image, copies)
 
@@ -102,8 +101,8 @@ def nearest(image: tf.Tensor, axes: Sequence[Resize], *, exact: bool) -> tf.Tens
 
 
 def linear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
-    if len(axes) <= 2 and image.dtype == tf.float32 and _stock_kernels_serve() and all(a.follows_sizes for a in axes):
-        return _stock_bilinear(image, axes)
+    if len(axes) <= 2 and image.dtype == tf.float32 and stock_kernels_serve() and all(a.follows_sizes for a in axes):
+        return stock_bilinear(image, axes)
     for number, axis in changing(axes):
         positions, weights = neighbours(axis, axis.step_or_one(image.dtype), resampling.triangle, radius=1)
         image = resampling.weighted_sum(image, number, positions, weights)
@@ -204,12 +203,10 @@ def _rounded_down(positions: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.floor(tf.cast(positions, tf.float32)), tf.int32)
 
 
-def _stock_kernels_serve() -> bool:
-    """XLA has no gradient for one and a slow one for the other, and `tf.vectorized_map` has no rule for either.
-
-    The trace behind eager calls does without them too, because a tape outside it could not take a second derivative.
-    """
-    return current_scope().exportable and not under_xla() and not in_vectorized_map()
+@replaceable
+def stock_kernels_serve() -> bool:
+    """`tf.vectorized_map` has no rule for either."""
+    return not in_vectorized_map()
 
 
 def _stock_nearest(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
@@ -225,10 +222,11 @@ def _stock_nearest(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     return with_opaque_transpose(resize, back, image)
 
 
-def _stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
+@replaceable
+def stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     corners = axes[0].align_corners
     if len(axes) == 1:
-        return tf.squeeze(_stock_bilinear(tf.expand_dims(image, 1), [Resize(1, 1, None, corners), *axes]), 1)
+        return tf.squeeze(stock_bilinear.default(tf.expand_dims(image, 1), [Resize(1, 1, None, corners), *axes]), 1)
     options = {"align_corners": corners, "half_pixel_centers": not corners}
 
     def resize(x: tf.Tensor) -> tf.Tensor:
@@ -238,11 +236,6 @@ def _stock_bilinear(image: tf.Tensor, axes: Sequence[Resize]) -> tf.Tensor:
     def back(gradient: tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.ResizeBilinearGrad(grads=gradient, original_image=image, **options)
 
-    if not is_for_converter():
-        # The kernel subtracts neighbours, which gives NaN where PyTorch gives the infinity.
-        is_finite = tf.logical_not(tf.reduce_any(tf.math.is_inf(image)))
-        problem = "TensorFlow's kernel cannot interpolate an infinity: clamp the input, or use jit_compile=True"
-        current_scope().run_first(current_scope().assertion(is_finite, problem))
     return with_opaque_transpose(resize, back, image)
 
 

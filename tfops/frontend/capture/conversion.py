@@ -24,10 +24,10 @@ from tfops.frontend.capture.variants import Captured, Capturer
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.executor import Executor
 from tfops.frontend.execute.interpreter import node_name
+from tfops.frontend.execute.registry import current_lowerings
 from tfops.frontend.ir import program
 from tfops.frontend.ir.expressions import formula
 from tfops.frontend.ir.program import Mode, Program, Spec, Variant, size_symbol
-from tfops.frontend.lowerings import with_user_lowerings
 from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.savedmodel import nest_file
 
@@ -63,7 +63,7 @@ def convert(
     def attempt() -> ConvertedModel:
         tensors, captures = Tensors(subject), {}
         for mode in modes:
-            capturer = Capturer(subject, tensors, with_user_lowerings(lowerings), mode)
+            capturer = Capturer(subject, tensors, current_lowerings(lowerings), mode)
             _cover(capturer, examples, dynamic)
             captures[mode] = capturer.variants
         with showing("building the Keras model"):

@@ -6,11 +6,10 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
 from tfops.core.checks import Policy, check, checking
 from tfops.core.primitives import reshape
 from tfops.core.sizes import Condition, all_of, any_of, possibly, sizes_of, surely
-from tfops.destination import is_for_converter
+from tfops.core.target import replaceable
 from tfops.frontend.ir import expressions, program
 from tfops.frontend.ir.expressions import Numbers
 from tfops.frontend.ir.program import Mode, Spec, Variant
@@ -74,19 +73,15 @@ def run_checked(name: str, specs: Sequence[Spec], mode: Mode, inputs: Sequence[t
         with tf.control_dependencies(None) if scope.open_sizes else contextlib.nullcontext():
             results = _dispatch(mode.variants, named, run)
         results = [scope.trapped(result) for result in results]
-    if under_xla() or is_for_converter() or tf.executing_eagerly():
-        return results
-    with tf.control_dependencies([_assert_shapes(name, specs, inputs)]):
-        return [tf.identity(result) for result in results]
+    return with_shapes_enforced(name, specs, inputs, results)
 
 
-def _assert_shapes(name: str, specs: Sequence[Spec], inputs: Sequence[tf.Tensor]) -> tf.Operation:
-    """A SavedModel's signature takes a tensor of any shape, whatever it was traced for.
-
-    The optimiser believes the traced shapes, and so would drop a comparison. It keeps whatever an `Assert` may print.
-    """
-    ensured = [tf.raw_ops.EnsureShape(input=x, shape=spec.shape) for spec, x in zip(specs, inputs, strict=True)]
-    return tf.raw_ops.Assert(condition=True, data=[name, *(tf.reshape(x, [-1])[:1] for x in ensured)])
+@replaceable
+def with_shapes_enforced(
+    name: str, specs: Sequence[Spec], inputs: Sequence[tf.Tensor], results: list[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Most consumers refuse by themselves an input that does not have its declared shape."""
+    return results
 
 
 def _dispatch(variants: Sequence[Variant], inputs: Mapping[str, tf.Tensor], run: Run) -> list[tf.Tensor]:
@@ -130,3 +125,8 @@ def _fitted(x: tf.Tensor, is_right: Condition, example: Sequence[int]) -> tf.Ten
     fitted = tf.slice(tf.pad(x, tf.stack([tf.zeros_like(missing), missing], 1)), [0] * x.shape.rank, sizes)
     # Unlike `set_shape`, this tells a converter too which sizes are known.
     return reshape(fitted, [sizes[axis] if size is None else size for axis, size in enumerate(x.shape)])
+
+
+@replaceable
+def weight_in_branch(weight: tf.Tensor) -> tf.Tensor:
+    return weight

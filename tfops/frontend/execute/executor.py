@@ -13,11 +13,12 @@ from tfops._internals import in_stateless_scope
 from tfops.base import structure
 from tfops.base.structure import Nest
 from tfops.core.checks import Policy, checking
-from tfops.destination import is_for_converter
+from tfops.core.target import TENSORFLOW, current_target, targeting
 from tfops.frontend.calls import CallSignature
 from tfops.frontend.execute import axis_order, conditions
+from tfops.frontend.execute.conditions import weight_in_branch
 from tfops.frontend.execute.interpreter import Interpreter, Observer
-from tfops.frontend.execute.registry import Lowering
+from tfops.frontend.execute.registry import current_lowerings
 from tfops.frontend.ir.expressions import Numbers
 from tfops.frontend.ir.program import Mode, Program, Variant
 from tfops.savedmodel import nest_file
@@ -27,22 +28,22 @@ class Executor:
     """Keras does not look inside a plain object, so the variables are tracked once, by their layers."""
 
     def __init__(
-        self, name: str, program: Program, lowerings: Mapping[str, Lowering], variables: Mapping[str, keras.Variable]
+        self,
+        name: str,
+        program: Program,
+        user_lowerings: Mapping[str, Callable[..., Any]],
+        variables: Mapping[str, keras.Variable],
     ) -> None:
         self.name = name
         self.program = program
         self.signature = CallSignature.of(program)
         self.variables = variables
         self.specs = [tf.TensorSpec(spec.shape, spec.dtype, spec.name) for spec in program.inputs]
-        self._lowerings = lowerings
+        self.user_lowerings = {op: user_lowerings[op] for op in program.user_ops}
         self._weights = {weight.name: weight for weight in program.weights}
         self._literals = {literal.name: literal for literal in program.literals}
         self._output_layouts = [nest_file.decode(mode.output_layout) for mode in program.modes]
         self._traces: dict[tuple[bool, tf.DType | None], Any] = {}
-
-    @property
-    def user_lowerings(self) -> dict[str, Callable[..., Any]]:
-        return {op: self._lowerings[op].function for op in self.program.user_ops}
 
     def mode(self, training: bool) -> Mode:
         return self.program.modes[-1 if training else 0]
@@ -75,7 +76,7 @@ class Executor:
         if (training, half) not in self._traces:
 
             def converted(*inputs: tf.Tensor) -> list[tf.Tensor]:
-                with tf.device(None):
+                with tf.device(None), targeting(TENSORFLOW):
                     return self.compute(inputs, training, half)
 
             self._traces[training, half] = tf.function(converted, autograph=False).get_concrete_function(*self.specs)
@@ -86,7 +87,7 @@ class Executor:
     ) -> list[tf.Tensor]:
         """The outputs, and then the new values of the weights that this mode updates."""
         mode = self.mode(training)
-        interpreter = Interpreter(self._lowerings, self._read, half, observer)
+        interpreter = Interpreter(current_lowerings(self.user_lowerings), self._read, half, observer)
         run = functools.partial(self._run_variant, interpreter, updated_weights(mode))
         results = conditions.run_checked(self.name, self.program.inputs, mode, inputs, run)
         if not mode.gradient_problem:
@@ -106,8 +107,8 @@ class Executor:
     def _read(self, name: str) -> tf.Tensor | axis_order.Permuted:
         if name in self._weights:
             value = tf.convert_to_tensor(self.variables[name].value)
-            if len(self.program.modes[0].variants) > 1:  # Inside a branch, tf2onnx learns the shape in no other way.
-                value = tf.reshape(value, value.shape)
+            if len(self.program.modes[0].variants) > 1:
+                value = weight_in_branch(value)
             return axis_order.permuted(value, self._weights[name].order)
         literal = self._literals[name]
         array = np.frombuffer(base64.b64decode(literal.data), tf.as_dtype(literal.dtype).as_numpy_dtype)
@@ -120,7 +121,7 @@ def updated_weights(mode: Mode) -> list[str]:
 
 def without_gradient(results: Sequence[tf.Tensor], sources: Sequence[tf.Tensor], problem: str) -> list[tf.Tensor]:
     """The results, whose gradient with respect to any of the sources raises an error that states the problem."""
-    if is_for_converter():
+    if not current_target().needs_gradients:
         return list(results)
     tied = tf.identity_n([*results, *sources])[: len(results)]  # Even if no op between them has a gradient.
     refuse = functools.partial(tf.raw_ops.PreventGradient, message=problem)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfops.core import traps
 from tfops.core.checks import MAX_SIZE, Policy, checked, checking
 from tfops.core.sizes import Condition, known, size_of
+from tfops.core.target import current_target
 from tfops.frontend.errors import place
 from tfops.frontend.execute import axis_order, precision
 from tfops.frontend.execute.axis_order import Permuted
@@ -38,6 +39,10 @@ class Interpreter:
     def run(
         self, block: Block, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
     ) -> list[Any]:
+        for rewrite in current_target().passes:
+            block = rewrite(block)
+        if missing := sorted({node.op for node in block.nodes} - self.lowerings.keys()):
+            raise NotImplementedError(f"{missing[0]} has no lowering for the target {current_target().name}")
         values = {spec.name: _with_shape(x, spec) for spec, x in zip(block.inputs, inputs, strict=True)}
         frame = _Frame(self, values, numbers.copy(), tf.get_current_name_scope())
         last_uses = _last_uses(block)

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.core.dtypes import common_dtype, converted
-from tfops.destination import is_for_converter
+from tfops.core.target import replaceable
 
 
 class Promotion(enum.Enum):
@@ -92,9 +92,12 @@ def as_dtype(value: Any, dtype: tf.DType) -> tf.Tensor:
         value = tf.math.real(value)
     if value.dtype.is_floating and dtype.is_integer and dtype.size < 4:
         value = tf.cast(value, tf.int32)  # From here every runtime wraps around, as PyTorch does.
-    if value.dtype.is_bool and dtype.is_floating and not is_for_converter():
-        value = tf.cast(value, tf.int8)  # XLA makes a select of a product with a mask, which would hide a NaN.
-    return converted(value, dtype)
+    return mask_as_floats(value, dtype) if value.dtype.is_bool and dtype.is_floating else converted(value, dtype)
+
+
+@replaceable
+def mask_as_floats(mask: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return converted(mask, dtype)
 
 
 def _result_type(operands: Sequence[Any]) -> tf.DType:

@@ -3,11 +3,12 @@
 import enum
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from tfops.core.target import Target, current_target
 from tfops.frontend.execute.axis_order import Rule, pytorch_order
 from tfops.frontend.execute.promotion import Promotion, read_promotions
 
@@ -64,7 +65,11 @@ LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowering(
-    *names: str, order: Rule = pytorch_order, needs: Need = Need.NOTHING, asks: Collection[Fact] = ()
+    *names: str,
+    order: Rule = pytorch_order,
+    needs: Need = Need.NOTHING,
+    asks: Collection[Fact] = (),
+    targets: Collection[Target] = (),
 ) -> Callable[[Function], Function]:
     """Register a function as the lowering of these overloads.
 
@@ -73,6 +78,7 @@ def lowering(
         order: The orders of axes in which it can work. By default it gets PyTorch's.
         needs: What it needs of the floats that it is given.
         asks: The facts that it is given as keyword arguments of the same names.
+        targets: Those for which it replaces the default lowering. With none, it is the default.
     """
 
     def register(function: Function) -> Function:
@@ -80,16 +86,21 @@ def lowering(
         declared = [*asks, *order.parameters, *filter(None, [order.kernel])]
         if missing := [name for name in declared if name not in entry.signature.parameters]:
             raise TypeError(f"{function.__name__} declares {missing}, and has no such parameters")
-        for name in names:
-            if name in LOWERINGS:
-                raise ValueError(f"{name} has a lowering already")
-            LOWERINGS[name] = entry
+        for table in [target.lowerings for target in targets] or [LOWERINGS]:
+            if taken := table.keys() & names:
+                raise ValueError(f"{min(taken)} has a lowering already")
+            table.update(dict.fromkeys(names, entry))
         return function
 
     return register
 
 
-def user_lowering(function: Callable[..., Any]) -> Lowering:
+def current_lowerings(of_user: Mapping[str, Callable[..., Any]]) -> dict[str, Lowering]:
+    """The user's come first, then the current target's, then the defaults."""
+    return LOWERINGS | current_target().lowerings | {op: _user_lowering(function) for op, function in of_user.items()}
+
+
+def _user_lowering(function: Callable[..., Any]) -> Lowering:
     """It has no decorator, so it asks for the result's dtype by having that keyword-only parameter."""
     dtype = inspect.signature(function).parameters.get("dtype")
     return Lowering(function, asks=["dtype"] if dtype and dtype.kind is Parameter.KEYWORD_ONLY else [])

@@ -14,6 +14,7 @@ from tfops.core import exact
 from tfops.core.checks import MAX_SIZE
 from tfops.core.scaling import scaled_size
 from tfops.core.sizes import all_of, any_of
+from tfops.core.target import replaceable
 from tfops.frontend.ir.program import Expression, Formula, Symbol
 
 Number: TypeAlias = bool | int | float | tf.Tensor
@@ -43,15 +44,9 @@ def _to_integer(rounding: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tens
     return lambda x: tf.cast(rounding(x), tf.int64) if x.dtype.is_floating else x
 
 
-def _floor_divide(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
-    """LiteRT divides no int64. There, two estimates in float32 leave a rest whose quotient a third gets exactly."""
-    if dividend.dtype != tf.int64:
-        return dividend // divisor
-    quotient, rest, float_divisor = 0, dividend, tf.cast(divisor, tf.float32)
-    for _ in range(2):
-        estimate = tf.cast(tf.cast(rest, tf.float32) / float_divisor, tf.int64)
-        quotient, rest = estimate + quotient, rest - estimate * divisor
-    return quotient + tf.cast(tf.round(tf.cast(rest - rest % divisor, tf.float32) / float_divisor), tf.int64)
+@replaceable
+def floor_divide(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
+    return dividend // divisor
 
 
 def _power(base: tf.Tensor, exponent: tf.Tensor) -> tf.Tensor:
@@ -72,7 +67,7 @@ FUNCTIONS = {
     "sub": Function(operator.sub, tf.subtract, "-"),
     "mul": Function(operator.mul, tf.multiply, "*"),
     "truediv": Function(operator.truediv, _in_floats(exact.divide), "/"),
-    "floordiv": Function(operator.floordiv, _floor_divide, "//"),
+    "floordiv": Function(operator.floordiv, floor_divide, "//"),
     "mod": Function(operator.mod, tf.math.floormod, "%"),
     "pow": Function(operator.pow, _power, "**"),
     "eq": Function(operator.eq, tf.equal, "=="),

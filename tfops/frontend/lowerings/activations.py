@@ -4,8 +4,6 @@ import math
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
-from tfops.destination import is_for_converter
 from tfops.frontend.execute.axis_order import along, elementwise
 from tfops.frontend.execute.promotion import Operand
 from tfops.frontend.execute.registry import Need, lowering
@@ -76,21 +74,9 @@ def log_sigmoid(x: Operand) -> tf.Tensor:
     return negative - tf.math.log1p(tf.exp(tf.where(x <= 0, x, -x)))
 
 
-@lowering("aten._softmax.default", order=along("dim"), asks=["needed"])
-def softmax(x: Operand, dim: int, half_to_float: bool = False, *, needed: Need) -> tf.Tensor:
-    if under_xla() or is_for_converter():
-        return on_last_axis(tf.nn.softmax, x, dim)
-    return on_last_axis(lambda scores: _mended_softmax(scores, needed), x, dim)
-
-
-def _mended_softmax(x: tf.Tensor, needed: Need) -> tf.Tensor:
-    """In a row that holds NaN or +inf, oneDNN's kernel gives one NaN and zeros. PyTorch gives NaN throughout.
-
-    That kernel also gives a certain class 0.99999994, which a division by the total makes 1.
-    """
-    shares = tf.nn.softmax(x)
-    total = tf.stop_gradient(tf.reduce_sum(shares, -1, keepdims=True))
-    return shares / total if Need.LAST_BIT in needed else shares + (total - total)
+@lowering("aten._softmax.default", order=along("dim"))
+def softmax(x: Operand, dim: int, half_to_float: bool = False) -> tf.Tensor:
+    return on_last_axis(tf.nn.softmax, x, dim)
 
 
 @lowering("aten._log_softmax.default", order=along("dim"))

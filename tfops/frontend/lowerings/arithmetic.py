@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfops.core import exact
-from tfops.destination import is_for_converter
+from tfops.core.target import current_target, replaceable
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared, Operand, Stored
 from tfops.frontend.execute.registry import Need, lowering
@@ -40,10 +40,15 @@ def _rounding(function: Unary) -> Unary:
 
 
 def except_at_zero(function: Unary, x: tf.Tensor, value: float) -> tf.Tensor:
-    """For a function with no finite gradient at zero, where PyTorch takes it to be 0."""
+    """The function, but this value at zero. There its gradient is 0, as in PyTorch."""
     is_zero = tf.equal(x, 0)
     result = function(tf.where(is_zero, tf.ones([], x.dtype), x))
     return tf.where(is_zero, tf.constant(value, result.dtype), result)
+
+
+def root(function: Unary, x: tf.Tensor) -> tf.Tensor:
+    """For a root of `x`, which is right at zero but for its gradient."""
+    return except_at_zero(function, x, 0) if current_target().needs_gradients else function(x)
 
 
 def truncated(x: tf.Tensor) -> tf.Tensor:
@@ -94,12 +99,12 @@ def round_to_decimals(x: Operand, *, decimals: int) -> tf.Tensor:
 
 @lowering("aten.abs.default", order=elementwise)
 def absolute(x: Compared) -> tf.Tensor:
-    if x.dtype.is_complex and not is_for_converter():  # XLA passes over a part that is NaN.
-        parts = tf.abs(tf.math.real(x)), tf.abs(tf.math.imag(x))
-        is_infinite = tf.math.is_inf(parts[0]) | tf.math.is_inf(parts[1])
-        finite_or_nan = tf.where(tf.equal(x, x), tf.abs(x), math.nan)
-        return tf.where(is_infinite, tf.constant(math.inf, x.dtype.real_dtype), finite_or_nan)
-    return tf.maximum(x, -x) if x.dtype.is_integer else tf.abs(x)  # LiteRT has no Abs for int64.
+    return modulus(x) if x.dtype.is_complex else tf.abs(x)
+
+
+@replaceable
+def modulus(x: tf.Tensor) -> tf.Tensor:
+    return tf.abs(x)
 
 
 @lowering("aten.sign.default", "aten.sgn.default", order=elementwise, needs=Need.LAST_BIT)
@@ -184,7 +189,7 @@ def power(x: Operand, exponent: Operand, *, needed: Need) -> tf.Tensor:
     # TensorFlow refuses a negative exponent. For PyTorch the result is then 0, unless the base is 1 or -1.
     is_negative = exponent < 0
     result = tf.pow(x, tf.where(is_negative, exponent % 2, exponent))
-    return tf.where(is_negative & tf.not_equal(absolute(x), 1), tf.zeros([], x.dtype), result)
+    return tf.where(is_negative & ((x < -1) | (x > 1) | tf.equal(x, 0)), tf.zeros([], x.dtype), result)
 
 
 _QUICK_POWERS: dict[float, Unary] = {
@@ -203,6 +208,8 @@ _EXACT_POWERS = _QUICK_POWERS | {
 
 @lowering("aten.atan2.default", order=elementwise)
 def atan2(y: Operand, x: Operand) -> tf.Tensor:
+    if not current_target().needs_gradients:
+        return tf.atan2(y, x)
     is_origin = tf.equal(x, 0) & tf.equal(y, 0)  # There PyTorch's gradient is 0, and TensorFlow's NaN.
     elsewhere = tf.atan2(y, tf.where(is_origin, tf.ones([], x.dtype), x))
     return tf.where(is_origin, tf.stop_gradient(tf.atan2(y, x)), elsewhere)
@@ -220,26 +227,21 @@ def minimum(x: Operand, y: Operand) -> tf.Tensor:
 
 def _sharing_ties(choose: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """At a tie PyTorch gives each side half of the gradient, and TensorFlow gives all of it to the first."""
-    if not x.dtype.is_floating:
+    if not (x.dtype.is_floating and current_target().needs_gradients):
         return choose(x, y)
-    return tf.where(tf.equal(x - y, 0), x - (x - y) / 2, _keeping_nan(choose, x, y))
+    return tf.where(tf.equal(x - y, 0), x - (x - y) / 2, chosen(choose, x, y))
 
 
-def _keeping_nan(choose: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    """XLA keeps the NaN of the first operand only, and takes a constant for the second."""
-    if is_for_converter() or not x.dtype.is_floating or _is_constant(y) or _is_constant(x):
-        return choose(x, y)
-    return tf.where(tf.equal(y, y), choose(x, y), y)
-
-
-def _is_constant(x: tf.Tensor) -> bool:
-    return not x.shape.rank and tf.get_static_value(x) is not None
+@replaceable
+def chosen(choose: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """By `tf.maximum` or `tf.minimum`. NaN in either operand gives NaN."""
+    return choose(x, y)
 
 
 @lowering("aten.clamp.default", "aten.clamp.Tensor", order=elementwise)
 def clamp(x: Operand, low: Operand | None = None, high: Operand | None = None) -> tf.Tensor:
-    x = x if low is None else _keeping_nan(tf.maximum, x, low)
-    return x if high is None else _keeping_nan(tf.minimum, x, high)
+    x = x if low is None else chosen(tf.maximum, x, low)
+    return x if high is None else chosen(tf.minimum, x, high)
 
 
 @lowering("aten.alias.default", "aten.clone.default", "aten.lift_fresh_copy.default", order=elementwise)

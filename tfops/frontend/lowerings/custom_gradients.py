@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfops.destination import is_for_converter
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.control_flow import Body
@@ -14,8 +13,6 @@ from tfops.frontend.lowerings.control_flow import Body
 @lowering("tfops.with_gradient_of.default", order=elementwise)
 def with_gradient_of(value: tf.Tensor, before: tf.Tensor) -> tf.Tensor:
     """The value of a tensor after a change in place, with the gradient that it had before."""
-    if is_for_converter():
-        return value
     finite = tf.where(tf.abs(before) < math.inf, before, tf.zeros([], before.dtype))
     return tf.stop_gradient(value) - (tf.stop_gradient(finite) - finite)
 
@@ -25,7 +22,7 @@ def with_backward(
     outputs: Sequence[tf.Tensor], inputs: Sequence[tf.Tensor], backward: Body, operands: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
     """`backward` takes the gradient of each output, the outputs, and the operands. It gives one for each input."""
-    if is_for_converter() or not inputs:
+    if not inputs:
         return list(outputs)
     results: list[tf.Tensor] = []
 

@@ -11,6 +11,7 @@ from tfops.core.arguments import are_indices
 from tfops.core.checks import checked
 from tfops.core.primitives import broadcast, flattened, reshape, slices_at, transposed
 from tfops.core.sizes import Size, product, shape_tensor, size_of, sizes_of
+from tfops.core.target import current_target
 from tfops.frontend.execute.promotion import Operand, Stored, as_dtype
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import at_least_1d
@@ -35,6 +36,8 @@ def embedding(
 ) -> tf.Tensor:
     flat = flattened(index)
     rows = ops.index_select(table, 0, flat)
+    if not current_target().needs_gradients:
+        return reshape(rows, [*sizes_of(index), *sizes_of(table)[1:]])
     fixed = tf.stop_gradient(rows)
     if scale_grad_by_freq:
         counts = tf.math.unsorted_segment_sum(tf.ones_like(flat, rows.dtype), flat, size_of(table, 0))

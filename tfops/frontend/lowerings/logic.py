@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfops._internals import under_xla
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared, Operand, Stored, as_dtype
 from tfops.frontend.execute.registry import lowering
@@ -26,21 +25,12 @@ def _register_logic(name: str, of_truths: Binary, of_bits: Binary) -> None:
         return of_truths(x, y) if x.dtype.is_bool else of_bits(x, y)
 
 
-def _at_least(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    """XLA takes `>= 0` for true of a square, a ReLU and the like, even where that is NaN."""
-    return (x > y) | tf.equal(x, y) if x.dtype.is_floating and under_xla() else x >= y
-
-
-def _at_most(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return _at_least(y, x) if under_xla() else x <= y
-
-
 _register_comparison("eq", tf.equal)
 _register_comparison("ne", tf.not_equal)
 _register_comparison("lt", tf.less)
-_register_comparison("le", _at_most)
+_register_comparison("le", tf.less_equal)
 _register_comparison("gt", tf.greater)
-_register_comparison("ge", _at_least)
+_register_comparison("ge", tf.greater_equal)
 _register_logic("and", tf.logical_and, tf.bitwise.bitwise_and)
 _register_logic("or", tf.logical_or, tf.bitwise.bitwise_or)
 _register_logic("xor", tf.math.logical_xor, tf.bitwise.bitwise_xor)

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfops._internals import is_taped
 from tfops.core.primitives import reshape
 from tfops.core.sizes import product, size_of, sizes_of
+from tfops.core.target import replaceable
 from tfops.frontend.execute import axis_order
 from tfops.frontend.execute.promotion import Factor
 from tfops.frontend.execute.registry import lowering
@@ -47,19 +47,15 @@ def matmul(x: Factor, y: Factor) -> tf.Tensor:
     return _product(x, y)
 
 
+@replaceable
+def stock_product(x: tf.Tensor, y: tf.Tensor, transpose_b: bool) -> tf.Tensor:
+    return tf.matmul(x, y, transpose_b=transpose_b)
+
+
 def _product(x: tf.Tensor, y: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
-    if not transpose_b and _has_few_rows(x) and y.shape.rank == 2 and is_taped(x):
-        # The gradient of `x` then reads `y` as it lies, and transposes the smaller matrix instead. Grappler takes
-        # the two transposes out of the forward pass.
-        result = tf.matmul(tf.transpose(x), y, transpose_a=True)
-    else:
-        result = tf.matmul(x, y, transpose_b=transpose_b)
+    result = stock_product(x, y, transpose_b)
     # A sum of no terms, once oneDNN has fused it with a bias, aborts the process.
     return tf.zeros(tf.shape(result), result.dtype) if x.shape[-1] == 0 else result
-
-
-def _has_few_rows(x: tf.Tensor) -> bool:
-    return x.shape.rank == 2 and x.shape.is_fully_defined() and 2 * x.shape[0] <= x.shape[1]
 
 
 @lowering("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default")

@@ -8,11 +8,11 @@ import tensorflow as tf
 from tfops.core import exact
 from tfops.core.primitives import cut, flattened, reshape
 from tfops.core.sizes import known, product, replaced, size_of, sizes_of
-from tfops.destination import is_for_converter
+from tfops.core.target import replaceable
 from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Compared, Operand, as_dtype
 from tfops.frontend.execute.registry import Need, lowering
-from tfops.frontend.lowerings.arithmetic import except_at_zero
+from tfops.frontend.lowerings.arithmetic import root
 from tfops.frontend.lowerings.axes import Dims, at_least_1d, axes_of, axis_of, on_last_axis, without_axis
 from tfops.frontend.lowerings.indexing import gather
 
@@ -50,20 +50,18 @@ def multiplied(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor
 
 @lowering("aten.max.default", "aten.amax.default", order=along("dim"))
 def largest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
-    return _extreme(tf.reduce_max, x, axes_of(x, dim), keepdim)
+    return extreme(tf.reduce_max, x, axes_of(x, dim), keepdim)
 
 
 @lowering("aten.min.default", "aten.amin.default", order=along("dim"))
 def smallest(x: Operand, dim: Dims = None, keepdim: bool = False) -> tf.Tensor:
-    return _extreme(tf.reduce_min, x, axes_of(x, dim), keepdim)
+    return extreme(tf.reduce_min, x, axes_of(x, dim), keepdim)
 
 
-def _extreme(reduce: Callable[..., tf.Tensor], x: tf.Tensor, axes: list[int], keepdim: bool) -> tf.Tensor:
-    """XLA's passes over NaN."""
-    result = reduce(x, axes, keepdim)
-    if is_for_converter() or not x.dtype.is_floating:
-        return result
-    return tf.where(tf.reduce_any(tf.not_equal(x, x), axes, keepdim), tf.constant(math.nan, x.dtype), result)
+@replaceable
+def extreme(reduce: Callable[..., tf.Tensor], x: tf.Tensor, axes: list[int], keepdim: bool) -> tf.Tensor:
+    """By `tf.reduce_max` or `tf.reduce_min`. Any NaN gives NaN."""
+    return reduce(x, axes, keepdim)
 
 
 @lowering("aten.any.default", "aten.any.dim", "aten.any.dims")
@@ -123,7 +121,7 @@ def variance(x: Compared, dim: Dims = None, *, correction: float | None = None, 
 
 @lowering("aten.std.correction", order=along("dim"))
 def deviation(x: Compared, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> tf.Tensor:
-    return except_at_zero(tf.sqrt, variance(x, dim, correction=correction, keepdim=keepdim), 0)
+    return root(tf.sqrt, variance(x, dim, correction=correction, keepdim=keepdim))
 
 
 @lowering("aten.var_mean.correction", order=along("dim"))
@@ -147,8 +145,8 @@ def vector_norm(
     powers = total(tf.square(magnitudes) if order == 2 else magnitudes**order, dim, keepdim)
     if order < 0:
         return powers ** (1 / order)
-    root = exact.square_root if Need.LAST_BIT in needed else tf.sqrt
-    return except_at_zero(root if order == 2 else lambda y: y ** (1 / order), powers, 0)
+    square_root = exact.square_root if Need.LAST_BIT in needed else tf.sqrt
+    return root(square_root if order == 2 else lambda y: y ** (1 / order), powers)
 
 
 @lowering("aten.cumsum.default", order=along("dim"), asks=["needed"])

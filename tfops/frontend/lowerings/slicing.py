@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfops._internals import is_taped
 from tfops.core.checks import MAX_SIZE
 from tfops.core.primitives import around, cut, elements_at, flattened, joined, reshape, slices_at, transposed
 from tfops.core.sizes import (
-    PORTABLE_RANK,
     Size,
     known,
     maximum,
@@ -19,6 +17,7 @@ from tfops.core.sizes import (
     size_of,
     sizes_of,
 )
+from tfops.core.target import current_target, replaceable
 from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Stored
 from tfops.frontend.execute.registry import lowering
@@ -30,17 +29,18 @@ from tfops.frontend.lowerings.scattering import with_slices
 @lowering("aten.slice.Tensor", "aten.slice_copy.Tensor", order=along("dim"))
 def take_slice(x: tf.Tensor, dim: int, start: Size | None, end: Size | None, step: Size) -> tf.Tensor:
     axis = axis_of(x, dim)
-    if x.shape.rank > PORTABLE_RANK:
+    if x.shape.rank > current_target().max_rank:
         part = take_slice(reshape(x, around(sizes_of(x), axis)), 1, start, end, step)
         return reshape(part, replaced(sizes_of(x), axis, size_of(part, 1)))
     start, end, step = _in_int32(start), _in_int32(end), _in_int32(step)
     if not any(map(tf.is_tensor, (start, end, step))) and step == 1:
-        if not start and end in (None, MAX_SIZE):
-            return x
-        if x.shape[axis] is not None and is_taped(x):  # The gradient of `Slice` is several times as fast.
-            kept = range(x.shape[axis])[start:end]
-            return cut(x, axis, kept.start, len(kept))
+        return x if not start and end in (None, MAX_SIZE) else between(x, axis, start, end)
     return x[(*[slice(None)] * axis, slice(start, end, step))]
+
+
+@replaceable
+def between(x: tf.Tensor, axis: int, start: int | None, end: int | None) -> tf.Tensor:
+    return x[(*[slice(None)] * axis, slice(start, end, 1))]
 
 
 def _in_int32(bound: Size | None) -> Size | None:

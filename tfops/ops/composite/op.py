@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfops.core.arguments import read_fill, read_tensor, read_tensors
 from tfops.core.checks import Policy, checking
+from tfops.core.target import EAGER, Target
 from tfops.ops.composite.roles import Role, read_roles, returns_pieces
 
 Arguments: TypeAlias = Mapping[str, Any]
@@ -47,8 +48,8 @@ class Op:
             self._inline(arguments)
             raise
 
-    def _inline(self, arguments: Arguments, policy: Policy | None = None, exportable: bool = True) -> Any:
-        opened = checking(f"tfops.{self.name}", arguments, policy=policy, exportable=exportable)
+    def _inline(self, arguments: Arguments, policy: Policy | None = None, target: Target | None = None) -> Any:
+        opened = checking(f"tfops.{self.name}", arguments, policy=policy, target=target)
         with tf.name_scope(self.name), opened as scope:
             return tf.nest.map_structure(scope.trapped, self.function(**self._with_tensors(arguments)))
 
@@ -93,7 +94,7 @@ class Op:
             in_order = {name: given[name] for name in self.signature.parameters if name in given}
             # A trace made inside one replica must serve the others too.
             with tf.device(None):
-                return self._inline(in_order, policy, exportable=False)
+                return self._inline(in_order, policy, EAGER)
 
         generic.__name__ = self.name
         function = tf.function(generic, autograph=False)

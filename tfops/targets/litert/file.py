@@ -14,6 +14,7 @@ from tfops.base.arrays import Array, as_array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
+from tfops.targets.litert.target import LITERT
 from tfops.targets.remedies import refusal
 from tfops.targets.samples import InnerTensor, samples_of
 
@@ -262,6 +263,7 @@ FORMAT = Format(
     "litert",
     "LiteRT",
     ".tflite",
+    LITERT,
     convert,
     LiteRTFile,
     converter_modules=(),

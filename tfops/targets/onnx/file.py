@@ -16,6 +16,7 @@ from tfops.base.arrays import Array, as_array, as_text
 from tfops.base.errors import UnsupportedError, explain
 from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
 from tfops.targets.naming import name_of_output
+from tfops.targets.onnx.target import ONNX
 from tfops.targets.remedies import refusal
 from tfops.targets.samples import InnerTensor, samples_of
 
@@ -180,6 +181,7 @@ FORMAT = Format(
     "onnx",
     "ONNX",
     ".onnx",
+    ONNX,
     convert,
     OnnxFile,
     converter_modules=("tf2onnx.convert",),

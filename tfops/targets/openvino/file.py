@@ -14,6 +14,7 @@ from tfops.base.arrays import Array, as_array, as_text
 from tfops.base.errors import UnsupportedError, explain
 from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization
 from tfops.targets.naming import name_of_output
+from tfops.targets.openvino.target import OPENVINO
 from tfops.targets.samples import InnerTensor, samples_of
 
 # NumPy has no such types of its own, so OpenVINO gives others in their place.
@@ -182,6 +183,7 @@ FORMAT = Format(
     "openvino",
     "OpenVINO",
     ".xml",
+    OPENVINO,
     convert,
     OpenVinoFile,
     converter_modules=(),

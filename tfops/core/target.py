@@ -1,0 +1,88 @@
+"""What the nodes that are being made are for. A target says what its consumer needs, and what it does its own way.
+
+The ops and the lowerings are written once, in the plainest form that is right. Where a consumer needs another form,
+its folder in `tfops/targets` replaces a function that is marked `@replaceable`, or a whole lowering.
+"""
+
+import contextlib
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from tfops._internals import under_xla
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Failure(enum.Flag):
+    """How a check that tracing cannot decide fails at run time."""
+
+    ASSERT = enum.auto()
+    TRAP = enum.auto()
+    """By a node that cannot be executed, for the consumers that drop `Assert`."""
+    NAN = enum.auto()
+    """By a result of NaN, since code that XLA has compiled cannot fail."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    needs_gradients: bool
+    fails_by: Failure
+    max_rank: int = 5
+    """The highest rank that it slices, pads and tiles."""
+    passes: tuple[Callable[[Any], Any], ...] = ()
+    """Functions from a block of a program to a block, which run in turn before any lowering does."""
+    lowerings: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Filled by `@lowering(..., targets=[...])`."""
+
+
+TENSORFLOW = Target("tensorflow", needs_gradients=True, fails_by=Failure.ASSERT | Failure.TRAP | Failure.NAN)
+"""The default: a graph that may be run, trained, compiled, or stored and then given to any stock converter."""
+XLA = Target("xla", needs_gradients=True, fails_by=Failure.NAN)
+"""A function with `jit_compile=True`."""
+EAGER = Target("eager", needs_gradients=True, fails_by=Failure.ASSERT)
+"""The function behind an op's eager calls, which only this process runs."""
+
+_chosen = ContextVar("tfops_target", default=TENSORFLOW)
+
+
+@contextlib.contextmanager
+def targeting(target: Target) -> Iterator[None]:
+    token = _chosen.set(target)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def current_target() -> Target:
+    """Users choose XLA by an option of TensorFlow's own, so that one target has to be recognised."""
+    return XLA if under_xla() else _chosen.get()
+
+
+class replaceable(Generic[P, R]):
+    """Marks a function that a target may replace. A call goes to the current target's version, or else to `default`."""
+
+    def __init__(self, default: Callable[P, R]) -> None:
+        functools.update_wrapper(self, default)
+        self.default = default
+        self._replacements: dict[Target, Callable[P, R]] = {}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._replacements.get(current_target(), self.default)(*args, **kwargs)
+
+    def on(self, *targets: Target) -> Callable[[Callable[P, R]], Callable[P, R]]:
+        """A decorator for the function that takes this one's place for these targets."""
+
+        def register(function: Callable[P, R]) -> Callable[P, R]:
+            if taken := [target.name for target in targets if target in self._replacements]:
+                raise ValueError(f"{self.default.__name__} is replaced already for {', '.join(taken)}")
+            self._replacements |= dict.fromkeys(targets, function)
+            return function
+
+        return register

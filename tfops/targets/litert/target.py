@@ -1,0 +1,63 @@
+"""What LiteRT needs of the ops and the lowerings.
+
+What the stock converter needs of a stored graph is registered for `TENSORFLOW` too.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfops.core import borders, primitives
+from tfops.core.primitives import cut
+from tfops.core.sizes import (
+    Size,
+)
+from tfops.core.target import TENSORFLOW
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.promotion import Compared
+from tfops.frontend.execute.registry import lowering
+from tfops.frontend.ir import expressions
+from tfops.frontend.lowerings import arithmetic
+from tfops.targets.inference import inference_target
+
+LITERT = inference_target("litert")
+
+
+@primitives.pieces.on(LITERT, TENSORFLOW)
+def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor, ...]:
+    """LiteRT splits neither int64 nor bool."""
+    if x.dtype not in (tf.int64, tf.bool):
+        return primitives.pieces.default(x, axis, lengths)
+    starts = itertools.accumulate(lengths[:-1], initial=0)
+    return tuple(cut(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
+
+
+@primitives.broadcast.on(LITERT, TENSORFLOW)
+def broadcast(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
+    """LiteRT cannot broadcast float16, even between casts."""
+    return primitives.broadcast_by_tiling(x, sizes) if x.dtype == tf.float16 else primitives.broadcast.default(x, sizes)
+
+
+@borders.suits_mirror_pad.on(LITERT, TENSORFLOW)
+def suits_mirror_pad(x: tf.Tensor) -> bool:
+    """LiteRT lacks that node for bool."""
+    return x.dtype != tf.bool and borders.suits_mirror_pad.default(x)
+
+
+@expressions.floor_divide.on(LITERT, TENSORFLOW)
+def floor_divide(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
+    """LiteRT divides no int64. There, two estimates in float32 leave a rest whose quotient a third gets exactly."""
+    if dividend.dtype != tf.int64:
+        return dividend // divisor
+    quotient, rest, float_divisor = 0, dividend, tf.cast(divisor, tf.float32)
+    for _ in range(2):
+        estimate = tf.cast(tf.cast(rest, tf.float32) / float_divisor, tf.int64)
+        quotient, rest = estimate + quotient, rest - estimate * divisor
+    return quotient + tf.cast(tf.round(tf.cast(rest - rest % divisor, tf.float32) / float_divisor), tf.int64)
+
+
+@lowering("aten.abs.default", order=elementwise, targets=[LITERT, TENSORFLOW])
+def absolute(x: Compared) -> tf.Tensor:
+    """LiteRT has no Abs for int64."""
+    return tf.maximum(x, -x) if x.dtype.is_integer else arithmetic.absolute(x)

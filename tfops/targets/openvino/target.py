@@ -1,0 +1,27 @@
+"""What OpenVINO needs of the ops and the lowerings.
+
+What the stock converter needs of a stored graph is registered for `TENSORFLOW` too.
+"""
+
+import tensorflow as tf
+
+from tfops.core import scaling
+from tfops.core.sizes import Size, known
+from tfops.core.target import TENSORFLOW
+from tfops.targets.inference import inference_target
+
+OPENVINO = inference_target("openvino")
+
+
+@scaling.exact_quotient.on(OPENVINO, TENSORFLOW)
+def exact_quotient(a: Size, b: Size, dtype: tf.DType) -> tf.Tensor:
+    """In OpenVINO, 41 / 82 is below a half. This mends that up to a divisor of 4096."""
+    rough = scaling.quotient(a, b, dtype)
+    if known(a, b) or dtype != tf.float32:
+        return rough
+    dividend, divisor = tf.cast(a, dtype), tf.cast(b, dtype)
+    # In two parts, the quotient's product with the divisor is exact, and so is what that leaves of the dividend.
+    unit = scaling.power_of_two_below(dividend) * 2.0**-22
+    high = tf.floor(rough / unit) * unit
+    rest = (dividend - high * divisor) - (rough - high) * divisor
+    return tf.where(divisor <= 4096, rough + rest / divisor, rough)
