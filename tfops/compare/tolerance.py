@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,22 @@ SHORTEST_CHANNEL = 8
 _SAMPLE = 256
 # Magnitudes from here on may be a mask's fill, which must not loosen the check of the other values.
 MASK_FILL = 9e3
+
+
+class Usual(NamedTuple):
+    rtol: float
+    """What passes without a measurement of noise, relative to the value or its channel."""
+    fixed: tuple[float, float]
+    """The relative and the absolute tolerance, of which one is used when the user gives only the other."""
+
+
+USUAL = {
+    "float64": Usual(1e-9, (1e-9, 1e-10)),
+    "float32": Usual(1e-5, (1e-4, 1e-5)),
+    "float16": Usual(1e-2, (1e-2, 2e-3)),
+    "bfloat16": Usual(4e-2, (4e-2, 2e-2)),
+}
+"""The one table of tolerances, by the dtype in which a value was rounded."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,12 @@ class Tolerance:
         if self.at_least:
             allowed = np.maximum(allowed, self.at_least.allowed(expected))
         return np.asarray(allowed + _underflow(expected.dtype))
+
+
+def after_arithmetic(array: Array) -> Tolerance:
+    """For a value that was computed in its own dtype. One that is no float may differ only where noise flips it."""
+    usual = USUAL.get(array.real.dtype.name)
+    return Tolerance(usual.rtol if usual else 0.0, follows_graph=True)
 
 
 def for_wider_inputs(usual: Tolerance, default: Tolerance, width: float, first: Array | None) -> Tolerance:

@@ -4,15 +4,11 @@ import functools
 
 import tensorflow as tf
 
-from tfops.compare.tolerance import Tolerance
+from tfops.compare.tolerance import USUAL, Tolerance
 from tfops.graph.dataflow import downstream_of, is_float, moves_data
 from tfops.graph.effects import state_writer
 from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name, port, reachable
 
-# What passes without a measurement of the graph's noise, relative to the value or its channel.
-_RTOL = {tf.float64: 1e-9, tf.float32: 1e-5, tf.float16: 1e-2, tf.bfloat16: 4e-2}
-# The relative and the absolute tolerance, of which one is used when the user gives only the other.
-_FIXED = {tf.float64: (1e-9, 1e-10), tf.float32: (1e-4, 1e-5), tf.float16: (1e-2, 2e-3), tf.bfloat16: (4e-2, 2e-2)}
 # Recorded values have often been through text, or come from another machine.
 _FINEST_FOR_RECORDED = 1e-7
 
@@ -56,11 +52,12 @@ class Tolerances:
         return [self._for(dtype, rounded_in | {dtype.real_dtype}) for dtype in map(self._index.dtype, sources)]
 
     def _for(self, dtype: tf.DType, rounded_in: frozenset[tf.DType]) -> Tolerance:
-        coarsest = max((one if one in _RTOL else tf.bfloat16 for one in rounded_in), key=_RTOL.__getitem__)
+        coarsest = max((USUAL.get(one.name, USUAL["bfloat16"]) for one in rounded_in), key=lambda usual: usual.rtol)
         if self._is_fixed:
-            return self._fixed(*(max(default, self._finest) for default in _FIXED[coarsest]))
+            return self._fixed(*(max(default, self._finest) for default in coarsest.fixed))
         # What a coarser dtype on the way adds may be nothing, so it is left to be measured wherever it can be.
-        rtol = _RTOL[dtype.real_dtype if rounded_in | {dtype.real_dtype} <= _RTOL.keys() else coarsest]
+        can_be_measured = all(one.name in USUAL for one in rounded_in | {dtype.real_dtype})
+        rtol = USUAL[dtype.real_dtype.name].rtol if can_be_measured else coarsest.rtol
         return Tolerance(max(rtol, self._finest), follows_graph=True, may_be_text=bool(self._finest))
 
     def _fixed(self, rtol: float, atol: float) -> Tolerance:
