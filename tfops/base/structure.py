@@ -7,6 +7,7 @@ turns `(1, [None, 2])` into `{"a": 1, "b": 2}` and back. A *position* is the tup
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -66,18 +67,6 @@ def without_wrappers(nest: Nest) -> Nest:
     if not is_branch(nest):
         return nest
     return _rebuilt(nest, {step: without_wrappers(child) for step, child in _children(nest, ()).items()})
-
-
-def unpacked(call: Nest, *, has_keywords: bool) -> tuple[Sequence[Nest], Mapping[str, Nest]]:
-    """Split a call into `args` and `kwargs`. It is given as a tuple of the first, a dict of the second, or a pair."""
-    match call:
-        case Mapping() if has_keywords:
-            return (), call
-        case [[*args], Mapping() as kwargs] if has_keywords:
-            return args, kwargs
-        case [*args]:
-            return args, {}
-    return (call,), {}
 
 
 def with_constants(layout: Nest, arguments: Sequence[Nest]) -> tuple[Nest, ...]:
@@ -212,6 +201,12 @@ def unique(name: str, taken: Container[str]) -> str:
         number += 1
         candidate = f"{name}_{number}"
     return candidate
+
+
+def as_input_key(name: str) -> str:
+    """An input's key also names a placeholder and a keyword argument."""
+    name = re.sub(r"\W", "_", name, flags=re.ASCII)
+    return name if name[0].isalpha() and name != "self" else f"input_{name.lstrip('_')}"
 
 
 def make_layout(nest: Nest, name_of: Callable[[Position, Any], str]) -> Nest:

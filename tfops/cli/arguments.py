@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
 from tfops.shipping import api as shipping
-from tfops.targets.formats import Quantization
-from tfops.targets.onnx.file import DEFAULT_OPSET
+from tfops.targets.onnx.converter import DEFAULT_OPSET
+from tfops.targets.open_file import Quantization
 from tfops.validation.catalogue import NAMES, is_converted_file
 
 _GRAPH_FILES = "a .pb, .pbtxt, .meta or .keras file, or a SavedModel"
@@ -79,7 +79,9 @@ def make_parser() -> argparse.ArgumentParser:
     convert = command("convert", help="write a file to ship, once it has been run and compared", epilog=_EXIT_STATUS)
     option = convert.add_argument
     option("path", type=Path, metavar="SOURCE", help=f"{_GRAPH_FILES}; or a .pt2 file, with --allow-unsafe")
-    option("target", metavar="TARGET", help="a .tflite, .onnx, .xml, .keras or .pb file, or a folder for a SavedModel")
+    option(
+        "destination", metavar="OUT", help="a .tflite, .onnx, .xml, .keras or .pb file, or a folder for a SavedModel"
+    )
     option("--quantize", choices=typing.get_args(Quantization), help="for .tflite")
     option("--calibration", type=Path, metavar="F.npz", help="for int8: real inputs, counted by the first axis")
     option("--opset", type=int, metavar="N", help=f"for .onnx (default: {DEFAULT_OPSET})")
@@ -102,6 +104,7 @@ def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str
     option("--expected", type=Path, metavar="F.npz", help="the right outputs, which also selects them")
     option(
         "--runtime",
+        dest="runtimes",
         action="append",
         type=_runtime,
         metavar="NAME",
@@ -119,5 +122,5 @@ def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str
     option("--extremes", action="store_true", help="also generate NaN, infinities, ties and integer limits")
     option("--timeout", type=seconds, default=default_timeout, metavar="S", help="per run (default: %(default)g)")
     option("--plot", type=Path, metavar="F.png", help="draw expected, actual and their difference on a mismatch")
-    option("--save-failure", type=Path, metavar="DIR", help="save a failure and print the command that replays it")
-    option("--no-locate", action="store_true", help="do not bisect the graph for the node at fault")
+    option("--save-failure", type=Path, metavar="DIR", help="save a failure and print the command that repeats it")
+    option("--no-locate", dest="locate", action="store_false", help="do not bisect the graph for the node at fault")

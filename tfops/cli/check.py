@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Array
+from tfops.base.dtypes import cast_array, round_array
 from tfops.base.npz import read_arrays
 from tfops.base.progress import showing
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
 from tfops.validation import Report, validate
-from tfops.validation.inputs.binding import by_name, convert, find_key
+from tfops.validation.inputs.binding import by_name, find_key
+from tfops.validation.options import Options
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,13 @@ class Request:
 
 def check(options: argparse.Namespace) -> Report:
     request = read_request(options)
-    report = validate(
-        request.subject, request.inputs, expected=request.expected, runtimes=options.runtime, **shared_options(options)
-    )
+    report = validate(request.subject, request.inputs, **shared_options(options, request))
     return replace(report, notes=[*report.notes, *request.notes])
 
 
-def shared_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments that `validate` and `convert` both take."""
-    names = ("extremes", "rtol", "atol", "min_snr", "seed", "timeout", "allow_unsafe")
-    return {name: getattr(options, name) for name in names} | {"locate": not options.no_locate}
+def shared_options(options: argparse.Namespace, request: Request) -> dict[str, Any]:
+    """The flags that are options of `validate`, by the same names. Reading the graph has used the tags."""
+    return Options.among(vars(options)) | {"expected": request.expected, "tags": None}
 
 
 def read_request(options: argparse.Namespace) -> Request:
@@ -83,14 +81,13 @@ def _in_output_dtypes(arrays: dict[str, Array], graph: Graph) -> tuple[dict[str,
     rounded: dict[str, list[str]] = {}
     for name, array in arrays.items():
         dtype = graph.outputs[find_key(name, graph.outputs, "output")].dtype
-        if (array.dtype.kind == "f" and dtype.is_floating) or (array.dtype.kind in "fc" and dtype.is_complex):
-            with np.errstate(all="ignore"):
-                converted[name] = array.astype(dtype.as_numpy_dtype)
-            if not np.array_equal(converted[name].astype(complex), array.astype(complex), equal_nan=True):
-                rounded.setdefault(f"from {array.dtype} to {dtype.name}", []).append(name)
+        if (exact := cast_array(array, dtype)) is not None:
+            converted[name] = exact
+        elif (coarser := round_array(array, dtype)) is not None:
+            converted[name] = coarser
+            rounded.setdefault(f"from {array.dtype} to {dtype.name}", []).append(name)
         else:
-            exact = convert(array, dtype)
-            converted[name] = array if exact is None else exact
+            converted[name] = array
     notes = [
         f"the expected values of {', '.join(map(repr, names))} were rounded {how}" for how, names in rounded.items()
     ]

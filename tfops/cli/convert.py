@@ -17,21 +17,19 @@ def convert(options: argparse.Namespace) -> Report:
     try:
         report = shipping.convert(
             request.subject,
-            options.target,
+            options.destination,
             *inputs,
             quantize=options.quantize,
             calibration=options.calibration,
             opset=options.opset,
             overwrite=options.overwrite,
             check=not options.no_check,
-            expected=request.expected,
-            runtimes=options.runtime or (),
-            **shared_options(options),
+            **shared_options(options, request),
         )
     except ConversionError as error:
         if error.report is None:
             raise
-        report = replace(error.report, notes=[*error.report.notes, f"{options.target} was not written"])
+        report = replace(error.report, notes=[*error.report.notes, f"{options.destination} was not written"])
     return replace(report, notes=[*report.notes, *request.notes])
 
 

@@ -48,21 +48,31 @@ XLA = Target("xla", needs_gradients=True, fails_by=Failure.NAN)
 EAGER = Target("eager", needs_gradients=True, fails_by=Failure.ASSERT)
 """The function behind an op's eager calls, which only this process runs."""
 
-_chosen = ContextVar("tfops_target", default=TENSORFLOW)
+
+@dataclass
+class Choice:
+    target: Target
+    was_asked: bool = False
+    """If not, what was traced under this choice is the same for every target."""
+
+
+_choice = ContextVar("tfops_target", default=Choice(TENSORFLOW))  # noqa: B039  # Nothing reads its `was_asked`.
 
 
 @contextlib.contextmanager
-def targeting(target: Target) -> Iterator[None]:
-    token = _chosen.set(target)
+def targeting(target: Target) -> Iterator[Choice]:
+    token = _choice.set(choice := Choice(target))
     try:
-        yield
+        yield choice
     finally:
-        _chosen.reset(token)
+        _choice.reset(token)
 
 
 def current_target() -> Target:
     """Users choose XLA by an option of TensorFlow's own, so that one target has to be recognised."""
-    return XLA if under_xla() else _chosen.get()
+    choice = _choice.get()
+    choice.was_asked = True
+    return XLA if under_xla() else choice.target
 
 
 class replaceable(Generic[P, R]):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tfops.base.calls import read_calls
 from tfops.base.structure import Nest
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.model import ConvertedModel
@@ -38,26 +39,8 @@ def from_torch(
     >>> model(tf.ones((5, 3))).shape
     TensorShape([5, 2])
     """
-    return convert_with_subject(module, inputs, kwargs, dynamic, training, lowerings, check)[0]
-
-
-def convert_with_subject(
-    module: Any,
-    inputs: Sequence[Nest],
-    kwargs: Mapping[str, Nest] | None,
-    dynamic: bool | Sequence[Nest],
-    training: bool | None,
-    lowerings: Mapping[str, Callable[..., Any]] | None,
-    check: bool,
-) -> tuple[ConvertedModel, Any]:
-    """`from_torch`, which also gives the `Subject` that the module was captured as."""
-    if not isinstance(dynamic, bool | list | tuple):
-        raise TypeError(f"dynamic must be True, False or a list of examples, got {type(dynamic).__name__}")
-    supplied = {str(op): function for op, function in (lowerings or {}).items()}
-    for op, function in supplied.items():
-        if op.count(".") < 2 or not callable(function):
-            raise TypeError(f'lowerings must map the name of an overload, like "aten.foo.default", to a function: {op}')
+    calls = read_calls(inputs, kwargs, dynamic)
     with needing_torch("tfops.from_torch"):
-        from tfops.frontend.capture.conversion import convert
+        from tfops.frontend.capture.conversion import capture
 
-    return convert(module, inputs, dict(kwargs or {}), dynamic, training, supplied, check)
+    return capture(module, calls, training=training, lowerings=lowerings, check=check).model

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
-from tfops.base.arrays import to_numpy
+from tfops.base.calls import Call
+from tfops.base.dtypes import cast_tensor
 from tfops.base.structure import Nest
 from tfops.frontend.ir.program import Program, Spec
 from tfops.savedmodel import nest_file
@@ -36,24 +36,20 @@ class CallSignature:
     def bind(self, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> list[Any]:
         """The tensors of a call like the module's, or of one whose arguments are packed into one, as by `fit`."""
         try:
-            return self.bind_exactly(args, kwargs)
+            return self.bind_exactly(Call(tuple(args), kwargs))
         except (TypeError, ValueError) as error:
             if len(args) != 1 or kwargs or not structure.is_branch(args[0]):
                 raise
             first_error = error
         try:
-            return self.bind_exactly(*self.unpacked(args[0]))
+            return self.bind_exactly(Call.from_arguments(self.layout).read_another(args[0]))
         except (TypeError, ValueError):
             if len(self._by_name) > 1:
                 raise
         raise first_error
 
-    def unpacked(self, packed: Nest) -> tuple[Sequence[Nest], Mapping[str, Nest]]:
-        """From a tuple of the positional arguments, a dict of the keyword arguments, or a pair of both."""
-        is_by_name = isinstance(packed, Mapping) and packed.keys() <= self._by_name.keys()
-        return structure.unpacked(packed, has_keywords=is_by_name or bool(structure.split_keywords(self.layout)[1]))
-
-    def bind_exactly(self, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> list[Any]:
+    def bind_exactly(self, call: Call) -> list[Any]:
+        args, kwargs = call.args, call.kwargs
         taken = f"it was converted with {', '.join(self._by_name) or 'no arguments'}"
         if len(args) > len(self.parameters):
             raise TypeError(f"the model got {len(args)} positional arguments, but {taken}")
@@ -74,21 +70,10 @@ class CallSignature:
 
 
 def as_input(value: Any, spec: Spec) -> Any:
-    """A tensor in the input's dtype. As is usual in Keras, floats may round; nothing else may change a value."""
+    """A tensor in the input's dtype. As is usual in Keras, floats may round."""
     if isinstance(value, keras.KerasTensor):
         return value
-    is_native = tf.is_tensor(value) or isinstance(value, keras.Variable | np.ndarray)
-    tensor = tf.convert_to_tensor(value if is_native else to_numpy(value))
-    dtype = tf.as_dtype(spec.dtype)
-    if tensor.shape.rank is None:
-        tensor = tf.ensure_shape(tensor, [None] * len(spec.shape))
-    if tensor.dtype == dtype:
-        return tensor
-    is_python_integer = tensor.dtype.is_integer and not hasattr(value, "dtype")
-    if is_python_integer and dtype.is_integer:
-        return tf.constant(np.array(value, dtype.as_numpy_dtype))
-    may_round = dtype.is_floating and (tensor.dtype.is_floating or is_python_integer)
-    is_wider = dtype.is_integer and np.can_cast(tensor.dtype.as_numpy_dtype, dtype.as_numpy_dtype)
-    if may_round or is_wider or (dtype.is_complex and tensor.dtype.is_complex):
-        return tf.cast(tensor, dtype)
-    raise TypeError(f"input {spec.name!r} must be {dtype.name}, got {tensor.dtype.name}")
+    tensor = cast_tensor(value, tf.as_dtype(spec.dtype), may_round=True)
+    if tensor.dtype != spec.dtype:
+        raise TypeError(f"input {spec.name!r} must be {spec.dtype}, got {tensor.dtype.name}")
+    return tf.ensure_shape(tensor, [None] * len(spec.shape)) if tensor.shape.rank is None else tensor

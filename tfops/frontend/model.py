@@ -17,7 +17,7 @@ from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.execute.executor import Executor
-from tfops.frontend.execute.registry import current_lowerings
+from tfops.frontend.execute.registry import Supplied, current_lowerings
 from tfops.frontend.ir import program_file
 from tfops.frontend.ir.program import Program, all_nodes
 from tfops.frontend.weights import Values, add_weights, freeze, frozen_parts, in_pytorch_order
@@ -30,7 +30,7 @@ class ConvertedModel(keras.Model):
     def __init__(
         self,
         program: Program,
-        lowerings: Mapping[str, Callable[..., Any]],
+        lowerings: Mapping[str, Supplied],
         values: Values | None = None,
         *,
         trainable: bool = True,

@@ -16,6 +16,7 @@ from tfops.base.atomic import publishing_file
 from tfops.base.errors import UnsupportedError
 from tfops.base.paths import local_path, with_home
 from tfops.base.structure import Nest
+from tfops.core.target import Target
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.functions import freeze, needs_v1_variable, to_function
 from tfops.graph.load import remarks
@@ -25,7 +26,7 @@ from tfops.graph.nodes import GraphDef, Index, as_node_name, every_node, make_no
 from tfops.savedmodel.model import write
 from tfops.savedmodel.paths import require_apart
 from tfops.savedmodel.publish import publishing
-from tfops.savedmodel.tracing import Traced, trace
+from tfops.savedmodel.tracing import Traced, for_target, trace
 
 
 @dataclass(frozen=True)
@@ -202,11 +203,11 @@ def flat_function(graph: Graph) -> Callable[..., dict[str, tf.Tensor]]:
 
 
 def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, named: bool = True) -> Traced:
-    """Trace the graph as a function with these layouts. Unless `named`, its inputs are `input_0`, `input_1`, ..."""
+    """Wrap the graph as a function with these layouts. Unless `named`, its inputs are `input_0`, `input_1`, ..."""
     for name in graph.frozen.state:
         if needs_v1_variable(graph.frozen, name):
             raise UnsupportedError(f"the graph writes to the v1 reference variable {name!r}, which TF2 cannot save")
-    function = flat_function(graph)
+    function = graph.origin.concrete if isinstance(graph.origin, Traced) else to_function(graph.frozen)
 
     def nested(*input: Nest, **kwargs: Nest) -> Nest:
         tensors = flatten(input_layout, (*input, kwargs) if kwargs else input, "inputs")
@@ -215,6 +216,27 @@ def trace_for_export(graph: Graph, input_layout: Nest, output_layout: Nest, *, n
     flatten, unflatten = map(tf.autograph.experimental.do_not_convert, (structure.flatten, structure.unflatten))
     specs = {key: tf.TensorSpec(spec.shape, spec.dtype, key if named else None) for key, spec in graph.inputs.items()}
     return trace(nested, structure.unflatten(input_layout, specs))
+
+
+def graph_for_target(graph: Graph, target: Target) -> Graph:
+    """Only the user's own function can be traced anew. Any other graph stays as it is."""
+    if not isinstance(graph.origin, Traced) or (traced := for_target(graph.origin, target)) is graph.origin:
+        return graph
+    return replace(graph, frozen=freeze(traced), origin=traced, traced=traced)
+
+
+def submodule_of(graph: Graph, node: str) -> str | None:
+    """The PyTorch submodule that a node was made for, be it a node of the graph or of a body that one calls."""
+    recorded, index = graph.traced.submodules if graph.traced else {}, graph.frozen.index
+    if node in recorded:
+        return recorded[node] or None
+    owners = [
+        name
+        for name in recorded.keys() & index.nodes.keys()
+        # Inlining puts a call's name before those of its nodes, and LiteRT numbers the tensors of one node.
+        if node.startswith(name) or any(inner.name == node for inner in index.with_bodies([index.nodes[name]]))
+    ]
+    return recorded[max(owners, key=len)] or None if owners else None
 
 
 def write_graph_def(graph_def: GraphDef, path: Path) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from tfops.base.arrays import Arrays
+from tfops.core.target import TENSORFLOW, Target
 from tfops.graph import Graph
 
 Runner: TypeAlias = Callable[[Arrays], Arrays]
@@ -68,3 +69,8 @@ def for_parts(runtime: Runtime) -> Runtime:
 
 
 DEFAULT_TIMEOUT = 300.0
+
+
+def target_of(runtime: Runtime) -> Target:
+    """What it has a function traced for."""
+    return getattr(runtime, "target", TENSORFLOW)

@@ -121,6 +121,12 @@ class Tf2Runtime:
         return lambda inputs, weights: _call(loaded, backward.arguments(inputs, weights), backward.specs)
 
 
+EAGER = Tf2Runtime("eager", eager, eager_gradients, can_be_bisected=False, needs_python=True)
+FUNCTION = Tf2Runtime("function", function, function_gradients)
+XLA = Tf2Runtime("xla", xla, xla_gradients)
+SAVED_MODEL = Tf2Runtime("savedmodel", reloaded, reloaded_gradients)
+
+
 def _call(loaded: Loaded, arrays: Sequence[Array], specs: Iterable[tf.TensorSpec]) -> Arrays:
     callee, state = loaded
     tensors = [tf.constant(array, spec.dtype) for array, spec in zip(arrays, specs, strict=True)]

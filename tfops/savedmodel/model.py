@@ -11,12 +11,14 @@ import tensorflow as tf
 
 from tfops._internals import eager_mode
 from tfops.base import structure
+from tfops.base.calls import read_calls
+from tfops.base.dtypes import cast_tensor
 from tfops.base.paths import local_path, with_home
 from tfops.base.structure import Nest
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.contents import MODEL_FILES
 from tfops.savedmodel.publish import publishing
-from tfops.savedmodel.tracing import Traced, as_arguments, captured_assets, captured_resources, trace
+from tfops.savedmodel.tracing import Traced, captured_assets, captured_resources, trace, with_constants_marked
 
 SIGNATURE = "serving_default"
 
@@ -45,7 +47,8 @@ def export(
     [4.0, 9.0]
     """
     with publishing(local_path(path), overwrite) as draft:
-        write(trace(fn_or_model, as_arguments(fn_or_model, inputs, kwargs)), draft)
+        call = with_constants_marked(fn_or_model, read_calls(inputs, kwargs).first)
+        write(trace(fn_or_model, call.arguments), draft)
 
 
 @eager_mode()
@@ -150,8 +153,7 @@ def _check_call(layout: Nest, arguments: Nest) -> None:
 
 
 def _as_input(value: Any, spec: tf.TensorSpec) -> tf.Tensor:
-    # Only Python numbers adapt to the dtype: TensorFlow would also round a float64 array in silence.
-    tensor = tf.convert_to_tensor(value, dtype_hint=None if hasattr(value, "dtype") else spec.dtype)
+    tensor = cast_tensor(value, spec.dtype, may_round=False)
     if not spec.is_compatible_with(tensor):
         raise ValueError(
             f"input {spec.name!r} must be {spec.dtype.name} of shape {spec.shape}, "

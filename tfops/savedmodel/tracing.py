@@ -5,7 +5,7 @@ import gc
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -13,9 +13,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfops._internals import eager_mode, keras_inference, resource_of
-from tfops.base import structure
+from tfops.base import provenance, structure
+from tfops.base.calls import Call, positional_parameters
 from tfops.base.graph_mode import detach
 from tfops.base.structure import Nest, Position
+from tfops.core.target import Target, current_target, targeting
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Traced:
     output_layout: Nest
     subject: Callable[..., Nest]
     """The function or the model that was traced."""
+    target: Target | None = None
+    """What it was traced for. None if that makes no difference."""
+    submodules: Mapping[str, str] = field(default_factory=dict)
+    """By a node's name, the PyTorch submodule that it was made for."""
 
     @property
     def output_keys(self) -> list[str]:
@@ -65,30 +71,48 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         with as_in_predict(function):
             return flatten_outputs(function(*args, **kwargs))
 
-    concrete = tf.function(flat).get_concrete_function(*specs.values())
+    concrete, target, submodules = _trace_flat(flat, specs, current_target())
     if not concrete.outputs:
         raise ValueError("the function returns no tensor, and a graph needs at least one output")
     python = _detached(concrete) if any(map(tf.is_symbolic_tensor, concrete.captured_inputs)) else flat
-    return Traced(python, concrete, specs, input_layout, output_layouts[0], function)
+    return Traced(python, concrete, specs, input_layout, output_layouts[0], function, target, submodules)
 
 
-def as_arguments(subject: object, inputs: Sequence[Nest], kwargs: Mapping[str, Nest] | None) -> tuple[Nest, ...]:
-    """A user's call as one tuple, with its constants marked.
+@eager_mode()
+def for_target(traced: Traced, target: Target) -> Traced:
+    """The trace itself if it serves that target, and else a new one."""
+    if traced.target in (None, target):
+        return traced
+    concrete, _, submodules = _trace_flat(traced.python, traced.specs, target)
+    return replace(traced, concrete=concrete, target=target, submodules=submodules)
 
-    A Python scalar becomes a tensor where the subject declares one. Elsewhere it is a constant if it is a keyword
-    argument, or if the subject declares constants of its own. In all other cases it becomes a tensor too.
+
+def _trace_flat(
+    flat: Callable[..., Nest], specs: Mapping[str, tf.TensorSpec], target: Target
+) -> tuple[Any, Target | None, dict[str, str]]:
+    with targeting(target) as choice, provenance.recording() as submodules:
+        concrete = tf.function(flat).get_concrete_function(*specs.values())
+    return concrete, target if choice.was_asked else None, submodules
+
+
+def with_constants_marked(subject: object, call: Call) -> Call:
+    """A Python scalar becomes a tensor where the subject declares one.
+
+    Elsewhere it is a constant if it is a keyword argument, or if the subject declares constants of its own. In all
+    other cases it becomes a tensor too.
     """
-    arguments = structure.join_keywords(inputs, kwargs)
-    declared = declared_inputs(subject) if callable(subject) else ()
+    if not call.arguments:
+        return call
+    declared = declared_inputs(subject)
     tensors = structure.leaves(declared)
 
     def mark(position: Position, value: Any) -> Any:
-        may_be_constant = position[0] >= len(inputs) or structure.has_constants(declared)
+        may_be_constant = position[0] >= len(call.args) or structure.has_constants(declared)
         is_in_tensor = any(position[:length] in tensors for length in range(len(position) + 1))
         is_constant = may_be_constant and not is_in_tensor and structure.is_python_constant(value)
         return structure.Constant(value) if is_constant else value
 
-    return structure.with_constants(declared, structure.map_with_position(mark, arguments)) if arguments else ()
+    return Call.from_arguments(structure.with_constants(declared, structure.map_with_position(mark, call.arguments)))
 
 
 @tf.autograph.experimental.do_not_convert
@@ -107,7 +131,7 @@ def _detached(concrete: Any) -> Callable[..., dict[str, tf.Tensor]]:
     return call
 
 
-def declared_inputs(function: Callable[..., Nest]) -> tuple[Nest, ...]:
+def declared_inputs(function: object) -> tuple[Nest, ...]:
     """The input specs that a functional Keras model or a function with an `input_signature` already has."""
     if isinstance(function, keras.Model) and getattr(function, "inputs", None):
         tensors = function.inputs[0] if isinstance(function, keras.Sequential) else function.input
@@ -166,9 +190,7 @@ def _input_layout(function: Callable[..., Nest], inputs: tuple[Nest, ...]) -> Ne
         name = spec.name or "_".join([*argument, *structure.words(inputs[index], tuple(rest))])
         if not spec.name and position in declared:
             name = declared[position].name or name
-        # A key also names a placeholder and a keyword argument.
-        name = re.sub(r"\W", "_", name, flags=re.ASCII)
-        return name if name[0].isalpha() and name != "self" else f"input_{name.lstrip('_')}"
+        return structure.as_input_key(name)
 
     return structure.make_layout(inputs, name_of)
 
@@ -176,6 +198,6 @@ def _input_layout(function: Callable[..., Nest], inputs: tuple[Nest, ...]) -> Ne
 def _argument_names(function: Callable[..., Nest], count: int) -> list[str]:
     target = function.call if isinstance(function, keras.layers.Layer) else function
     parameters: Mapping[str, inspect.Parameter] = inspect.signature(target).parameters
-    named = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    named = positional_parameters(target)
     rest = next((name for name, p in parameters.items() if p.kind is p.VAR_POSITIONAL), "input")
     return named + [f"{rest}_{number}" for number in structure.numbered(count - len(named))]

@@ -1,8 +1,8 @@
-"""`convert`: read the subject, write a draft of the file, validate the draft, and publish it."""
+"""`convert`: capture the subject, write a draft of the file, validate the draft, and publish it."""
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,22 @@ from typing import Any
 import numpy as np
 
 from tfops._internals import eager_mode
+from tfops.base.calls import read_calls
 from tfops.base.paths import local_path
+from tfops.base.progress import showing
 from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
 from tfops.shipping import calibration as calibrating
-from tfops.shipping import sources, targets
+from tfops.shipping import sources
 from tfops.shipping.calibration import Calibration
-from tfops.targets.formats import Quantization
+from tfops.targets import format_of
+from tfops.targets.open_file import Quantization
 from tfops.validation import Report, catalogue, pipeline
 from tfops.validation.inputs.cases import Examples
 from tfops.validation.options import Options
+from tfops.validation.report.verdict import report_on_failed_write
+from tfops.validation.subject import declared_arguments
 
 DEFAULT_TIMEOUT = 3600.0
 """Longer than that of `validate`, since a large model takes minutes to convert."""
@@ -31,6 +36,8 @@ def convert(
     subject: Any,
     path: str | os.PathLike[str],
     *inputs: Nest,
+    kwargs: Mapping[str, Nest] | None = None,
+    dynamic: bool | Sequence[Nest] = False,
     quantize: Quantization | None = None,
     calibration: Calibration | None = None,
     opset: int | None = None,
@@ -45,13 +52,15 @@ def convert(
         subject: A `torch.nn.Module`, an `ExportedProgram`, a .pt2 file, or whatever `validate` takes.
         path: Its suffix chooses the format: .tflite, .onnx, .xml (OpenVINO), .keras, .pb, or none for a SavedModel.
         inputs: Examples, as for `from_torch` or `validate`. Without them, the calibration examples serve.
+        kwargs: The example's keyword arguments.
+        dynamic: More examples, or True, as for `from_torch` or `validate`.
         quantize: For .tflite: "float16" weights, "dynamic" (int8 weights), or "int8" weights and activations.
         calibration: For "int8": a list of examples, or an .npz file whose first axis counts them.
         opset: For .onnx. By default 18.
         overwrite: Replace the file that is at `path`.
         check: False writes the file unproved, and the report says so.
         lowerings: For a PyTorch subject, as for `from_torch`.
-        options: Those of `validate`, such as `kwargs`, `dynamic`, `reference`, `min_snr` and `allow_unsafe`.
+        options: Those of `validate`, such as `reference`, `min_snr` and `allow_unsafe`.
 
     Raises:
         ConversionError: `path` is as it was. If the file failed, the error's `report` says how.
@@ -60,43 +69,50 @@ def convert(
     >>> report.ok, report.file
     (True, 'square.pb')
     """
-    settings = Options(**{"timeout": DEFAULT_TIMEOUT, "runtimes": (), **options})
+    settings = Options(**{"timeout": DEFAULT_TIMEOUT, **options})
     destination, name = local_path(path), os.fspath(path)
     if name in catalogue.NAMES:  # The report has a row for each name.
         name = f"./{name}"
-    target = targets.choose(destination, settings, quantize, opset, is_calibrated=calibration is not None)
-    sources.require_other_path(subject, target.places(destination))
+    format = format_of(destination)(settings.timeout, settings.allow_unsafe, quantize, opset)
+    format.check_request(destination, is_calibrated=calibration is not None)
+    sources.require_other_path(subject, format.places(destination))
+    calls = read_calls(inputs, kwargs, dynamic, declared_arguments(subject))
     samples = calibrating.read(calibration)
-    reading: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-    if samples and not (inputs or settings.kwargs) and sources.needs_example(subject):
-        inputs, kwargs = calibrating.first_call(samples)
-        settings = replace(settings, kwargs=kwargs)
-        reading = calibrating.blaming(calibration, (inputs, kwargs))
 
-    with target.publishing(destination, overwrite) as draft, contextlib.ExitStack() as stack:
-        with reading:
-            is_keras = destination.suffix == ".keras"
-            source = stack.enter_context(
-                sources.in_tensorflow(subject, inputs, settings, lowerings, check=check, may_be_trained=is_keras)
-            )
+    with format.publishing(destination, overwrite) as draft, contextlib.ExitStack() as stack:
+        # 1. Capture.
+        with calibrating.standing_in(calibration, samples, subject, calls) as calls:
+            source = stack.enter_context(sources.captured(subject, calls, format, settings, lowerings, check=check))
+        format.check_source(source.graph)
         settings, rng = source.options, np.random.default_rng(settings.seed)
-        others, required = catalogue.choose(settings.runtimes, settings.timeout, is_callable=callable(source.subject))
-        calls = pipeline.read_calls(source.subject, source.inputs, settings)
-        graph = sources.exportable(pipeline.read_graph(source.subject, calls, settings))
-        feeds = calibrating.as_feeds(samples, graph)
-        calls = calibrating.filled(calls, feeds, graph)
-        examples = pipeline.complete_calls(graph, calls, others.values(), settings, rng, may_run=check)
+        others, required = catalogue.choose(settings.runtimes or (), settings.timeout, is_callable=source.is_callable)
+        feeds = calibrating.as_feeds(samples, source.graph)
+        calls = calibrating.filled(source.calls, feeds, source.graph)
+        examples = pipeline.complete_calls(source.graph, calls, others.values(), settings, rng, may_run=check)
 
-        file = target.write(examples.graph, draft, name, feeds)
-        if check or isinstance(file, targets.Unwritten):
+        # 2. Write.
+        try:
+            with showing(f"writing {name}"):
+                file = format.write(examples.graph, draft, name, feeds)
+        except Exception as error:
+            raise _refusal(name, report_on_failed_write(name, error, examples, format, settings)) from None
+
+        # 3. Validate.
+        if check:
             examples = calibrating.with_cases(examples, feeds)
             report = pipeline.examine(examples, {name: file, **others}, settings, rng, like_examples=True)
-            report = sources.with_submodules(replace(report, required=frozenset({name, *required})), examples.graph)
+            report = replace(report, required=frozenset({name, *required}))
             if not report.ok:
-                raise ConversionError(f"{name} was not written:\n{report}", report=report)
+                raise _refusal(name, report)
         else:
             report = _unproved(examples, file)
+
+        # 4. Publish, by leaving the block without an error.
         return replace(report, file=name, file_size=_size_of(draft.parent))
+
+
+def _refusal(name: str, report: Report) -> ConversionError:
+    return ConversionError(f"{name} was not written:\n{report}", report=report)
 
 
 def _unproved(examples: Examples, file: Runtime) -> Report:

@@ -13,11 +13,13 @@ import tensorflow as tf
 
 from tfops.base import structure
 from tfops.base.arrays import Array, Arrays, to_numpy
+from tfops.base.calls import Call, Calls
 from tfops.base.npz import read_arrays
 from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
+from tfops.savedmodel.tracing import declared_inputs
 from tfops.validation.inputs import binding
 from tfops.validation.inputs.cases import Case, Examples
 
@@ -31,34 +33,35 @@ _USUAL_SIZE = 32
 
 
 def read(calibration: Calibration | None) -> Samples:
-    examples: Samples
+    samples: Samples
     if calibration is None:
         return []
     if isinstance(calibration, str | os.PathLike):
-        examples = read_arrays(Path(calibration))
+        samples = read_arrays(Path(calibration))
     elif isinstance(calibration, Mapping):
-        examples = {name: to_numpy(array) for name, array in calibration.items()}
+        samples = {name: to_numpy(array) for name, array in calibration.items()}
     elif hasattr(calibration, "shape"):
-        examples = {"": to_numpy(calibration)}
+        samples = {"": to_numpy(calibration)}
     else:
         calls = calibration() if callable(calibration) else calibration  # LiteRT's users have a generator function.
-        examples = [structure.map_leaves(_as_array, example) for example in calls]
-    if not examples:
+        samples = [structure.map_leaves(_as_array, example) for example in calls]
+    if not samples:
         raise ValueError("calibration holds no examples")
-    return examples
+    return samples
 
 
 def _as_array(value: Any) -> Any:
     return to_numpy(value) if hasattr(value, "shape") else value
 
 
-def first_call(examples: Samples) -> tuple[tuple[Nest, ...], dict[str, Nest]]:
-    """The arguments for a subject that was given no example but these. Of arrays, a batch of one row is taken."""
-    if isinstance(examples, dict):
-        rows = {name: _as_float32(array[:1]) for name, array in examples.items()}
-        return (tuple(rows.values()), {}) if len(rows) == 1 else ((), rows)
-    args, kwargs = structure.unpacked(examples[0], has_keywords=isinstance(examples[0], Mapping))
-    return structure.map_leaves(_as_float32, (tuple(args), dict(kwargs)))
+def _first_call(samples: Samples) -> Call:
+    """For a subject that was given no example but these. Of arrays, a batch of one row is taken."""
+    if isinstance(samples, dict):
+        rows = {name: array[:1] for name, array in samples.items()}
+        call = Call(tuple(rows.values())) if len(rows) == 1 else Call((), rows)
+    else:
+        call = Call().read_another(samples[0])
+    return call.map_leaves(_as_float32)
 
 
 def _as_float32(value: Any) -> Any:
@@ -67,13 +70,17 @@ def _as_float32(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def blaming(calibration: Calibration | None, call: Nest) -> Iterator[None]:
-    """For the steps that take `call`, which `first_call` made, since the user may not know that it is the example."""
+def standing_in(calibration: Calibration | None, samples: Samples, subject: object, calls: Calls) -> Iterator[Calls]:
+    """The calls, with the first sample if an example is needed. An error then says so, as the user may not know it."""
+    if not samples or calls.first.arguments or not callable(subject) or declared_inputs(subject):
+        yield calls
+        return
+    call = _first_call(samples)
     try:
-        yield
+        yield replace(calls, first=call)
     except (ConversionError, ValueError) as error:
         source = os.fspath(calibration) if isinstance(calibration, str | os.PathLike) else "calibration"
-        arrays = [x for x in structure.leaves(call).values() if isinstance(x, np.ndarray)]
+        arrays = [x for x in structure.leaves(call.arguments).values() if isinstance(x, np.ndarray)]
         shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays)
         is_channels_last = any(x.ndim == 4 and x.shape[3] < min(x.shape[1:3]) for x in arrays)
         hint = ", which looks channels-last, while PyTorch takes channels first" if is_channels_last else ""
@@ -81,13 +88,12 @@ def blaming(calibration: Calibration | None, call: Nest) -> Iterator[None]:
         raise
 
 
-def as_feeds(examples: Samples, graph: Graph) -> list[Arrays]:
+def as_feeds(samples: Samples, graph: Graph) -> list[Arrays]:
     """Each example as an array for each of the graph's inputs."""
-    if isinstance(examples, dict):
-        calls: list[Sequence[Nest]] = [(arrays,) for arrays in _samples(examples, graph)]
+    if isinstance(samples, dict):
+        calls = [Call((arrays,)) for arrays in _samples(samples, graph)]
     else:
-        has_keywords = bool(structure.split_keywords(layouts(graph)[0])[1])
-        calls = [structure.join_keywords(*structure.unpacked(one, has_keywords=has_keywords)) for one in examples]
+        calls = list(map(Call.from_arguments(layouts(graph)[0]).read_another, samples))
     feeds = []
     for number, call in enumerate(calls):
         try:
@@ -97,7 +103,7 @@ def as_feeds(examples: Samples, graph: Graph) -> list[Arrays]:
     return feeds
 
 
-def _feed(call: Sequence[Nest], graph: Graph) -> Arrays:
+def _feed(call: Call, graph: Graph) -> Arrays:
     given = binding.by_key(graph, call)
     arrays = binding.checked(given | binding.rounded(given, graph.inputs), graph.inputs)
     for key in graph.inputs:
@@ -131,20 +137,20 @@ def _samples(arrays: Mapping[str, Array], graph: Graph) -> list[Arrays]:
     return [dict(zip(parts, sample, strict=True)) for sample in zip(*parts.values(), strict=False)]
 
 
-def filled(calls: Sequence[Sequence[Nest]], feeds: Sequence[Arrays], graph: Graph) -> Sequence[Sequence[Nest]]:
+def filled(calls: Calls, feeds: Sequence[Arrays], graph: Graph) -> Calls:
     """The calls with the first example in the place of generated values, which say little of a calibrated file."""
-    given = binding.by_key(graph, calls[0])
+    given = binding.by_key(graph, calls.first)
     if not feeds or not all(isinstance(value, tf.TensorSpec) for value in given.values()):
         return calls
-    return [(feeds[0],), *calls[1:]]
+    return replace(calls, first=Call((feeds[0],)))
 
 
-def with_cases(given: Examples, feeds: Sequence[Arrays]) -> Examples:
+def with_cases(examples: Examples, feeds: Sequence[Arrays]) -> Examples:
     """Add some of the examples as further calls, to show what varies from one input to the next."""
-    shapes = [spec.shape for spec in given.graph.outputs.values() if spec.shape.rank is not None]
+    shapes = [spec.shape for spec in examples.graph.outputs.values() if spec.shape.rank is not None]
     size = sum(math.prod(size or (_USUAL_SIZE if axis else 1) for axis, size in enumerate(shape)) for shape in shapes)
     size += max((sum(array.size for array in feed.values()) for feed in feeds), default=0)
     count = min(max(_MOST_VALUES // max(size, 1), _FEWEST_COMPARED), _MOST_COMPARED, len(feeds))
     numbers = np.unique(np.linspace(0, len(feeds) - 1, count).astype(int))
     cases = [Case(f"calibration[{number}]", feeds[number], is_extra=True) for number in numbers]
-    return replace(given, cases=[*given.cases, *cases])
+    return replace(examples, cases=[*examples.cases, *cases])

@@ -2,19 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfops.base.arrays import Array
+from tfops.base.arrays import Array, Arrays
 from tfops.base.text import describe
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 Axes: TypeAlias = Sequence[tuple[str, int]]
 """Axes of inputs, each as the input's key and a position."""
+Resize: TypeAlias = Callable[[Arrays, Sequence[Axes]], Iterator[Shapes]]
+Takes: TypeAlias = Callable[[Arrays], object]
+"""Whether the model takes inputs of these sizes."""
 
 MAX_BYTES = 2**30
 
@@ -164,7 +167,21 @@ def one(arrays: Mapping[str, Array], choices: Sequence[Axes]) -> Iterator[Shapes
         yield from (with_size(arrays, axes, 1) for axes in choices)
 
 
-def doubled(arrays: Mapping[str, Array], choices: Sequence[Axes]) -> Iterator[Shapes]:
+def resized(arrays: Arrays, groups: Sequence[Sequence[Axes]], resize: Resize, takes: Takes) -> Arrays:
+    """The arrays with each group of axes at the first new size that the model takes. If it takes none, themselves."""
+    for choices in groups:
+        candidates = (repeated_all(arrays, shapes) for shapes in resize(arrays, choices))
+        arrays = next(filter(takes, candidates), arrays)
+    return arrays
+
+
+def ever_larger(arrays: Arrays, choices: Sequence[Axes], takes: Takes) -> Iterator[Arrays]:
+    """The arrays with one group of axes doubled again and again, for as long as the model takes them."""
+    while (larger := resized(arrays, [choices], _doubled, takes)) is not arrays:
+        yield (arrays := larger)
+
+
+def _doubled(arrays: Mapping[str, Array], choices: Sequence[Axes]) -> Iterator[Shapes]:
     key, axis = choices[0][0]
     size = arrays[key].shape[axis]
     for other in (2 * size + 1, 2 * size):

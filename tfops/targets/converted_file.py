@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +18,8 @@ from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, worker
-from tfops.targets.formats import Contents, Feeds, Format, OpenFile, Port, Quantization
-from tfops.targets.ports import Naming, Pairing
+from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, require_installed
+from tfops.targets.ports import Namings, Pairing
 from tfops.targets.samples import InnerTensor
 
 _OTHER_MODEL = "it seems to be another model's file"
@@ -29,9 +29,9 @@ _OTHER_MODEL = "it seems to be another model's file"
 class ConvertedFile:
     name: str
     path: Path
-    format: Format
+    file_type: type[OpenFile]
     timeout: float
-    namings: tuple[Sequence[Naming], Sequence[Naming]] | None = None
+    namings: Namings | None = None
     """The names of the inputs and of the outputs, if tfops chose them."""
     scratch: Scratch | None = None
     """The temporary folder that the file lies in, which lasts as long as this object."""
@@ -39,12 +39,12 @@ class ConvertedFile:
     """The converter that made it, with which the node at fault can be searched for."""
     quantize: Quantization | None = None
     """How that converter was asked to quantise."""
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
     """What there is to say of how it was made."""
 
     @property
     def keeps_state(self) -> bool:
-        return self.format.keeps_state
+        return self.file_type.keeps_state
 
     @property
     def can_be_bisected(self) -> bool:
@@ -52,7 +52,7 @@ class ConvertedFile:
 
     @property
     def packages(self) -> tuple[str, ...]:
-        return self.format.packages
+        return self.file_type.packages
 
     def load(self, graph: Graph) -> Runner:
         return self.open(graph).run
@@ -61,7 +61,7 @@ class ConvertedFile:
         """The file with its ports paired with the graph's keys. It stays open as long as this object lasts."""
         if graph not in self._opened:
             try:
-                self.format.require(self.format.runtime_modules)
+                require_installed(self.file_type.modules, self.file_type.extra)
                 self._opened[graph] = PairedFile(self, graph)
             except Exception as error:  # Kept, since a second attempt could cost another crash or timeout.
                 self._opened[graph] = error
@@ -93,19 +93,15 @@ class PairedFile:
         self._graph = graph
         self._scratch = file.scratch  # A runner may outlive `file`, and a new worker must still find the folder.
         signature = graph.origin.key if isinstance(graph.origin, SavedSignature) else SIGNATURE
-        opener = functools.partial(_open, file.format.open, file.format.title, file.path, signature)
+        opener = functools.partial(_open, file.file_type, file.path, signature)
         self._model = worker.Model(
-            file.format.runtime_modules, opener, file.timeout, is_stateful=changes_stored_state(graph)
+            file.file_type.modules, opener, file.timeout, is_stateful=changes_stored_state(graph)
         )
         self.contents: Contents = self._model.call("contents")
         inputs, outputs = self.contents.inputs, self.contents.outputs
-        if file.namings:
-            input_namings, output_namings = file.namings
-        else:
-            input_namings = list(ports.input_namings(graph, inputs))
-            output_namings = list(ports.output_namings(graph, outputs))
-        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, input_namings, by_shape=not file.namings)
-        self.outputs: Pairing = ports.pair("output", graph.outputs, outputs, output_namings, by_shape=not file.namings)
+        namings, by_shape = file.namings or ports.usual_namings(graph, inputs, len(outputs)), file.namings is None
+        self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, namings.inputs, by_shape=by_shape)
+        self.outputs: Pairing = ports.pair("output", graph.outputs, outputs, namings.outputs, by_shape=by_shape)
         if file.namings is None:
             self._require_same_model("the converter wrote another model" if file.for_parts else _OTHER_MODEL)
         self.quantization = file.quantize if file.for_parts else self._recognised_quantization()
@@ -123,10 +119,6 @@ class PairedFile:
 
     def inner_tensors(self, inputs: Arrays) -> list[InnerTensor]:
         return self._model.call("inner_tensors", self._feeds(inputs))
-
-    def save_with_keys(self, target: Path) -> None:
-        """Write a copy whose ports have the graph's keys for their names."""
-        self._model.call("save_renamed", target, self.inputs.positions, self.outputs.positions)
 
     def notes(self) -> Iterator[str]:
         yield from (*self.inputs.notes, *self.outputs.notes)
@@ -182,13 +174,13 @@ class PairedFile:
         return None if any(tf.float16 in index.output_dtypes(node) for node in index.nodes.values()) else "float16"
 
 
-def _open(open_file: Callable[[Path, str], OpenFile], title: str, path: Path, signature: str) -> OpenFile:
+def _open(file_type: type[OpenFile], path: Path, signature: str) -> OpenFile:
     try:
-        return open_file(path, signature)
+        return file_type(path, signature)
     except OSError:
         raise
     except Exception as error:
-        raise RuntimeError(f"it is truncated, damaged or no {title} model: {error}") from error
+        raise RuntimeError(f"it is truncated, damaged or no {file_type.title} model: {error}") from error
 
 
 def _to_port(array: Array, port: Port) -> Array:

@@ -1,85 +1,96 @@
-"""A runtime that converts a graph with a stock converter, and then runs the file. `tfops.convert` ships that file."""
+"""A format that a stock converter writes. It is a runtime too, which converts a graph and then runs the file."""
 
-import contextlib
-import shutil
-from collections.abc import Collection, Iterator, Sequence
+import abc
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
-import tensorflow as tf
-
-from tfops.base import structure
 from tfops.base.arrays import Arrays
 from tfops.base.errors import UnsupportedError
 from tfops.base.scratch import Scratch
-from tfops.core.target import Target, targeting
 from tfops.graph import Graph
-from tfops.graph.frozen import import_graph
-from tfops.graph.graph import SavedSignature, trace_for_export
-from tfops.graph.load.files import main_file, read_message
-from tfops.graph.state import is_only_read
+from tfops.graph.graph import SavedSignature
 from tfops.runtimes.forward import stored_model
 from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
-from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
-from tfops.targets import worker
+from tfops.savedmodel.model import SIGNATURE
+from tfops.targets import ports, source_model, worker
 from tfops.targets.converted_file import ConvertedFile
-from tfops.targets.decompositions import FORMULAS
-from tfops.targets.formats import Format, Job, Quantization, are_installed
-from tfops.targets.rewriting import rewrite
-
-_TAGS = ["serve"]
+from tfops.targets.formats import Format, on_left_out_signatures
+from tfops.targets.open_file import OpenFile, require_installed
+from tfops.targets.ports import FindKeys, Namings
 
 
-@dataclass(frozen=True, eq=False)
-class Converter:
-    format: Format
-    timeout: float
-    opset: int | None = None
-    quantize: Quantization | None = None
-    calibration: Sequence[Arrays] = ()
+@dataclass(frozen=True)
+class Job:
+    """One conversion of a SavedModel."""
 
-    @property
-    def name(self) -> str:
-        return self.format.name
+    folder: Path
+    tags: Sequence[str]
+    signature: str
+    calibration: Sequence[Arrays]
+    with_other_signatures: bool = False
+    """Whether a converter that takes all signatures by default is left to do so."""
+    find_keys: FindKeys | None = None
+    """If it is given, the file's inputs and outputs are named by the graph's keys, and not as the converter would."""
+
+
+class Converter(Format):
+    name: ClassVar[str]
+    file_type: ClassVar[type[OpenFile]]
+    modules: ClassVar[tuple[str, ...]] = ()
+    """What converting imports, beside what the file's runtime does."""
+    decomposed_ops: ClassVar[tuple[str, ...]] = ()
+    """Those that the converter lacks or gets wrong, for which it is given their `decompositions`."""
+    holds_signatures: ClassVar[bool] = False
+    """Whether one file can hold all signatures of a SavedModel."""
+    reads_any_signature: ClassVar[bool] = True
+    """False if the converter cannot be told which signature or which tags to take."""
+
+    @abc.abstractmethod
+    def convert(self, job: Job, path: Path) -> None:
+        """It runs in the worker."""
 
     @property
     def keeps_state(self) -> bool:
-        return self.format.keeps_state
+        return self.file_type.keeps_state
 
     @property
     def packages(self) -> tuple[str, ...]:
-        return self.format.packages
+        return self.file_type.packages
 
     @property
-    def is_installed(self) -> bool:
-        return are_installed(self.modules)
-
-    @property
-    def modules(self) -> tuple[str, ...]:
-        return (*self.format.converter_modules, *self.format.runtime_modules)
+    def all_modules(self) -> tuple[str, ...]:
+        return (*self.modules, *self.file_type.modules)
 
     def load(self, graph: Graph) -> Runner:
-        return self.convert(graph).load(graph)
-
-    def convert(self, graph: Graph) -> ConvertedFile:
-        """A temporary file, with the converter's own names for the inputs and outputs."""
-        self.format.require(self.modules)
-        graph.frozen.require_protobuf_size()
+        """Through a temporary file, with the converter's own names for the inputs and outputs."""
         scratch = Scratch()
-        path = scratch.path / f"model{self.format.suffix}"
-        file = ConvertedFile(self.name, path, self.format, self.timeout, scratch=scratch, for_parts=self)
-        if stored := self._as_on_disk(graph):
-            self._convert_folder(graph, stored, file.path)
-            return file
-        require_v1_loader(graph)
-        # Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
-        input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
-        calibration = [{input_names[key]: x for key, x in example.items()} for example in self.calibration]
-        with Scratch() as export:
-            _export(graph, self.format.target, export.path, input_names, output_names)
-            self._run(Job(export.path, _TAGS, SIGNATURE, calibration=calibration), file.path)
-        return replace(file, namings=([input_names], [output_names]))
+        path = scratch.path / f"model{self.suffixes[0]}"
+        namings = self._convert_graph(graph, path, (), by_keys=False)
+        return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, self).load(graph)
+
+    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> ConvertedFile:
+        self._convert_graph(graph, path, calibration, by_keys=True)
+        file = ConvertedFile(
+            name,
+            path,
+            self.file_type,
+            self.timeout,
+            ports.own_keys(graph),
+            for_parts=replace(self, quantize=None),
+            quantize=self.quantize,
+        )
+        opened, notes = file.open(graph), list(self.remarks(graph, has_run=True).notes)
+        if not opened.contents.other_signatures:
+            notes += on_left_out_signatures(name, graph)
+        if self.quantize and not opened.contents.quantization:
+            notes.append(f"{name} is not quantised: the converter found no weights that it takes to be large enough")
+        if missing := [key for key in graph.outputs if key not in opened.outputs.positions]:
+            notes.append(f"the converter left out {missing}; OpenVINO does so with an output that is a constant")
+        file.notes.extend(notes)
+        return file
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
         notes = []
@@ -100,70 +111,43 @@ class Converter:
         stored = stored_model(graph)
         if stored is None or graph.frozen is not stored.whole:
             return None
-        is_default = stored.tags == _TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
-        return stored if is_default or (self.format.reads_any_signature and len(stored.tags) == 1) else None
+        is_default = stored.tags == source_model.TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
+        return stored if is_default or (self.reads_any_signature and len(stored.tags) == 1) else None
 
-    def _convert_folder(self, graph: Graph, stored: SavedSignature, target: Path) -> None:
-        # Calibration would need examples for the other signatures too.
-        takes_all = bool(graph.other_signatures) and not stored.was_chosen and not self.calibration
+    def _convert_graph(
+        self, graph: Graph, path: Path, calibration: Sequence[Arrays], *, by_keys: bool
+    ) -> Namings | None:
+        """Returns what the converter calls the inputs and outputs, if tfops chose that."""
+        require_installed(self.all_modules, self.file_type.extra)
+        graph.frozen.require_protobuf_size()
+        if stored := self._as_on_disk(graph):
+            # Calibration would need examples for the other signatures too.
+            takes_all = bool(graph.other_signatures) and not stored.was_chosen and not calibration
+            find_keys = ports.key_finder(graph, None) if by_keys else None
+            self._convert_stored(
+                graph, Job(stored.folder, stored.tags, stored.key, calibration, takes_all, find_keys), path
+            )
+            return None
+        require_v1_loader(graph)
+        with Scratch() as export:
+            input_names, output_names = source_model.export(graph, self.target, export.path)
+            namings = Namings([input_names], [output_names])
+            examples = [{input_names[key]: x for key, x in example.items()} for example in calibration]
+            find_keys = ports.key_finder(graph, namings) if by_keys else None
+            self._run(Job(export.path, source_model.TAGS, SIGNATURE, examples, find_keys=find_keys), path)
+        return namings
+
+    def _convert_stored(self, graph: Graph, job: Job, path: Path) -> None:
         try:
-            self._run(Job(stored.folder, stored.tags, stored.key, takes_all, calibration=self.calibration), target)
+            self._run(job, path)
         except UnsupportedError as error:
             if graph.v1_loader_failure:
                 raise UnsupportedError(graph.v1_loader_failure) from error
-            if takes_all and self.format.holds_signatures:
+            if job.with_other_signatures and self.holds_signatures:
                 advice = f"the converter also takes {list(graph.other_signatures)}, unless one signature is chosen"
                 raise UnsupportedError(f"{error}; {advice} in Graph.load (--signature)") from error
             raise
 
-    def _run(self, job: Job, target: Path) -> None:
-        job = replace(job, quantize=self.quantize, opset=self.opset)
-        with _rewritten(job.folder, self.format.rewritten_ops) as folder:
-            worker.convert(self.modules, self.timeout, self.format.convert, replace(job, folder=folder), target)
-
-
-@contextlib.contextmanager
-def _rewritten(folder: Path, ops: Sequence[str]) -> Iterator[Path]:
-    """The SavedModel itself, or a temporary copy with formulas in the place of these ops."""
-    model, formulas = read_message(main_file(folder)), {op: FORMULAS[op] for op in ops}
-    has_changed = [rewrite(meta.graph_def, formulas) for meta in model.meta_graphs]
-    with contextlib.ExitStack() as stack:
-        copy = folder
-        if any(has_changed):
-            copy = stack.enter_context(Scratch()).path
-            (copy / "saved_model.pb").write_bytes(model.SerializeToString())
-            for part in ("variables", "assets"):
-                if (folder / part).is_dir():
-                    shutil.copytree(folder / part, copy / part)
-        del model  # It may hold the weights, and the converter needs the memory.
-        yield copy
-
-
-def _export(
-    graph: Graph, target: Target, folder: Path, input_names: dict[str, str], output_names: dict[str, str]
-) -> None:
-    index = graph.frozen.flat_index
-    # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
-    if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state):
-        _write_as_tf1(graph, folder, input_names, output_names)
-    else:
-        with targeting(target):
-            traced = trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False)
-        write(traced, folder)
-
-
-def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:
-    return {key: f"{prefix}_{number}" for number, key in zip(structure.numbered(len(keys)), keys, strict=True)}
-
-
-def _write_as_tf1(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:
-    with tf.compat.v1.Session(graph=import_graph(graph.graph_def)) as session, without_info_logs():
-        tensor = session.graph.get_tensor_by_name
-        inputs = {name: tensor(graph.inputs[key].name) for key, name in input_names.items()}
-        outputs = {name: tf.identity(tensor(graph.outputs[key].name)) for key, name in output_names.items()}
-        infos = tf.nest.map_structure(tf.compat.v1.saved_model.build_tensor_info, (inputs, outputs))
-        builder = tf.compat.v1.saved_model.Builder(str(folder))
-        builder.add_meta_graph_and_variables(
-            session, _TAGS, {SIGNATURE: tf.compat.v1.saved_model.build_signature_def(*infos)}
-        )
-        builder.save()
+    def _run(self, job: Job, path: Path) -> None:
+        with source_model.with_decompositions(job.folder, self.decomposed_ops) as folder:
+            worker.convert(self.all_modules, self.timeout, self.convert, replace(job, folder=folder), path)

@@ -1,9 +1,10 @@
 """Stock ops on float32, written in plainer ones for the converters that get them wrong."""
 
 import math
-from collections.abc import Callable
 
 import tensorflow as tf
+
+from tfops.targets.rewriting import Decomposition
 
 
 def log1p(x: tf.Tensor) -> tf.Tensor:
@@ -34,7 +35,7 @@ def atan2(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.atan2(tf.where(are_infinite, tf.sign(y), y), tf.where(are_infinite, tf.sign(x), x))
 
 
-FORMULAS: dict[str, Callable[..., tf.Tensor]] = {
+DECOMPOSITIONS: dict[str, Decomposition] = {
     "Atan2": atan2,
     "Expm1": expm1,
     "FloorDiv": floor_divide,

@@ -1,114 +1,76 @@
-"""What tfops needs of a converter and its runtime. Each format's module supplies it, and runs in the worker."""
+"""What a format is. Each folder beside this file has one small class for each of its own."""
 
-import importlib.util
-from collections.abc import Callable, Mapping, Sequence
+import abc
+import contextlib
+import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol, TypeAlias
+from typing import ClassVar
 
-import numpy as np
-
-from tfops.base.arrays import Array, Arrays
-from tfops.base.errors import UnavailableError
-from tfops.core.target import Target
-from tfops.targets.samples import InnerTensor
-
-Quantization: TypeAlias = Literal["float16", "dynamic", "int8"]
-Feeds: TypeAlias = Mapping[int, Array]
-"""Arrays by the position of their port among the file's inputs."""
+from tfops.base.arrays import Arrays
+from tfops.base.atomic import places_beside, publishing_file
+from tfops.core.target import TENSORFLOW, Target
+from tfops.graph import Graph
+from tfops.runtimes.protocol import Runtime
+from tfops.targets.open_file import Quantization
 
 
-@dataclass(frozen=True)
-class Job:
-    """One conversion of a SavedModel."""
+@dataclass(frozen=True, eq=False)
+class Format(abc.ABC):
+    """The class says what kind of file it is, and an instance how one is to be written."""
 
-    folder: Path
-    tags: Sequence[str]
-    signature: str
-    with_other_signatures: bool = False
-    """Whether a converter that takes all signatures by default is left to do so."""
+    suffixes: ClassVar[tuple[str, ...]]
+    companions: ClassVar[tuple[str, ...]] = ()
+    """The suffixes of the files that lie beside it."""
+    target: ClassVar[Target] = TENSORFLOW
+    can_be_trained: ClassVar[bool] = False
+    can_quantize: ClassVar[bool] = False
+    other_quantizer: ClassVar[str] = ""
+    """The tool that quantises such a file, if tfops does not."""
+    has_opsets: ClassVar[bool] = False
+
+    timeout: float
+    allow_unsafe: bool = False
     quantize: Quantization | None = None
-    calibration: Sequence[Arrays] = ()
     opset: int | None = None
 
+    @abc.abstractmethod
+    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> Runtime:
+        """Write the file. Returns a runtime, called `name`, that loads and runs that very file."""
 
-@dataclass(frozen=True)
-class Port:
-    """An input or an output of a converted file."""
+    def check_request(self, path: Path, *, is_calibrated: bool) -> None:
+        """Wrong options raise here, rather than after minutes of converting."""
+        kinds = typing.get_args(Quantization)
+        if self.quantize not in (None, *kinds):
+            raise ValueError(f"quantize must be one of {', '.join(kinds)}, got {self.quantize!r}")
+        if self.quantize and not self.can_quantize:
+            problem = f"tfops quantises .tflite files only ({', '.join(kinds)})"
+            if self.other_quantizer:
+                problem += f". Write the {self.suffixes[0]} file as it is, quantise it with {self.other_quantizer}, "
+                problem += "and give the result to validate as a runtime (tfops check --runtime)"
+            raise ValueError(problem)
+        if self.quantize == "int8" and not is_calibrated:
+            raise ValueError(
+                '"int8" needs calibration (--calibration): a hundred or so real inputs. "dynamic" needs none'
+            )
+        if self.quantize != "int8" and is_calibrated:
+            raise ValueError('calibration is only for quantize="int8" (--quantize int8)')
+        if self.opset is not None and not self.has_opsets:
+            raise ValueError(f"opset is for .onnx files, and {path} is none")
+        if self.opset is not None and not (isinstance(self.opset, int) and self.opset > 0):
+            raise ValueError(f"opset must be a whole number above 0, got {self.opset!r}")
 
-    names: tuple[str, ...]
-    dtype: np.dtype | None
-    shape: tuple[int | None, ...] | None
-    scale: float = 0.0
-    """If it is not 0, the port's integers stand for `scale * (integer - zero_point)`."""
-    zero_point: int = 0
-    limits: tuple[float, float] | None = None
-    """The range of an input that the file was calibrated for. Values outside it are clipped."""
-    is_used: bool = True
+    def check_source(self, graph: Graph) -> None:  # noqa: B027  # Most formats take any graph.
+        """Raise for a subject that is a mistake in the call, and no failure of the file."""
 
+    def places(self, path: Path) -> list[Path]:
+        return [path, *places_beside(path, self.companions)]
 
-@dataclass(frozen=True)
-class Contents:
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
-    quantization: Quantization | None
-    other_signatures: Sequence[str] = ()
-    integer_weights: Sequence[int] = ()
-    """The sizes of the narrow integers that it scales to floats. They are quantised unless the source has them too."""
-    repairs: Sequence[str] = ()
-    """What running it takes that the runtime would not do by itself."""
-
-
-class OpenFile(Protocol):
-    """Making one reads the file, and fails if it is damaged. Only `run` needs the runtime to support its ops."""
-
-    def contents(self) -> Contents: ...
-
-    def run(self, feeds: Feeds) -> list[Array]:
-        """An array for each output port."""
-
-    def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
-        """Samples of all that a run computes, in order."""
-
-    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        """Write a copy in which the ports at these positions have these names."""
+    def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
+        """Gives the path of a draft, which takes the place of `path` if the block ends without an error."""
+        return publishing_file(path, overwrite, self.companions)
 
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    """The name of its runtime, and of the pip extra that installs it."""
-    title: str
-    suffix: str
-    target: Target
-    convert: Callable[[Job, Path], None]
-    open: Callable[[Path, str], OpenFile]
-    """Takes the signature to use, if the file has several."""
-    converter_modules: tuple[str, ...]
-    runtime_modules: tuple[str, ...]
-    packages: tuple[str, ...]
-    """The distributions whose versions a report should give."""
-    companions: tuple[str, ...] = ()
-    """The suffixes of the files that lie beside it."""
-    keeps_state: bool = False
-    holds_signatures: bool = False
-    """Whether one file can hold all signatures of a SavedModel."""
-    reads_any_signature: bool = True
-    """False if the converter cannot be told which signature or which tags to take."""
-    rewritten_ops: tuple[str, ...] = ()
-    """Those that the converter lacks or gets wrong, for which it is given their `formulas`."""
-
-    def require(self, modules: Sequence[str]) -> None:
-        if not are_installed(modules):
-            raise UnavailableError(f"install it with: pip install 'tfops-graph[{self.name}]'")
-
-
-def are_installed(modules: Sequence[str]) -> bool:
-    # Asking for a submodule would import its package into this process.
-    return all(importlib.util.find_spec(module.partition(".")[0]) for module in modules)
-
-
-def integer_limits(dtype: np.dtype, scale: float, zero_point: int) -> tuple[float, float]:
-    """The least and the greatest number that quantised integers can stand for."""
-    integers = np.iinfo(dtype)
-    return scale * (integers.min - zero_point), scale * (integers.max - zero_point)
+def on_left_out_signatures(name: str, graph: Graph) -> list[str]:
+    return [f"{name} leaves out the signatures {list(graph.other_signatures)}"] if graph.other_signatures else []

@@ -1,9 +1,10 @@
 """Pair a graph's inputs and outputs with the ports of a converted file, by name. Positions differ in every format."""
 
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
@@ -12,11 +13,20 @@ import tensorflow as tf
 from tfops.base import structure
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
-from tfops.targets.formats import Port
 from tfops.targets.naming import name_of_output
+from tfops.targets.open_file import Port
 
 Naming: TypeAlias = Mapping[str, str]
 """The name that one kind of conversion gives to each key."""
+FindKeys: TypeAlias = Callable[[Sequence[Port], Sequence[Port]], tuple[Mapping[str, int], Mapping[str, int]]]
+"""From a model's inputs and outputs, to the position of each of the graph's keys among them."""
+
+
+class Namings(NamedTuple):
+    """Those that a file may have, the likeliest first."""
+
+    inputs: Sequence[Naming]
+    outputs: Sequence[Naming]
 
 
 @dataclass(frozen=True)
@@ -126,7 +136,38 @@ def _with_openvinos_extra_names(naming: Naming, ports: Sequence[Port]) -> Pairin
     return Pairing({key: owners[name][0] for key, name in naming.items()}, repairs=[repair])
 
 
-def input_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
+def own_keys(graph: Graph) -> Namings:
+    """The proof finds the inputs and outputs of a file that tfops wrote by these names only, as the user will."""
+    inputs, outputs = ({key: key for key in specs} for specs in (graph.inputs, graph.outputs))
+    return Namings([inputs], [outputs, {key: name_of_output(key, inputs) for key in outputs}])
+
+
+def usual_namings(graph: Graph, inputs: Sequence[Port], output_count: int) -> Namings:
+    """What the stock converters may have made of the graph's keys."""
+    return Namings(list(_input_namings(graph, inputs)), list(_output_namings(graph, output_count)))
+
+
+def key_finder(graph: Graph, chosen: Namings | None) -> FindKeys:
+    """It holds no graph, so that it can be sent to the worker."""
+    namings = chosen or usual_namings(graph, (), len(graph.outputs))
+    return functools.partial(_find_keys, graph.inputs, graph.outputs, namings, chosen is None)
+
+
+def _find_keys(
+    input_specs: Mapping[str, tf.TensorSpec],
+    output_specs: Mapping[str, tf.TensorSpec],
+    namings: Namings,
+    by_shape: bool,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+) -> tuple[Mapping[str, int], Mapping[str, int]]:
+    return (
+        pair("input", input_specs, inputs, namings.inputs, by_shape=by_shape).positions,
+        pair("output", output_specs, outputs, namings.outputs, by_shape=by_shape).positions,
+    )
+
+
+def _input_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
     yield {key: key for key in graph.inputs}
     yield {key: spec.name for key, spec in graph.inputs.items()}
     in_order = _in_tensorflows_order(layouts(graph)[0])
@@ -140,7 +181,7 @@ def input_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
         yield dict(zip(in_order, sorted(unnamed, key=_numbers_in), strict=True))
 
 
-def output_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
+def _output_namings(graph: Graph, port_count: int) -> Iterator[Naming]:
     keys = list(graph.outputs)
     yield {key: key for key in keys}
     yield {key: name_of_output(key, graph.inputs) for key in keys}
@@ -151,7 +192,7 @@ def output_namings(graph: Graph, ports: Sequence[Port]) -> Iterator[Naming]:
     if not graph.traced:
         yield {key: spec.name for key, spec in graph.outputs.items()}
     is_order_known = graph.traced or (graph.origin and in_order == sorted(keys, key=_numbers_in))
-    if is_order_known and len(keys) == len(ports):
+    if is_order_known and len(keys) == port_count:
         yield {key: f"output_{n}" for n, key in enumerate(in_order)}
         yield {key: f"output_{n}" for n, key in enumerate(in_order, 1)}  # As Keras 2 counts.
         yield {key: f"Identity_{n}" if n else "Identity" for n, key in enumerate(in_order)}

@@ -1,4 +1,4 @@
-"""Replace nodes by the nodes of a formula, wherever in a GraphDef they are."""
+"""Replace nodes by the nodes of a decomposition, wherever in a GraphDef they are."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -7,15 +7,15 @@ import tensorflow as tf
 
 from tfops.graph.nodes import GraphDef, NodeDef, control_inputs, make_node, node_name, registered_op
 
-Formula: TypeAlias = Callable[..., tf.Tensor]
+Decomposition: TypeAlias = Callable[..., tf.Tensor]
 """From a node's inputs to its one output, all float32, by ops that have one output each."""
 
 
-def rewrite(graph_def: GraphDef, formulas: Mapping[str, Formula]) -> bool:
-    """In place, for the float32 nodes whose op has a formula. Returns whether there were any."""
-    found = _rewrite_nodes(graph_def.node, formulas, is_function=False)
+def rewrite(graph_def: GraphDef, decompositions: Mapping[str, Decomposition]) -> bool:
+    """In place, for the float32 nodes whose op has a decomposition. Returns whether there were any."""
+    found = _rewrite_nodes(graph_def.node, decompositions, is_function=False)
     for function in graph_def.library.function:
-        replaced = _rewrite_nodes(function.node_def, formulas, is_function=True)
+        replaced = _rewrite_nodes(function.node_def, decompositions, is_function=True)
         found += replaced
         # Inside a function a tensor is named after its op's output too, and the op is now an Identity.
         renamed = {_output_in_function(node.name, node.op): f"{node.name}:output:0" for node in replaced}
@@ -25,14 +25,14 @@ def rewrite(graph_def: GraphDef, formulas: Mapping[str, Formula]) -> bool:
     return bool(found)
 
 
-def _rewrite_nodes(nodes: Any, formulas: Mapping[str, Formula], *, is_function: bool) -> list[NodeDef]:
+def _rewrite_nodes(nodes: Any, decompositions: Mapping[str, Decomposition], *, is_function: bool) -> list[NodeDef]:
     """Returns copies of the nodes that were replaced."""
-    chosen = [node for node in nodes if node.op in formulas and node.attr["T"].type == tf.float32]
+    chosen = [node for node in nodes if node.op in decompositions and node.attr["T"].type == tf.float32]
     taken, replaced = {node.name for node in nodes}, []
     has_v1_control_flow = any(node.op == "Switch" for node in nodes)
     for node in chosen:
         replaced.append(NodeDef(name=node.name, op=node.op))
-        *steps, result = _steps(node, formulas[node.op], taken, is_function)
+        *steps, result = _steps(node, decompositions[node.op], taken, is_function)
         for step in steps:
             if step.op == "Const" and has_v1_control_flow:  # Or it would lie outside the loop.
                 step.input.append(f"^{steps[0].name}")
@@ -41,11 +41,11 @@ def _rewrite_nodes(nodes: Any, formulas: Mapping[str, Formula], *, is_function: 
     return replaced
 
 
-def _steps(node: NodeDef, formula: Formula, taken: set[str], is_function: bool) -> Iterator[NodeDef]:
+def _steps(node: NodeDef, decomposition: Decomposition, taken: set[str], is_function: bool) -> Iterator[NodeDef]:
     """The first ones pass on the node's inputs, and the last one has its name."""
     sources = [name for name in node.input if not name.startswith("^")]
     with tf.Graph().as_default() as graph:
-        result = formula(*(tf.compat.v1.placeholder(tf.float32) for _ in sources))
+        result = decomposition(*(tf.compat.v1.placeholder(tf.float32) for _ in sources))
     tensors: dict[str, str] = {}
     for step in graph.as_graph_def().node:
         name = f"{node.name}/{step.name}"

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfops._internals import eager_mode
 from tfops.base import structure
 from tfops.base.arrays import as_array
+from tfops.base.calls import Call, read_calls
 from tfops.base.errors import explain
 from tfops.base.structure import Nest
 from tfops.graph.graph import layouts
@@ -19,7 +20,7 @@ from tfops.validation.options import Options
 from tfops.validation.repeatability import rewinding
 from tfops.validation.report.report import Report
 from tfops.validation.report.result import Result
-from tfops.validation.subject import Subject
+from tfops.validation.subject import Subject, declared_arguments
 
 
 @eager_mode()
@@ -72,32 +73,15 @@ def validate(
     >>> report.ok, report.results["xla"].status
     (True, 'match')
     """
-    options = Options(
-        kwargs=kwargs,
-        reference=reference,
-        expected=expected,
-        runtimes=runtimes,
-        expect_ops=expect_ops,
-        dynamic=dynamic,
-        gradients=gradients,
-        extremes=extremes,
-        rtol=rtol,
-        atol=atol,
-        min_snr=min_snr,
-        seed=seed,
-        timeout=timeout,
-        locate=locate,
-        tags=tags,
-        allow_unsafe=allow_unsafe,
-    )
+    options = Options(**Options.among(locals()))
     chosen, required = catalogue.choose(runtimes, timeout, is_callable=callable(subject))
-    calls = pipeline.read_calls(subject, inputs, options)
+    calls = pipeline.marked(subject, read_calls(inputs, kwargs, dynamic, declared_arguments(subject)))
     try:
         graph = pipeline.read_graph(subject, calls, options)
     except Exception as error:
-        if not (callable(subject) and tags is None and _runs_eagerly(subject, calls[0])):
+        if not (callable(subject) and tags is None and _runs_eagerly(subject, calls.first)):
             raise
-        return _untraceable(chosen, error, dynamic is not False)
+        return _untraceable(chosen, error, calls.is_dynamic)
 
     rng = np.random.default_rng(seed)
     examples = pipeline.complete_calls(graph, calls, chosen.values(), options, rng)
@@ -125,9 +109,9 @@ def run(
     >>> tfops.run(tf.square, np.float32([2, 3]), runtime="xla").tolist()
     [4.0, 9.0]
     """
-    options = Options(kwargs, seed=seed, timeout=timeout, tags=tags, allow_unsafe=allow_unsafe)
+    options = Options(**Options.among(locals()))
     chosen = catalogue.resolve(runtime, timeout)
-    calls = pipeline.read_calls(subject, inputs, options)
+    calls = pipeline.marked(subject, read_calls(inputs, kwargs))
     graph = pipeline.read_graph(subject, calls, options)
     # There is no report in which to say that an input was rounded.
     examples = pipeline.complete_calls(graph, calls, [chosen], options, np.random.default_rng(seed), may_round=False)
@@ -146,10 +130,10 @@ def _untraceable(runtimes: Mapping[str, Runtime], error: Exception, is_dynamic: 
     return Report(dict.fromkeys(need_trace or runtimes, failure), "nothing")
 
 
-def _runs_eagerly(function: Callable[..., Nest], inputs: Sequence[Nest]) -> bool:
+def _runs_eagerly(function: Callable[..., Nest], call: Call) -> bool:
     """A function that runs but cannot be traced is a finding to report. One that does neither is a mistake."""
     try:
-        args, kwargs = structure.plain_arguments(structure.map_leaves(tf.convert_to_tensor, tuple(inputs)))
+        args, kwargs = structure.plain_arguments(call.map_leaves(tf.convert_to_tensor).arguments)
         outputs = function(*args, **kwargs)
         return bool(structure.leaves(structure.map_leaves(tf.convert_to_tensor, outputs)))
     except Exception:

@@ -10,11 +10,9 @@ from tfops.base.paths import with_home
 from tfops.runtimes import tf2
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT, Runtime, needs_python
 from tfops.runtimes.session import Session
+from tfops.targets import CONVERTERS
 from tfops.targets.converted_file import ConvertedFile
-from tfops.targets.converter import Converter
-from tfops.targets.litert import file as litert
-from tfops.targets.onnx import file as onnx
-from tfops.targets.openvino import file as openvino
+from tfops.targets.open_file import are_installed
 
 Choice: TypeAlias = str | os.PathLike[str] | Runtime
 """A runtime's name, the path of a converted file, or a runtime of the user's own."""
@@ -22,22 +20,20 @@ Choice: TypeAlias = str | os.PathLike[str] | Runtime
 
 _TENSORFLOW: dict[str, Callable[[float], Runtime]] = {
     "session": Session,
-    "eager": lambda _: tf2.Tf2Runtime(
-        "eager", tf2.eager, tf2.eager_gradients, can_be_bisected=False, needs_python=True
-    ),
-    "function": lambda _: tf2.Tf2Runtime("function", tf2.function, tf2.function_gradients),
-    "xla": lambda _: tf2.Tf2Runtime("xla", tf2.xla, tf2.xla_gradients),
-    "savedmodel": lambda _: tf2.Tf2Runtime("savedmodel", tf2.reloaded, tf2.reloaded_gradients),
+    "eager": lambda _: tf2.EAGER,
+    "function": lambda _: tf2.FUNCTION,
+    "xla": lambda _: tf2.XLA,
+    "savedmodel": lambda _: tf2.SAVED_MODEL,
 }
-_FORMATS = {one.name: one for one in (litert.FORMAT, onnx.FORMAT, openvino.FORMAT)}
+_CONVERTERS = {one.name: one for one in CONVERTERS}
+_CONVERTER_OF_SUFFIX = {one.suffixes[0]: one for one in CONVERTERS}
 
-FORMAT_OF_SUFFIX = {one.suffix: one for one in _FORMATS.values()}
 TENSORFLOW = tuple(_TENSORFLOW)
-NAMES = (*_TENSORFLOW, *_FORMATS)
+NAMES = (*_TENSORFLOW, *_CONVERTERS)
 
 
 def installed() -> list[str]:
-    return [*TENSORFLOW, *(name for name, one in _FORMATS.items() if Converter(one, DEFAULT_TIMEOUT).is_installed)]
+    return [*TENSORFLOW, *(one.name for one in CONVERTERS if are_installed(one(DEFAULT_TIMEOUT).all_modules))]
 
 
 def for_stored_graphs() -> list[str]:
@@ -46,7 +42,7 @@ def for_stored_graphs() -> list[str]:
 
 
 def is_converted_file(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix.lower() in FORMAT_OF_SUFFIX
+    return Path(path).suffix.lower() in _CONVERTER_OF_SUFFIX
 
 
 def resolve(runtime: Choice, timeout: float) -> Runtime:
@@ -57,14 +53,14 @@ def resolve(runtime: Choice, timeout: float) -> Runtime:
     name, path = os.fspath(runtime), with_home(runtime)
     if name in _TENSORFLOW:
         return _TENSORFLOW[name](timeout)
-    if name in _FORMATS:
-        return Converter(_FORMATS[name], timeout)
+    if name in _CONVERTERS:
+        return _CONVERTERS[name](timeout)
     if not is_converted_file(path):
-        files = ", ".join(FORMAT_OF_SUFFIX)
+        files = ", ".join(_CONVERTER_OF_SUFFIX)
         raise ValueError(f"there is no runtime {name!r}; choose from {', '.join(NAMES)}, or give a file ({files})")
     if not path.is_file():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-    return ConvertedFile(name, path.absolute(), FORMAT_OF_SUFFIX[path.suffix.lower()], timeout)
+    return ConvertedFile(name, path.absolute(), _CONVERTER_OF_SUFFIX[path.suffix.lower()].file_type, timeout)
 
 
 def choose(

@@ -1,8 +1,9 @@
 """The keyword arguments of `validate`, which `convert` takes too. `validate` documents them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from tfops.base.structure import Nest
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
@@ -11,12 +12,10 @@ from tfops.validation.catalogue import Choice
 
 @dataclass(frozen=True)
 class Options:
-    kwargs: Mapping[str, Nest] | None = None
     reference: Callable[..., Nest] | None = None
     expected: Nest = None
     runtimes: Choice | Iterable[Choice] | None = None
     expect_ops: str | Iterable[str] = ()
-    dynamic: bool | Sequence[Nest] = False
     gradients: bool = False
     extremes: bool = False
     rtol: float | None = None
@@ -27,6 +26,11 @@ class Options:
     locate: bool = True
     tags: str | Iterable[str] | None = None
     allow_unsafe: bool = False
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a function's arguments, or of a command's flags, that are options."""
+        return {field.name: values[field.name] for field in fields(cls) if field.name in values}
 
     def __post_init__(self) -> None:
         if self.reference is not None and self.expected is not None:

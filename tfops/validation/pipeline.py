@@ -1,16 +1,16 @@
 """The steps from a subject to a report, which `validate` and `convert` share."""
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tfops.base import structure
-from tfops.base.structure import Nest
+from tfops.base.calls import Calls
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
-from tfops.savedmodel.tracing import Traced, as_arguments
+from tfops.savedmodel.tracing import Traced, with_constants_marked
 from tfops.validation.comparing import Plan, check_gradients, check_outputs
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case, Examples, example_cases, unusable
@@ -22,28 +22,17 @@ from tfops.validation.report.verdict import make_report
 from tfops.validation.subject import Subject, as_graph
 
 
-def read_calls(subject: Subject, inputs: Sequence[Nest], options: Options) -> Sequence[Sequence[Nest]]:
-    """The first call, and those in `dynamic`."""
-    calls = [(inputs, options.kwargs)]
-    if not isinstance(options.dynamic, bool):
-        calls += [structure.unpacked(call, has_keywords=bool(options.kwargs)) for call in options.dynamic]
-    return [as_arguments(subject, args, kwargs) for args, kwargs in calls]
+def marked(subject: Subject, calls: Calls) -> Calls:
+    return calls.map(functools.partial(with_constants_marked, subject))
 
 
-def read_graph(subject: Subject, calls: Sequence[Sequence[Nest]], options: Options) -> Graph:
-    return as_graph(
-        subject,
-        calls,
-        dynamic=options.dynamic is not False,
-        allow_unsafe=options.allow_unsafe,
-        tags=options.tags,
-        expected=options.expected,
-    )
+def read_graph(subject: Subject, calls: Calls, options: Options) -> Graph:
+    return as_graph(subject, calls, allow_unsafe=options.allow_unsafe, tags=options.tags, expected=options.expected)
 
 
 def complete_calls(
     graph: Graph,
-    calls: Sequence[Sequence[Nest]],
+    calls: Calls,
     runtimes: Collection[Runtime],
     options: Options,
     rng: np.random.Generator,
@@ -61,7 +50,6 @@ def complete_calls(
         Session(options.timeout) if may_run else None,
         rng,
         options.reference,
-        dynamic=options.dynamic is not False,
         may_round=may_round,
         fixed_shapes=lambda graph: files.fixed_shapes(graph, runtimes),
     )

@@ -12,12 +12,13 @@ import numpy as np
 
 from tfops.base import structure, torch_modules
 from tfops.base.arrays import Array, Arrays, to_numpy, to_torch
+from tfops.base.dtypes import cast_array
 from tfops.base.structure import Nest
 from tfops.base.torch_modules import is_torch_module
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
 from tfops.savedmodel.tracing import as_in_predict
-from tfops.validation.inputs.binding import convert, find_key
+from tfops.validation.inputs.binding import find_key
 from tfops.validation.repeatability import rewinding
 
 
@@ -88,7 +89,7 @@ def arrays_by_key(graph: Graph, answer: Nest) -> dict[str, Array]:
     """The right answer under the graph's output keys. Python numbers and lists of them take the output's dtype."""
     specs, arrays = graph.outputs, {}
     for key, value in _by_key(graph, answer).items():
-        typed = None if hasattr(value, "dtype") else convert(value, specs[key].dtype)
+        typed = None if hasattr(value, "dtype") else cast_array(value, specs[key].dtype)
         arrays[key] = to_numpy(value) if typed is None else typed
     return arrays
 

@@ -55,9 +55,9 @@ def _run(graph: Graph, load: Callable[[Graph], Callable[..., Arrays]], calls: Se
                 # And one that reuses its buffers cannot spoil its own earlier results.
                 outputs.append({key: as_array(value).copy() for key, value in results.items() if value is not None})
     except Exception as error:
-        return Run(outputs, _status_of(error), explain(error))
+        return Run(outputs, status_of(error), explain(error))
     return Run(outputs)
 
 
-def _status_of(error: Exception) -> Status:
+def status_of(error: Exception) -> Status:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")

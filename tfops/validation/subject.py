@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
 from tfops.base.arrays import Arrays
+from tfops.base.calls import Call, Calls, common_shape
 from tfops.base.structure import Nest, Position
 from tfops.base.text import describe
 from tfops.base.torch_modules import is_torch_module
@@ -23,11 +23,14 @@ from tfops.validation.inputs.binding import find_key
 Subject: TypeAlias = Callable[..., Nest] | Graph | GraphDef | str | os.PathLike[str]
 
 
+def declared_arguments(subject: Subject) -> tuple[Nest, ...]:
+    return subject.input_layout or () if isinstance(subject, Graph) else declared_inputs(subject)
+
+
 def as_graph(
     subject: Subject,
-    calls: Sequence[Sequence[Nest]],
+    calls: Calls,
     *,
-    dynamic: bool,
     allow_unsafe: bool,
     tags: str | Iterable[str] | None,
     expected: Nest = None,
@@ -41,9 +44,9 @@ def as_graph(
             "or use tfops.convert"
         )
     if callable(subject):
-        traced = trace(subject, _with_unknown_sizes(subject, calls) if dynamic else calls[0])
+        traced = trace(subject, _with_unknown_sizes(subject, calls) if calls.is_dynamic else calls.first.arguments)
         return replace(from_trace(traced), origin=traced)
-    return _with_keywords(_stored_graph(subject, allow_unsafe, tags, expected), calls[0])
+    return _with_keywords(_stored_graph(subject, allow_unsafe, tags, expected), calls.first)
 
 
 def _stored_graph(subject: Subject, allow_unsafe: bool, tags: str | Iterable[str] | None, expected: Nest) -> Graph:
@@ -60,9 +63,9 @@ def _stored_graph(subject: Subject, allow_unsafe: bool, tags: str | Iterable[str
     raise TypeError(f"expected a function, a Keras model, a Graph, a GraphDef or a path, got {type(subject).__name__}")
 
 
-def _with_keywords(graph: Graph, call: Sequence[Nest]) -> Graph:
+def _with_keywords(graph: Graph, call: Call) -> Graph:
     """If a graph has no keyword arguments of its own, those of the call name its inputs, for a reference to take."""
-    args, kwargs = structure.split_keywords(call)
+    args, kwargs = call.args, call.kwargs
     if not kwargs or structure.split_keywords(graph.input_layout or ())[1]:
         return graph
     keys = {
@@ -75,10 +78,10 @@ def _with_keywords(graph: Graph, call: Sequence[Nest]) -> Graph:
     return replace(graph, input_layout=structure.join_keywords(others, keys))
 
 
-def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[Nest]]) -> tuple[Nest, ...]:
+def _with_unknown_sizes(function: Callable[..., Nest], calls: Calls) -> tuple[Nest, ...]:
     """Specs for the first call, in which the sizes that vary are unknown, unless a spec or the model says which."""
     declared = structure.leaves(declared_inputs(function))
-    first, *others = (structure.leaves(tuple(call)) for call in calls)
+    first, *others = (structure.leaves(call.arguments) for call in calls.all)
     specs = {position: as_spec(value) for position, value in first.items()}
     shapes = _freed({position: spec.shape for position, spec in specs.items()}, others)
 
@@ -90,20 +93,19 @@ def _with_unknown_sizes(function: Callable[..., Nest], calls: Sequence[Sequence[
             return tf.TensorSpec(declared[position].shape, spec.dtype, spec.name or declared[position].name)
         return tf.TensorSpec(shapes[position], spec.dtype, spec.name)
 
-    return structure.map_with_position(relax, tuple(calls[0]))
+    return structure.map_with_position(relax, calls.first.arguments)
 
 
 def _freed(shapes: Mapping[Any, tf.TensorShape], examples: Sequence[Mapping[Any, Any]]) -> dict[Any, tf.TensorShape]:
     """`shapes` with the sizes unknown that differ in an example. All of them, if there is none or they misfit."""
     everything = {key: tf.TensorShape(None if s.rank is None else [None] * s.rank) for key, s in shapes.items()}
-    freed = dict(shapes)
-    for example in examples:
-        for key, value in example.items():
-            shape = tf.TensorShape(value.shape if hasattr(value, "shape") else np.shape(value))
-            if key not in shapes or shape.rank != shapes[key].rank:
-                return everything
-            freed[key] = freed[key].most_specific_compatible_shape(shape)
-    return freed if examples else everything
+    if not examples or any(key not in shapes for example in examples for key in example):
+        return everything
+    freed = {
+        key: common_shape([tf.TensorSpec(shape), *(example[key] for example in examples if key in example)])
+        for key, shape in shapes.items()
+    }
+    return freed if all(freed[key].rank == shape.rank for key, shape in shapes.items()) else everything
 
 
 def with_free_sizes(graph: Graph, examples: Sequence[Mapping[str, Any]]) -> Graph:

@@ -3,54 +3,65 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 import torch
 
+from tfops.base.calls import Call, Calls, common_shape
 from tfops.base.progress import showing
-from tfops.base.structure import Nest
+from tfops.core.target import Target, targeting
 from tfops.frontend.calls import CallSignature
-from tfops.frontend.capture import examples as calls
 from tfops.frontend.capture.check.checking import Checker
 from tfops.frontend.capture.check.op_by_op import blaming_ops
 from tfops.frontend.capture.discovery import Observation
-from tfops.frontend.capture.examples import Axis, Example, axes_of, size_at
+from tfops.frontend.capture.examples import Axis, Example, axes_of, read_examples, read_signature, size_at
 from tfops.frontend.capture.export.exporting import failure_message
+from tfops.frontend.capture.original import example_call
 from tfops.frontend.capture.subject import Subject, parameters_of
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.variants import Captured, Capturer
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.executor import Executor
 from tfops.frontend.execute.interpreter import node_name
-from tfops.frontend.execute.registry import current_lowerings
+from tfops.frontend.execute.registry import LOWERINGS, Supplied, current_lowerings
 from tfops.frontend.ir import program
 from tfops.frontend.ir.expressions import formula
 from tfops.frontend.ir.program import Mode, Program, Spec, Variant, size_symbol
 from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.savedmodel import nest_file
+from tfops.savedmodel.tracing import Traced, trace
 
 
-def convert(
+@dataclass(frozen=True)
+class Capture:
+    model: ConvertedModel
+    subject: Subject
+    calls: Calls
+    """With an exported program's own example, if the user gave none."""
+    traced: Traced | None
+    """The model's trace for the target, if there is one."""
+
+
+def capture(
     source: Any,
-    args: Sequence[Nest],
-    kwargs: Mapping[str, Nest],
-    dynamic: bool | Sequence[Nest],
+    calls: Calls,
+    *,
     training: bool | None,
-    lowerings: Mapping[str, Callable[..., Any]],
+    lowerings: Mapping[str, Callable[..., Any]] | None,
     check: bool,
-) -> tuple[ConvertedModel, Subject]:
-    if isinstance(source, torch.export.ExportedProgram):
-        if training:
-            raise ConversionError("an ExportedProgram has one mode only: for training=True, pass the module itself")
-        if not (args or kwargs) and source.example_inputs:
-            args, kwargs = source.example_inputs
+    target: Target | None = None,
+) -> Capture:
+    """With a `target` the model is for one file only, and one trace serves both the check and that file."""
+    supplied = _read_lowerings(lowerings or {})
+    if training and isinstance(source, torch.export.ExportedProgram):
+        raise ConversionError("an ExportedProgram has one mode only: for training=True, pass the module itself")
+    calls = replace(calls, first=example_call(source, calls.first))
     parameters = parameters_of(source)
-    signature = calls.read_signature(parameters, args, _own_training(source, parameters[: len(args)]) | dict(kwargs))
-    examples = [calls.read_example(signature, args, kwargs)]
-    if not isinstance(dynamic, bool):
-        examples += calls.read_other_examples(signature, examples[0], dynamic)
+    keywords = _own_training(source, parameters[: len(calls.first.args)]) | dict(calls.first.kwargs)
+    signature = read_signature(parameters, Call(calls.first.args, keywords))
+    examples = read_examples(signature, calls)
 
     subject, modes = Subject(source, signature), [False, True] if training else [False]
     lacks_training_mode = False
@@ -59,33 +70,60 @@ def convert(
             seen = subject.discover(examples, modes)
             _refuse_own_seed([one for observations in seen.values() for one in observations])
             lacks_training_mode = training is None and _trains_otherwise(subject, examples, seen[False])
+    if target:
+        subject.traces_backward = target.needs_gradients
+        # An op that only this target lowers is kept whole, so that lowering has to serve in the check too.
+        supplied = {op: entry for op, entry in target.lowerings.items() if op not in LOWERINGS} | supplied
 
-    def attempt() -> ConvertedModel:
+    def attempt() -> Capture:
         tensors, captures = Tensors(subject), {}
         for mode in modes:
-            capturer = Capturer(subject, tensors, current_lowerings(lowerings), mode)
-            _cover(capturer, examples, dynamic)
+            capturer = Capturer(subject, tensors, current_lowerings(supplied), mode)
+            _cover(capturer, examples, frees_all=calls.is_dynamic and not calls.others)
             captures[mode] = capturer.variants
         with showing("building the Keras model"):
-            built = _program(signature, examples[0], tensors, list(captures.values()), lowerings)
+            built = _program(signature, examples[0], tensors, list(captures.values()), supplied)
             built = replace(built, lacks_training_mode=lacks_training_mode)
-            model = ConvertedModel(built, lowerings, tensors.value_of, name=_name_of(source))
-            for mode in modes:
-                with blaming_ops():  # A lowering may refuse an argument, which must not wait for the first call.
-                    executor_of(model).traced(mode, None)
-                    if subject.has_custom_backward and subject.traces_backward:
-                        _trace_gradients(executor_of(model), mode)
+            model = ConvertedModel(built, supplied, tensors.value_of, name=_name_of(source))
+            traced = _trace(model, subject, modes, target)
         for mode in modes if check else ():
-            Checker(subject, executor_of(model), tensors, mode).check(examples)
-        return model
+            Checker(subject, executor_of(model), tensors, mode, traced).check(examples)
+        return Capture(model, subject, calls, traced)
 
     try:
-        return attempt(), subject
+        return attempt()
     except ConversionError:
-        if not subject.has_custom_backward:
+        if not (subject.has_custom_backward and subject.traces_backward):
             raise
     subject.traces_backward = False  # The forward pass may do without it.
-    return attempt(), subject
+    return attempt()
+
+
+def _read_lowerings(lowerings: Mapping[str, Callable[..., Any]]) -> dict[str, Supplied]:
+    supplied: dict[str, Supplied] = {str(op): function for op, function in lowerings.items()}
+    for op, function in supplied.items():
+        if op.count(".") < 2 or not callable(function):
+            raise TypeError(f'lowerings must map the name of an overload, like "aten.foo.default", to a function: {op}')
+    return supplied
+
+
+def _trace(model: ConvertedModel, subject: Subject, modes: Sequence[bool], target: Target | None) -> Traced | None:
+    """A lowering may refuse an argument, which must not wait for the first call."""
+    executor, traced = executor_of(model), None
+    with blaming_ops():
+        if target is None:
+            for mode in modes:
+                executor.traced(mode, None)
+        else:
+            try:
+                with targeting(target):
+                    traced = trace(model, ())
+            except Exception:
+                executor.traced(False, None, target)  # Keras has reworded the error, which no longer tells its node.
+                raise
+        for mode in modes if subject.has_custom_backward and subject.traces_backward else ():
+            _trace_gradients(executor, mode)
+    return traced
 
 
 def _own_training(source: Any, given: Sequence[str]) -> dict[str, bool]:
@@ -136,11 +174,11 @@ def _trace_gradients(executor: Executor, training: bool) -> None:
         tf.function(gradients, autograph=False).get_concrete_function(*executor.specs)
 
 
-def _cover(capturer: Capturer, examples: Sequence[Example], dynamic: bool | Sequence[Nest]) -> None:
+def _cover(capturer: Capturer, examples: Sequence[Example], *, frees_all: bool) -> None:
     axes = axes_of(examples[0])
-    varying = [axis for axis in axes if len({size_at(example, axis) for example in examples}) > 1]
+    varying = [(key, axis) for key, axis in axes if common_shape(example[key] for example in examples)[axis] is None]
     try:
-        capturer.cover(examples, axes if dynamic is True else varying, must_vary=dynamic is not True)
+        capturer.cover(examples, axes if frees_all else varying, must_vary=not frees_all)
     except ConversionError:
         _blame_examples(capturer, examples)
         raise

@@ -1,8 +1,6 @@
 """The user's example calls, as a layout with flat tensors; and examples of other sizes made from them."""
 
-import inspect
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +9,8 @@ import torch
 
 from tfops.base import structure
 from tfops.base.arrays import to_numpy, to_torch
-from tfops.base.structure import Constant, Nest, Position
+from tfops.base.calls import Call, Calls
+from tfops.base.structure import Constant, Position
 from tfops.frontend.calls import CallSignature
 from tfops.frontend.errors import ConversionError
 
@@ -21,30 +20,22 @@ Axis: TypeAlias = tuple[str, int]
 """An input's key, and one of its axes."""
 
 
-def read_signature(parameters: Sequence[str], args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> CallSignature:
+def read_signature(parameters: Sequence[str], call: Call) -> CallSignature:
     """`parameters` are the names of those that the module takes by position."""
+    args, kwargs = call.args, call.kwargs
     numbers = structure.numbered(len(args) - len(parameters))
     parameters = [*parameters, *(f"input_{number}" for number in numbers)]
     by_name = dict(zip(parameters, args, strict=False)) | dict(kwargs)
     marked = structure.map_with_position(_marked, by_name)
 
     def key_of(position: Position, _: Any) -> str:
-        name = re.sub(r"\W", "_", "_".join(structure.words(marked, position)), flags=re.ASCII)
-        return name if name[0].isalpha() and name != "self" else f"input_{name.lstrip('_')}"
+        return structure.as_input_key("_".join(structure.words(marked, position)))
 
     layout = structure.make_layout(marked, key_of)
     positional = [layout[name] for name in parameters[: len(args)]]
     return CallSignature(
         tuple(parameters), structure.join_keywords(positional, {name: layout[name] for name in kwargs})
     )
-
-
-def positional_parameters(function: Callable[..., Any]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # PyTorch's own functions do not tell.
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def _marked(position: Position, value: Any) -> Any:
@@ -59,17 +50,18 @@ def _marked(position: Position, value: Any) -> Any:
     )
 
 
-def read_example(signature: CallSignature, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> Example:
+def read_example(signature: CallSignature, call: Call) -> Example:
     """Copies: the module may work in place, and an export takes one tensor given twice for one input."""
     keys = structure.leaves(signature.layout).values()
-    return dict(zip(keys, map(_copied, signature.bind_exactly(args, kwargs)), strict=True))
+    return dict(zip(keys, map(_copied, signature.bind_exactly(call)), strict=True))
 
 
-def read_other_examples(signature: CallSignature, first: Example, calls: Sequence[Nest]) -> list[Example]:
-    examples = []
-    for number, call in enumerate(calls):
+def read_examples(signature: CallSignature, calls: Calls) -> list[Example]:
+    first = read_example(signature, calls.first)
+    examples = [first]
+    for number, call in enumerate(calls.others):
         try:
-            example = read_example(signature, *signature.unpacked(call))
+            example = read_example(signature, call)
         except (TypeError, ValueError) as error:
             raise ConversionError(f"dynamic[{number}] is not a call like the first: {error}") from None
         for key, x in example.items():

@@ -1,13 +1,14 @@
 """The PyTorch side of `tfops.convert`: the source as a file, and as the reference for what is made of it."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tfops.base import structure
+from tfops.base.calls import Call
 from tfops.base.errors import explain
 from tfops.base.structure import Nest
 from tfops.frontend.capture.examples import read_example, read_signature
@@ -24,21 +25,20 @@ def load_program(path: Path) -> torch.export.ExportedProgram:
             ) from error
 
 
-def example_call(
-    source: Any, args: Sequence[Nest], kwargs: Mapping[str, Nest]
-) -> tuple[Sequence[Nest], Mapping[str, Nest]]:
+def example_call(source: Any, call: Call) -> Call:
     """An exported program has an example of its own. One dict of arrays replaces its tensors by name."""
-    if not isinstance(source, torch.export.ExportedProgram) or not source.example_inputs or kwargs:
-        return args, kwargs
-    if not args:
-        return source.example_inputs
-    signature = read_signature(parameters_of(source), *source.example_inputs)
-    if len(args) > 1 or not isinstance(args[0], Mapping) or not structure.difference(signature.layout, tuple(args)):
-        return args, kwargs
-    example = read_example(signature, *source.example_inputs)
-    if unknown := [name for name in args[0] if name not in example]:
+    if not isinstance(source, torch.export.ExportedProgram) or not source.example_inputs or call.kwargs:
+        return call
+    own = Call(*source.example_inputs)
+    if not call.args:
+        return own
+    signature, (arrays, *others) = read_signature(parameters_of(source), own), call.args
+    if others or not isinstance(arrays, Mapping) or not structure.difference(signature.layout, call.args):
+        return call
+    example = read_example(signature, own)
+    if unknown := [name for name in arrays if name not in example]:
         raise ValueError(f"the program has no input {unknown[0]!r}; its inputs are {list(example)}")
-    return structure.plain_arguments(structure.unflatten(signature.layout, {**example, **args[0]}))
+    return Call(*structure.plain_arguments(structure.unflatten(signature.layout, {**example, **arrays})))
 
 
 class _Function(torch.nn.Module):

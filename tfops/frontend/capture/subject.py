@@ -16,12 +16,13 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
+from tfops.base.calls import positional_parameters
 from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import CallSignature
 from tfops.frontend.capture import patches
 from tfops.frontend.capture.discovery import Observation, observe
-from tfops.frontend.capture.examples import Example, positional_parameters
+from tfops.frontend.capture.examples import Example
 from tfops.frontend.capture.python_state import State
 from tfops.frontend.capture.torch_calls import tensors_in
 from tfops.frontend.errors import ConversionError

@@ -2,7 +2,7 @@
 
 import base64
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,12 +13,12 @@ from tfops._internals import in_stateless_scope
 from tfops.base import structure
 from tfops.base.structure import Nest
 from tfops.core.checks import Policy, checking
-from tfops.core.target import TENSORFLOW, current_target, targeting
+from tfops.core.target import TENSORFLOW, Target, current_target, targeting
 from tfops.frontend.calls import CallSignature
 from tfops.frontend.execute import axis_order, conditions
 from tfops.frontend.execute.conditions import weight_in_branch
 from tfops.frontend.execute.interpreter import Interpreter, Observer
-from tfops.frontend.execute.registry import current_lowerings
+from tfops.frontend.execute.registry import Supplied, current_lowerings
 from tfops.frontend.ir.expressions import Numbers
 from tfops.frontend.ir.program import Mode, Program, Variant
 from tfops.savedmodel import nest_file
@@ -31,7 +31,7 @@ class Executor:
         self,
         name: str,
         program: Program,
-        user_lowerings: Mapping[str, Callable[..., Any]],
+        user_lowerings: Mapping[str, Supplied],
         variables: Mapping[str, keras.Variable],
     ) -> None:
         self.name = name
@@ -43,7 +43,7 @@ class Executor:
         self._weights = {weight.name: weight for weight in program.weights}
         self._literals = {literal.name: literal for literal in program.literals}
         self._output_layouts = [nest_file.decode(mode.output_layout) for mode in program.modes]
-        self._traces: dict[tuple[bool, tf.DType | None], Any] = {}
+        self._traces: dict[tuple[bool, tf.DType | None, Target], Any] = {}
 
     def mode(self, training: bool) -> Mode:
         return self.program.modes[-1 if training else 0]
@@ -71,16 +71,17 @@ class Executor:
             self.variables[name].assign(tf.stop_gradient(value))
         return results[:output_count]
 
-    def traced(self, training: bool, half: tf.DType | None) -> Any:
+    def traced(self, training: bool, half: tf.DType | None, target: Target = TENSORFLOW) -> Any:
         """One trace serves the eager calls of every size."""
-        if (training, half) not in self._traces:
+        key = training, half, target
+        if key not in self._traces:
 
             def converted(*inputs: tf.Tensor) -> list[tf.Tensor]:
-                with tf.device(None), targeting(TENSORFLOW):
+                with tf.device(None), targeting(target):
                     return self.compute(inputs, training, half)
 
-            self._traces[training, half] = tf.function(converted, autograph=False).get_concrete_function(*self.specs)
-        return self._traces[training, half]
+            self._traces[key] = tf.function(converted, autograph=False).get_concrete_function(*self.specs)
+        return self._traces[key]
 
     def compute(
         self, inputs: Sequence[tf.Tensor], training: bool, half: tf.DType | None, observer: Observer | None = None

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfops.base import provenance
 from tfops.core import traps
 from tfops.core.checks import MAX_SIZE, Policy, checked, checking
 from tfops.core.sizes import Condition, known, size_of
@@ -41,8 +42,6 @@ class Interpreter:
     ) -> list[Any]:
         for rewrite in current_target().passes:
             block = rewrite(block)
-        if missing := sorted({node.op for node in block.nodes} - self.lowerings.keys()):
-            raise NotImplementedError(f"{missing[0]} has no lowering for the target {current_target().name}")
         values = {spec.name: _with_shape(x, spec) for spec, x in zip(block.inputs, inputs, strict=True)}
         frame = _Frame(self, values, numbers.copy(), tf.get_current_name_scope())
         last_uses = _last_uses(block)
@@ -64,7 +63,7 @@ class _Frame:
     assertions: list[tuple[Condition, str]] = field(default_factory=list)
 
     def run(self, node: Node, needed: Need) -> None:
-        with _blamed_on(node), self._named_after(node.module):
+        with _blamed_on(node), self._named_after(node.module), provenance.made_for(node.module):
             args = [self.resolve(argument) for argument in node.args]
             kwargs = {name: self.resolve(argument) for name, argument in node.kwargs.items()}
             with checking(f"{node.op} {place(node.module)}", policy=Policy.TRUST_SIZES) as scope:
@@ -155,10 +154,10 @@ class _Frame:
         if not module or tf.executing_eagerly():
             return contextlib.nullcontext()
         # With a slash at its end a name is absolute, and TensorFlow does not number it when it is entered again.
-        return tf.name_scope("/".join(filter(None, [self.name_scope, scope_of(module)])) + "/")
+        return tf.name_scope("/".join(filter(None, [self.name_scope, _scope_of(module)])) + "/")
 
 
-def scope_of(module: str) -> str:
+def _scope_of(module: str) -> str:
     """The name scope of a submodule's nodes."""
     return "/".join(map(node_name, module.split(".")))
 

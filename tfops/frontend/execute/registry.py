@@ -61,6 +61,9 @@ class Lowering:
         return argument < places or Parameter.VAR_POSITIONAL in kinds
 
 
+Supplied: TypeAlias = Callable[..., Any] | Lowering
+"""A lowering that belongs to one model."""
+
 LOWERINGS: dict[str, Lowering] = {}
 
 
@@ -95,12 +98,14 @@ def lowering(
     return register
 
 
-def current_lowerings(of_user: Mapping[str, Callable[..., Any]]) -> dict[str, Lowering]:
-    """The user's come first, then the current target's, then the defaults."""
-    return LOWERINGS | current_target().lowerings | {op: _user_lowering(function) for op, function in of_user.items()}
+def current_lowerings(supplied: Mapping[str, Supplied]) -> dict[str, Lowering]:
+    """A model's own come first, then the current target's, then the defaults."""
+    return LOWERINGS | current_target().lowerings | {op: _as_lowering(one) for op, one in supplied.items()}
 
 
-def _user_lowering(function: Callable[..., Any]) -> Lowering:
-    """It has no decorator, so it asks for the result's dtype by having that keyword-only parameter."""
+def _as_lowering(function: Supplied) -> Lowering:
+    """A user's function has no decorator, so it asks for the result's dtype by having that keyword-only parameter."""
+    if isinstance(function, Lowering):
+        return function
     dtype = inspect.signature(function).parameters.get("dtype")
     return Lowering(function, asks=["dtype"] if dtype and dtype.kind is Parameter.KEYWORD_ONLY else [])

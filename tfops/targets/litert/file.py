@@ -1,90 +1,28 @@
-"""LiteRT, with builtin ops only. All of it runs in the worker."""
+"""Open and run a .tflite file, with builtin ops only."""
 
-import collections
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
-import tensorflow as tf
 
 from tfops.base.arrays import Array, as_array
 from tfops.base.errors import UnsupportedError, explain
 from tfops.savedmodel.model import SIGNATURE
-from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
-from tfops.targets.litert.target import LITERT
-from tfops.targets.remedies import refusal
+from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, integer_limits
 from tfops.targets.samples import InnerTensor, samples_of
 
-# A pattern in the converter's message, and what to do about it.
-_REMEDIES = {
-    r"TensorList": (
-        "a Keras RNN needs fixed sizes or unroll=True for LiteRT; one from tfops.from_torch converts as it is"
-    ),
-    r"\bf64\b": "most builtins have no float64, so compute in float32",
-    r"\b(HashTable|InitializeTable|LookupTable)\w*": "build the table from constants, or look up outside the model",
-    r"\bErfc?\b": "LiteRT has the error function only as part of a GELU, so approximate it with tanh",
-    r"\bRoll\b": "tfops.roll is made of builtins",
-    r"\bConv2D\b": "a convolution needs a known number of channels",
-    r"\bStridedSlice\b": "for x[:, None], use tf.expand_dims",
-}
 _RESET = "a fused op goes on from its last call; tfops called reset_all_variables() after each, as you must"
 
 
-def convert(job: Job, target: Path) -> None:
-    signatures = None if job.with_other_signatures else [job.signature]
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-    # By default an infinite constant becomes the largest finite number. Only a range of integers needs that.
-    converter.canonicalizing_inf_as_min_max_float = job.quantize == "int8"
-    if job.quantize:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if job.quantize == "float16":
-        converter.target_spec.supported_types = [tf.float16]
-    if job.quantize == "int8":
-        converter.representative_dataset = lambda: ((_OwnKey(job.signature), dict(one)) for one in job.calibration)
-    try:
-        model = converter.convert()
-    except Exception as error:
-        raise _refusal(str(error)) or error from error
-    from ai_edge_litert.tools import flatbuffer_utils
+class LiteRTFile(OpenFile):
+    title = "LiteRT"
+    extra = "litert"
+    modules = ("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils")
+    packages = ("ai-edge-litert",)
+    keeps_state = True
 
-    from tfops.targets.litert import passes
-
-    parsed = flatbuffer_utils.read_model_from_bytearray(model)
-    passes.keep_meaning(parsed)
-    target.write_bytes(_serialized(parsed))
-
-
-class _OwnKey(str):
-    """A signature's key that the calibrator takes for a new one each time.
-
-    It resizes all inputs together only for a new key. Later it does so one by one, which fails if two must agree.
-    """
-
-    __hash__ = str.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return self is other if isinstance(other, _OwnKey) else str(self) == other
-
-
-def _refusal(message: str) -> UnsupportedError | None:
-    # A location is a chain of calls, from the node outwards: `fused["Erfc:", "gelu/Erfc@__inference_f_12"]`.
-    location = re.search(r'error: loc\(.*?"\w+:", "([^"@]+)', message)
-    node = location[1] if location else None
-    if lists := re.findall(r"(?m)^(?:TF Select|Custom) ops: (.*)", message):
-        ops = ", ".join(lists)
-        # An op may be a builtin for other dtypes, so say which the graph gives it.
-        dtypes = sorted(set(re.findall(r"(?m)^\s*tf\.\w+\(tensor<(?:[\d?*]+x)*(?:!tf_type\.)?(\w+)", message)))
-        return refusal(_REMEDIES, f"no builtin op for {ops} on {', '.join(dtypes) or 'these inputs'}", node)
-    if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", message):
-        return refusal(_REMEDIES, complaint[1], node)
-    return None
-
-
-class LiteRTFile:
     def __init__(self, path: Path, signature: str) -> None:
         from ai_edge_litert.interpreter import Interpreter
         from ai_edge_litert.tools import flatbuffer_utils
@@ -134,19 +72,6 @@ class LiteRTFile:
                     samples = samples_of(real, may_be_channels_first=False)
                 found.append(InnerTensor(details["name"], op, sources, samples))
         return found
-
-    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        assert self._signature, "a file made from a SavedModel has one"
-        sides = (self._signature.inputs or [], self._signature.outputs)
-        uses = collections.Counter(entry.tensorIndex for entries in sides for entry in entries)
-        for entries, ports, positions in zip(sides, self._details(self._interpreter), (inputs, outputs), strict=True):
-            by_name = {entry.name.decode(): entry for entry in entries}
-            for key, position in positions.items():
-                entry = by_name[ports[position][0]]
-                entry.name = key.encode()
-                if uses[entry.tensorIndex] == 1:  # For those who run the file without its signature.
-                    self._graph.tensors[entry.tensorIndex].name = entry.name
-        target.write_bytes(_serialized(self._model))
 
     def _details(self, interpreter: Any) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
         """The name and the details of each input and output. Without a signature, only the tensors have names."""
@@ -226,21 +151,6 @@ class LiteRTFile:
         return ((names[operator.opcodeIndex], operator) for operator in graph.operators or ())
 
 
-class _AligningBuilder(flatbuffers.Builder):
-    """The schema wants a tensor's bytes aligned to 16, which the Python builder ignores. LiteRT would copy them."""
-
-    def CreateNumpyVector(self, x: Array) -> int:
-        if x.dtype == np.uint8:
-            self.Prep(16, x.nbytes)
-        return super().CreateNumpyVector(x)
-
-
-def _serialized(model: Any) -> bytes:
-    builder = _AligningBuilder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return builder.Output()
-
-
 def _carries_state(graph: Any) -> bool:
     """Whether an op, such as another converter's fused LSTM, starts from where its last call ended."""
     written = {int(tensor) for operator in graph.operators or () for tensor in operator.outputs}
@@ -257,19 +167,3 @@ def _as_feed(array: Array) -> Array:
         return array
     text = array.item()
     return np.ndarray((), f"S{len(text)}", text)
-
-
-FORMAT = Format(
-    "litert",
-    "LiteRT",
-    ".tflite",
-    LITERT,
-    convert,
-    LiteRTFile,
-    converter_modules=(),
-    runtime_modules=("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils"),
-    packages=("ai-edge-litert",),
-    keeps_state=True,
-    holds_signatures=True,
-    rewritten_ops=("Expm1", "FloorDiv", "Log1p", "Softplus"),
-)

@@ -1,32 +1,25 @@
-"""ONNX Runtime, through tf2onnx. Runs in the worker."""
+"""Open and run an .onnx file, with ONNX Runtime."""
 
-import copy
 import functools
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfops.base import structure
 from tfops.base.arrays import Array, as_array, as_text
 from tfops.base.errors import UnsupportedError, explain
-from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization, integer_limits
-from tfops.targets.naming import name_of_output
-from tfops.targets.onnx.target import ONNX
+from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, integer_limits
 from tfops.targets.remedies import refusal
 from tfops.targets.samples import InnerTensor, samples_of
-
-DEFAULT_OPSET = 18
-"""The newest that tf2onnx writes. Its own default, 15, has no bitwise ops."""
 
 _WITH_QUANTIZED_WEIGHTS = re.compile(r"DynamicQuantize.*|DequantizeLinear|MatMul(NBits|Bnb4)|.*Integer.*")
 
 # A pattern in the converter's message, and what to do about it.
-_REMEDIES = {
+REMEDIES = {
     r"\bErfc\b": (
         "Keras's exact GELU and tf.nn.gelu use it; write 0.5 * x * (1 + tf.math.erf(x / 2**0.5)) instead, "
         "and 1 - tf.math.erf(x) for any other use"
@@ -36,28 +29,13 @@ _REMEDIES = {
 }
 
 
-def convert(job: Job, target: Path) -> None:
-    import onnx
-    import tf2onnx.convert
+class OnnxFile(OpenFile):
+    title = "ONNX"
+    extra = "onnx"
+    modules = ("onnx", "onnxruntime")
+    packages = ("tf2onnx", "onnxruntime")
+    keeps_state = False
 
-    from tfops.targets.onnx import handlers
-
-    opset, newest = job.opset or DEFAULT_OPSET, max(tf2onnx.constants.OPSET_TO_IR_VERSION)
-    if opset > newest:
-        raise UnsupportedError(f"tf2onnx writes opsets up to {newest}, not {opset}")
-    # Only tf2onnx's command line takes a SavedModel, with its tables and its signature's keys.
-    options = {"saved-model": job.folder, "tag": job.tags[0], "signature_def": job.signature, "opset": opset}
-    sys.argv = ["tf2onnx", f"--output={target}", *(f"--{name}={value}" for name, value in options.items())]
-    try:
-        tf2onnx.convert.main()
-    except ValueError as error:
-        raise refusal(_REMEDIES, explain(error)) from error
-    model = onnx.load(target, "protobuf")
-    handlers.allow_empty_axes(list(_with_subgraphs(model.graph)), opset)
-    target.write_bytes(model.SerializeToString())
-
-
-class OnnxFile:
     def __init__(self, path: Path, signature: str) -> None:
         import onnx
 
@@ -93,23 +71,6 @@ class OnnxFile:
             for (name, node), x in zip(nodes.items(), results, strict=True)
         ]
 
-    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        model = copy.deepcopy(self._model)
-        names = {self._inputs[position].name: key for key, position in inputs.items()}
-        names |= {model.graph.output[position].name: name_of_output(key, inputs) for key, position in outputs.items()}
-        graphs = list(_with_subgraphs(model.graph))
-        inner = {name for graph in graphs for name in _names_defined(graph)} - names.keys()
-        taken = {name.lower() for name in (*inner, *names.values())}
-        names |= {name: structure.unique(name, taken) for name in inner & set(names.values())}
-        for graph in graphs:
-            for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
-                value.name = names.get(value.name, value.name)
-            for node in graph.node:
-                node.input[:] = [names.get(name, name) for name in node.input]
-                node.output[:] = [names.get(name, name) for name in node.output]
-        model.graph.ClearField("doc_string")  # It holds the path of the SavedModel.
-        target.write_bytes(model.SerializeToString())
-
     @functools.cached_property
     def _session(self) -> Any:
         return _start(str(self._path))  # By its path, so that external data is found.
@@ -120,12 +81,7 @@ class OnnxFile:
         return {self._inputs[position].name: as_text(x) for position, x in feeds.items()}
 
     def _port(self, value: Any) -> Port:
-        import onnx
-
-        kind = value.type.tensor_type
-        dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)) if kind.elem_type else None
-        sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in kind.shape.dim)
-        return Port((value.name,), dtype, sizes if kind.HasField("shape") else None, limits=self._limits(value.name))
+        return replace(port_of(value), limits=self._limits(value.name))
 
     def _limits(self, name: str) -> tuple[float, float] | None:
         import onnx
@@ -141,7 +97,7 @@ class OnnxFile:
     def _quantization(self) -> Quantization | None:
         import onnx
 
-        graphs = list(_with_subgraphs(self._model.graph))
+        graphs = list(with_subgraphs(self._model.graph))
         ops = {node.op_type for graph in graphs for node in graph.node}
         if "QuantizeLinear" in ops:
             return "int8"
@@ -160,32 +116,22 @@ def _start(model: str | bytes) -> Any:
         # tf2onnx writes out the ops that it cannot convert as they are.
         if unknown := re.search(r"No Op registered for (\w+)", str(error)):
             node = re.search(r'In Node, \("([^"]+)"', str(error))
-            raise refusal(_REMEDIES, f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None) from error
+            raise refusal(REMEDIES, f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None) from error
         raise UnsupportedError(explain(error).replace(f"Load model from {model!s:.4096} failed:", "")) from error
 
 
-def _with_subgraphs(graph: Any) -> Iterator[Any]:
+def with_subgraphs(graph: Any) -> Iterator[Any]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _with_subgraphs(attribute.g)
+                yield from with_subgraphs(attribute.g)
 
 
-def _names_defined(graph: Any) -> Iterator[str]:
-    yield from (value.name for value in (*graph.input, *graph.initializer))
-    yield from (name for node in graph.node for name in node.output)
+def port_of(value: Any) -> Port:
+    import onnx
 
-
-FORMAT = Format(
-    "onnx",
-    "ONNX",
-    ".onnx",
-    ONNX,
-    convert,
-    OnnxFile,
-    converter_modules=("tf2onnx.convert",),
-    runtime_modules=("onnx", "onnxruntime"),
-    packages=("tf2onnx", "onnxruntime"),
-    rewritten_ops=("Atan2", "Expm1", "Log1p"),
-)
+    kind = value.type.tensor_type
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)) if kind.elem_type else None
+    sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in kind.shape.dim)
+    return Port((value.name,), dtype, sizes if kind.HasField("shape") else None)

@@ -12,7 +12,7 @@ from tfops.core.sizes import Size, all_of, known, maximum, product, select, size
 from tfops.core.spatial import maxima
 from tfops.core.spatial.maxima import Maxima
 from tfops.core.target import TENSORFLOW
-from tfops.frontend.execute.conditions import weight_in_branch
+from tfops.frontend.execute import conditions
 from tfops.targets.inference import inference_target
 
 ONNX = inference_target("onnx")
@@ -28,7 +28,7 @@ def remainder(a: Size, n: Size) -> Size:
     return select(all_of(a < 0, rest > 0), n - rest, rest)
 
 
-@weight_in_branch.on(ONNX, TENSORFLOW)
+@conditions.weight_in_branch.on(ONNX, TENSORFLOW)
 def weight_in_branch(weight: tf.Tensor) -> tf.Tensor:
     """Inside a branch, tf2onnx learns the shape in no other way."""
     return tf.reshape(weight, weight.shape)

@@ -1,9 +1,7 @@
-"""OpenVINO on the CPU. Runs in the worker."""
+"""Open and run an .xml file, on the CPU."""
 
 import functools
 import math
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +10,20 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, as_array, as_text
 from tfops.base.errors import UnsupportedError, explain
-from tfops.targets.formats import Contents, Feeds, Format, Job, Port, Quantization
-from tfops.targets.naming import name_of_output
-from tfops.targets.openvino.target import OPENVINO
+from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization
 from tfops.targets.samples import InnerTensor, samples_of
 
 # NumPy has no such types of its own, so OpenVINO gives others in their place.
 _DTYPES = {"bf16": np.dtype(tf.bfloat16.as_numpy_dtype), "string": np.dtype(object), "dynamic": None}
 
 
-def convert(job: Job, target: Path) -> None:
-    import openvino
+class OpenVinoFile(OpenFile):
+    title = "OpenVINO"
+    extra = "openvino"
+    modules = ("openvino",)
+    packages = ("openvino",)
+    keeps_state = False
 
-    from tfops.targets.openvino import passes
-
-    try:
-        model = openvino.convert_model(str(job.folder), extension=passes.extensions())
-    except Exception as error:
-        if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
-            raise UnsupportedError(summary[0].removeprefix("-- ")) from error
-        raise
-    passes.keep_meaning(model)
-    _save(model, target)
-
-
-def _save(model: Any, target: Path) -> None:
-    import openvino
-
-    try:
-        openvino.save_model(model, target, compress_to_fp16=False)  # By default it rounds the weights.
-    except RuntimeError as error:
-        raise OSError(f"the file could not be written, so the disk may be full: {explain(error)}") from error
-
-
-class OpenVinoFile:
     def __init__(self, path: Path, signature: str) -> None:
         import openvino
 
@@ -57,9 +35,7 @@ class OpenVinoFile:
         self._model = core.read_model(path, weights)
 
     def contents(self) -> Contents:
-        inputs = [_port(port, is_used=bool(port.get_target_inputs())) for port in self._model.inputs]
-        outputs = [_port(port, is_used=True) for port in self._model.outputs]
-        return Contents(inputs, outputs, self._quantization(), integer_weights=self._integer_weights())
+        return Contents(*ports_of(self._model), self._quantization(), integer_weights=self._integer_weights())
 
     def run(self, feeds: Feeds) -> list[Array]:
         return _infer(self._compiled, feeds)
@@ -84,25 +60,6 @@ class OpenVinoFile:
             )
             for port, result in zip(ports, results, strict=True)
         ]
-
-    def save_renamed(self, target: Path, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        import openvino
-
-        model = self._model.clone()
-        for op in model.get_ops():  # An inner tensor may have a key's name, and a port has those of several nodes.
-            for port in op.outputs():
-                port.set_names(set())
-        for key, position in inputs.items():
-            model.input(position).set_names({key})
-        results = []
-        for key, position in outputs.items():
-            tensor = model.get_results()[position].input_value(0)
-            if tensor.get_names():  # It is an input or another output too, and one name would replace the other.
-                tensor = openvino.opset1.convert(tensor, tensor.get_element_type()).output(0)
-            tensor.set_names({name_of_output(key, inputs)})
-            results.append(tensor)
-        parameters = [one for one in model.get_parameters() if one.output(0).get_names()]
-        _save(openvino.Model(results, parameters, "model"), target)
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -151,6 +108,11 @@ def _infer(compiled: Any, feeds: Feeds) -> list[Array]:
     return [_as_result(results[position], port) for position, port in enumerate(compiled.outputs)]
 
 
+def ports_of(model: Any) -> tuple[list[Port], list[Port]]:
+    inputs = [_port(port, is_used=bool(port.get_target_inputs())) for port in model.inputs]
+    return inputs, [_port(port, is_used=True) for port in model.outputs]
+
+
 def _port(port: Any, *, is_used: bool) -> Port:
     kind, shape = port.get_element_type(), port.get_partial_shape()
     dtype = _DTYPES[kind.get_type_name()] if kind.get_type_name() in _DTYPES else np.dtype(kind.to_dtype())
@@ -177,19 +139,3 @@ def _as_result(array: Array, port: Any) -> Array:
     if port.get_element_type().get_type_name() == "bf16":
         return array.view(tf.bfloat16.as_numpy_dtype)
     return as_array(array)
-
-
-FORMAT = Format(
-    "openvino",
-    "OpenVINO",
-    ".xml",
-    OPENVINO,
-    convert,
-    OpenVinoFile,
-    converter_modules=(),
-    runtime_modules=("openvino",),
-    packages=("openvino",),
-    companions=(".bin",),
-    reads_any_signature=False,
-    rewritten_ops=("Atan2", "Expm1", "FloorDiv", "Log1p", "Softplus"),
-)

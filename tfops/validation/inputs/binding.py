@@ -1,14 +1,14 @@
 """Match the arrays and specs that a user gave to the inputs of a graph."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
 from tfops.base.arrays import Array, as_array
+from tfops.base.calls import Call
+from tfops.base.dtypes import cast_array, round_array
 from tfops.base.structure import Nest
 from tfops.base.text import describe
 from tfops.graph import Graph
@@ -16,8 +16,8 @@ from tfops.graph.nodes import short_name
 from tfops.savedmodel.tracing import Traced
 
 
-def by_key(graph: Graph, arguments: Sequence[Nest]) -> dict[str, Any]:
-    return {key: value for key, value in _by_key(graph, tuple(arguments)).items() if value is not None}
+def by_key(graph: Graph, call: Call) -> dict[str, Any]:
+    return {key: value for key, value in _by_key(graph, call.arguments).items() if value is not None}
 
 
 def checked(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dict[str, Array | tf.TensorSpec]:
@@ -27,17 +27,10 @@ def checked(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dic
 
 def rounded(given: Mapping[str, Any], specs: Mapping[str, tf.TensorSpec]) -> dict[str, Array]:
     """Those of the given arrays that fit the graph only once they are rounded to its coarser floats."""
-    arrays = {}
-    for key, value in given.items():
-        dtype = specs[key].dtype
-        if isinstance(value, tf.TensorSpec) or not dtype.is_floating or convert(value, dtype) is not None:
-            continue
-        if (array := as_array(value)).dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                coarser = array.astype(dtype.as_numpy_dtype)
-            if np.array_equal(np.isfinite(coarser), np.isfinite(array)):
-                arrays[key] = coarser
-    return arrays
+    misfits = [
+        key for key, x in given.items() if not isinstance(x, tf.TensorSpec) and cast_array(x, specs[key].dtype) is None
+    ]
+    return {key: array for key in misfits if (array := round_array(given[key], specs[key].dtype)) is not None}
 
 
 def _by_key(graph: Graph, arguments: tuple[Nest, ...]) -> dict[str, Any]:
@@ -80,32 +73,9 @@ def _checked(key: str, value: Any, spec: tf.TensorSpec) -> Array | tf.TensorSpec
         if not spec.is_compatible_with(value):
             raise ValueError(f"input {key!r} is {describe(spec)}, so it cannot be {describe(value)}")
         return tf.TensorSpec(spec.shape.merge_with(value.shape), spec.dtype)
-    array = convert(value, spec.dtype)
+    array = cast_array(value, spec.dtype)
     if array is None:
         raise ValueError(f"input {key!r} is {spec.dtype.name}, which cannot hold these {as_array(value).dtype} values")
     if not spec.shape.is_compatible_with(array.shape):
         raise ValueError(f"input {key!r} is {describe(spec)}, got shape {list(array.shape)}")
     return array
-
-
-def convert(value: Any, dtype: tf.DType) -> Array | None:
-    """`value` as an array of `dtype`, or None if that would change it. Python floats may round, as in TensorFlow."""
-    array, target = as_array(value), np.dtype(dtype.as_numpy_dtype)
-    if "O" in (array.dtype.kind, target.kind):
-        is_text = array.dtype == target and all(isinstance(item, bytes) for item in array.flat)
-        return array if is_text else None
-    if array.dtype == target:
-        return array
-    if array.dtype == f"V{target.itemsize}" and dtype == tf.bfloat16:  # How NumPy saves bfloat16.
-        return array.view(target)
-    if array.dtype.kind in "Mm" or array.dtype.type is np.void:
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        converted = array.astype(target)
-        # Both ways, since a negative number survives the round trip through an unsigned type.
-        same = (converted.astype(array.dtype) == array) & (converted.astype(complex) == array.astype(complex))
-    may_round = not hasattr(value, "dtype") and (dtype.is_floating or dtype.is_complex) and array.dtype.kind == "f"
-    if may_round:
-        return converted
-    both_nan = (array != array) & (converted != converted)
-    return converted if np.all(same | both_nan) else None

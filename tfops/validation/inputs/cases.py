@@ -1,6 +1,6 @@
 """The inputs of each call that a graph is to get: those that the user gave, with the missing ones generated."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays
+from tfops.base.calls import Calls
 from tfops.base.errors import UnsupportedError, explain
 from tfops.base.structure import Nest
 from tfops.graph import Graph
@@ -78,23 +79,22 @@ class Examples:
 
 def example_cases(
     graph: Graph,
-    calls: Sequence[Sequence[Nest]],
+    calls: Calls,
     session: Runtime | None,
     rng: np.random.Generator,
     reference: Callable[..., Nest] | None,
     *,
-    dynamic: bool,
     may_round: bool,
     fixed_shapes: Callable[[Graph], Mapping[str, tf.TensorShape]],
 ) -> Examples:
     """`fixed_shapes` says at which sizes alone the runtimes can take a graph's inputs."""
-    given = [binding.by_key(graph, call) for call in calls]
+    given = [binding.by_key(graph, call) for call in calls.all]
     rounded = [binding.rounded(values, graph.inputs) if may_round else {} for values in given]
     given = [values | arrays for values, arrays in zip(given, rounded, strict=True)]
     first = binding.checked(given[0], graph.inputs)
     graph = subject.with_defaults(graph, first)
     declared = graph.inputs
-    if dynamic:
+    if calls.is_dynamic:
         graph = subject.with_free_sizes(graph, given[1:])
     if undeclared := [key for values in given[1:] for key in values if key not in declared]:
         key = undeclared[0]
@@ -106,7 +106,7 @@ def example_cases(
     # A reference with state of its own must get only the calls that the runtimes get.
     consulted = Reference(reference, graph) if reference and not graph.frozen.is_stateful else None
     feeds = [_completed(graph, values, session, consulted, rng) for values in wanted]
-    graph = subject.with_known_ranks(graph, feeds[0], dynamic=dynamic)
+    graph = subject.with_known_ranks(graph, feeds[0], dynamic=calls.is_dynamic)
     generated = {
         key: tf.TensorSpec(spec.shape.merge_with(graph.frozen.inputs[key].shape), spec.dtype)
         for key, spec in _specs_among(wanted[0]).items()

@@ -93,10 +93,8 @@ class CasesFromExamples:
         """With the example's own values if it can, so that a file that was calibrated for such values is judged too."""
         first = self._first
         blank = {key: base[key] for key in self._numbers if first[key].size > 1 and len(np.unique(first[key])) == 1}
-        inputs = start = {**first, **blank}
-        for choices in groups:
-            resized = (sizes.repeated_all(inputs, shapes) for shapes in sizes.odd(inputs, choices))
-            inputs = next((one for one in resized if self._domain.largest_tensor(one)), inputs)
+        start = {**first, **blank}
+        inputs = sizes.resized(start, groups, sizes.odd, self._domain.largest_tensor)
         if inputs is start:
             return
         if self._domain.problem(inputs, may_overflow=False):
@@ -117,14 +115,14 @@ class CasesFromExamples:
         """The largest that the graph takes at a small cost, and then smaller ones."""
         key, axis = choices[0][0]
         taken: list[Shapes] = []
-        largest = self._domain.largest_tensor(inputs)
-        may_grow = 0 < largest <= _HUGE_TENSOR
-        while may_grow:
-            for shapes in sizes.doubled(inputs, choices):
-                grown = sizes.repeated_all(inputs, shapes)
-                if largest := self._domain.largest_tensor(grown):
-                    inputs = grown
-                    taken.append(shapes)
-                    break
-            may_grow = 0 < largest <= _SMALL_TENSOR and inputs[key].shape[axis] < _LARGE_SIZE
+        largest = [self._domain.largest_tensor(inputs)]
+
+        def takes(arrays: Arrays) -> bool:
+            largest.append(self._domain.largest_tensor(arrays))
+            return largest[-1] > 0
+
+        for larger in sizes.ever_larger(inputs, choices, takes) if 0 < largest[0] <= _HUGE_TENSOR else ():
+            taken.append({name: array.shape for name, array in larger.items()})
+            if largest[-1] > _SMALL_TENSOR or larger[key].shape[axis] >= _LARGE_SIZE:
+                break
         return reversed(taken)

@@ -12,9 +12,10 @@ from tfops.compare import snr
 from tfops.compare.tolerance import SHORTEST_CHANNEL
 from tfops.graph import Graph
 from tfops.graph.effects import state_writer
+from tfops.graph.graph import graph_for_target, submodule_of
 from tfops.graph.nodes import NodeDef
 from tfops.noise.rounding import Tolerances
-from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state
+from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state, target_of
 from tfops.validation.answers import Answer
 from tfops.validation.comparing import Outcome, Plan
 from tfops.validation.inputs import files
@@ -22,6 +23,7 @@ from tfops.validation.judging import Finding, compare_call
 from tfops.validation.locate import bisection, collapse, submodules
 from tfops.validation.locate.submodule_calls import submodule_calls
 from tfops.validation.quantized import source_of
+from tfops.validation.report.result import Result
 
 # In decibels. Inside a file the offsets count as signal, so more is asked than of an output.
 _SOUND_TENSOR = 12.0
@@ -29,36 +31,53 @@ _SOUND_TENSOR = 12.0
 
 def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
     """The runtime's finding, with the node at fault where one can be named."""
-    finding, run, frozen = outcome.findings[runtime.name], outcome.runs[runtime.name], plan.graph.frozen
+    finding, run = outcome.findings[runtime.name], outcome.runs[runtime.name]
     result, inputs = finding.result, plan.cases[finding.call].inputs
     if result.snr:
         return _at_collapse(plan, outcome, runtime) if bisect and finding.wrong_keys else finding
     bisect = bisect and can_be_bisected(runtime)
     if bisect and result.status == run.failure == "unsupported":
-        with showing(f"looking for the node that {runtime.name} does not support"):
-            node = bisection.unsupported_node(frozen, run.reason, inputs, for_parts(runtime))
-        if node and result.reason:  # The report has a line of its own for it.
-            result = replace(result, reason=re.sub(r" \(node '[^']*'\)", "", result.reason))
-        return _at(replace(finding, result=result), node)
+        return replace(finding, result=with_refused_node(result, plan.graph, inputs, runtime))
     if not finding.wrong_keys or runtime == plan.session or _agrees_with_session(plan, outcome, runtime):
         return finding
-    tensors = [frozen.outputs[key].name for key in finding.wrong_keys]
-    if finding.call and (writer := state_writer(frozen.flat_index, frozen.flat_index.nodes)):
+    index = plan.graph.frozen.flat_index
+    if finding.call and (writer := state_writer(index, index.nodes)):
         # A part of the graph would start from the first state again, so bisection cannot repeat a later call.
         if keeps_state(runtime):
             return finding
         reason = f"the graph is stateful, and {runtime.name} does not keep state from one call to the next"
-        return _at(replace(finding, result=replace(result, reason=reason)), writer)
+        return replace(finding, result=_at(replace(result, reason=reason), plan.graph, writer))
     if not bisect:
         return finding
     with showing(f"looking for the first node that goes wrong in {runtime.name}"):
-        node = bisection.first_wrong_node(frozen, tensors[0], inputs, for_parts(runtime), plan.session, plan.tolerances)
-    return _at(finding, node)
+        graph = _as_given(plan.graph, runtime)
+        tolerances = Tolerances(graph.frozen.flat_index, plan.options.rtol, plan.options.atol)
+        output = graph.outputs[finding.wrong_keys[0]].name
+        node = bisection.first_wrong_node(graph.frozen, output, inputs, for_parts(runtime), plan.session, tolerances)
+    return replace(finding, result=_at(result, graph, node))
+
+
+def with_refused_node(result: Result, graph: Graph, inputs: Arrays, runtime: Runtime) -> Result:
+    with showing(f"looking for the node that {runtime.name} does not support"):
+        graph = _as_given(graph, runtime)
+        node = bisection.unsupported_node(graph.frozen, result.reason or "", inputs, for_parts(runtime))
+    if node and result.reason:  # The report has a line of its own for it.
+        result = replace(result, reason=re.sub(r" \(node '[^']*'\)", "", result.reason))
+    return _at(result, graph, node)
+
+
+def _as_given(graph: Graph, runtime: Runtime) -> Graph:
+    """The graph that the runtime was given, which may have other nodes than the one that it was compared with."""
+    try:
+        return graph_for_target(graph, target_of(for_parts(runtime)))
+    except Exception:  # The runtime met that error too, and its row in the report has it.
+        return graph
 
 
 def _at_collapse(plan: Plan, outcome: Outcome, runtime: Runtime) -> Finding:
     """A quantised file's finding, with the first tensor at which the signal-to-noise ratio collapses."""
-    finding, frozen = outcome.findings[runtime.name], plan.graph.frozen
+    finding, graph = outcome.findings[runtime.name], _as_given(plan.graph, runtime)
+    frozen = graph.frozen
     key, inputs = finding.wrong_keys[0], plan.cases[finding.call].inputs
     ratio = next(ratio for ratio in finding.result.snr if ratio.path == outcome.truth.paths[key])
     output = outcome.runs[runtime.name].outputs[finding.call][key]
@@ -78,10 +97,11 @@ def _at_collapse(plan: Plan, outcome: Outcome, runtime: Runtime) -> Finding:
             first = collapse.first_collapsed(frozen, calls, plan.session, file, output, needed, by_channel=by_channel)
         except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
             return finding
-    if first is None:
-        return _at(finding, source_of(frozen.flat_index, frozen.outputs[key].name))
     # LiteRT joins the names of all the nodes that it has fused.
-    return replace(finding, result=replace(finding.result, node=first.name.partition(";")[0], op=first.op))
+    node = NodeDef(name=first.name.partition(";")[0], op=first.op) if first else None
+    return replace(
+        finding, result=_at(finding.result, graph, node or source_of(frozen.flat_index, frozen.outputs[key].name))
+    )
 
 
 def _calls_like(inputs: Arrays, plan: Plan) -> list[Arrays]:
@@ -99,8 +119,10 @@ def _agrees_with_session(plan: Plan, outcome: Outcome, runtime: Runtime) -> bool
     return not any(found[key].mismatch for key in finding.wrong_keys)
 
 
-def _at(finding: Finding, node: NodeDef | None) -> Finding:
-    return finding if node is None else replace(finding, result=replace(finding.result, node=node.name, op=node.op))
+def _at(result: Result, graph: Graph, node: NodeDef | None) -> Result:
+    if node is None:
+        return result
+    return replace(result, node=node.name, op=node.op, submodule=submodule_of(graph, node.name))
 
 
 def wrong_submodule(plan: Plan, finding: Finding) -> tuple[str | None, str | None]:

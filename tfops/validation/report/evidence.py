@@ -42,10 +42,10 @@ def _summary(array: Array) -> dict[str, Any]:
     return summary
 
 
-def versions(plan: Plan) -> dict[str, str]:
+def versions(runtimes: Iterable[object], *, with_torch: bool) -> dict[str, str]:
     found = {"tensorflow": tf.__version__, "keras": keras.__version__}
-    packages = ["tfops-graph", *(name for runtime in plan.runtimes for name in getattr(runtime, "packages", ()))]
-    if plan.reference and plan.reference.is_torch:
+    packages = ["tfops-graph", *(name for runtime in runtimes for name in getattr(runtime, "packages", ()))]
+    if with_torch:
         packages.append("torch")
     for package in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -31,4 +31,4 @@ class Result:
     snr: Sequence[SignalToNoise] = ()
     """The signal-to-noise ratio of each output of a quantised file."""
     submodule: str | None = None
-    """The path of the PyTorch submodule that `node` came from, where `convert` knows it."""
+    """The path of the PyTorch submodule that `node` was made for, in a converted model."""

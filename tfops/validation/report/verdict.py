@@ -2,17 +2,24 @@
 
 from dataclasses import replace
 
+from tfops.base.errors import explain
+from tfops.base.torch_modules import is_torch_module
 from tfops.compare.comparison import largest
 from tfops.runtimes.protocol import for_parts, keeps_state
 from tfops.targets.converted_file import ConvertedFile
+from tfops.targets.converter import Converter
+from tfops.targets.formats import Format
 from tfops.validation.comparing import Outcome, Plan
+from tfops.validation.inputs.cases import Examples
 from tfops.validation.judging import Finding
 from tfops.validation.locate import blame
+from tfops.validation.options import Options
 from tfops.validation.repeatability import carried_variable
 from tfops.validation.report import evidence
 from tfops.validation.report.report import Report
 from tfops.validation.report.reproduction import Reproduction
 from tfops.validation.report.result import FAILURES, Result
+from tfops.validation.running import status_of
 
 
 def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Report:
@@ -54,11 +61,32 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
         not_run=evidence.not_run(forward, backward),
         unchecked_signatures=list(plan.graph.other_signatures),
         repairs=evidence.repairs(plan, forward),
-        versions=evidence.versions(plan),
+        versions=evidence.versions(plan.runtimes, with_torch=bool(plan.reference and plan.reference.is_torch)),
         first_wrong_submodule=first_wrong,
         last_right_submodule=last_right,
         _doubts=doubts,
         _reproduction=_reproduction(plan, forward, backward),
+    )
+
+
+def report_on_failed_write(name: str, error: Exception, examples: Examples, format: Format, options: Options) -> Report:
+    """Why a file could not be written, and at which node if a converter refused it."""
+    graph, inputs = examples.graph, examples.cases[0].inputs
+    result, notes = Result(status_of(error), explain(error)), list(graph.notes)
+    runtimes = {}
+    if isinstance(format, Converter) and result.status != "unavailable":
+        runtimes[name] = format.name
+        notes += format.remarks(graph, has_run=False).notes
+        if result.status == "unsupported" and options.locate:
+            result = blame.with_refused_node(result, graph, inputs, replace(format, quantize=None))
+    return Report(
+        {name: result},
+        "nothing",
+        notes,
+        required=frozenset({name}),
+        repairs=graph.repairs,
+        versions=evidence.versions([format], with_torch=is_torch_module(options.reference)),
+        _reproduction=Reproduction(graph, inputs, None, options.as_flags(), runtimes),
     )
 
 

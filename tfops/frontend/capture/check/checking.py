@@ -13,9 +13,11 @@ from tfops.base.arrays import Array, Arrays, has_nan_or_overflow, is_inexact, to
 from tfops.base.errors import explain
 from tfops.base.progress import showing
 from tfops.base.snapshot import Slot, global_random_state
+from tfops.base.structure import Position
 from tfops.base.torch_modules import breaking_ties_by_position
 from tfops.compare.comparison import Comparison, are_identical, compare_all
-from tfops.frontend.capture.check.op_by_op import blaming_ops, check_op, tolerance_for
+from tfops.compare.tolerance import after_arithmetic
+from tfops.frontend.capture.check.op_by_op import blaming_ops, check_op
 from tfops.frontend.capture.examples import Example, describe
 from tfops.frontend.capture.export.exporting import failure_message
 from tfops.frontend.capture.python_state import State, Unknown
@@ -31,7 +33,7 @@ from tfops.noise.meter import NoiseMeter
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
 from tfops.runtimes.session import Session
 from tfops.savedmodel import nest_file
-from tfops.savedmodel.tracing import trace
+from tfops.savedmodel.tracing import Traced, trace
 from tfops.synthetic import sizes, values
 
 _NAMES_SHOWN = 4
@@ -46,6 +48,8 @@ class Checker:
     executor: Executor
     tensors: Tensors
     training: bool
+    for_file: Traced | None = None
+    """The model's trace for a target. It is tried first, so that the model needs no other trace if all is well."""
 
     def check(self, examples: Sequence[Example]) -> None:
         """Raises ConversionError. State is carried from one call to the next, and then put back."""
@@ -61,6 +65,10 @@ class Checker:
     @property
     def _updated(self) -> list[str]:
         return updated_weights(self.executor.mode(self.training))
+
+    @property
+    def _output_positions(self) -> list[Position]:
+        return list(structure.leaves(nest_file.decode(self.executor.mode(self.training).output_layout)))
 
     def _check_made_up(self, examples: Sequence[Example]) -> None:
         rng = np.random.default_rng(0)
@@ -85,23 +93,15 @@ class Checker:
             return
         groups = sizes.unknown_axes({spec.name: spec.shape for spec in self.executor.specs}, calls)
         for name, resize in (("odd sizes", sizes.odd), ("sizes of 1", sizes.one)):
-            arrays = base
-            for choices in groups:
-                resized = (sizes.repeated_all(arrays, shapes) for shapes in resize(arrays, choices))
-                arrays = next(filter(self._takes_sizes, resized), arrays)
-            if arrays is not base:
+            if (arrays := sizes.resized(base, groups, resize, self._takes_sizes)) is not base:
                 first_taken(name, [arrays], base)
         for choices in groups:
-            if (arrays := self._grown(base, choices)) is not base:
+            arrays, largest = base, self.subject.largest_tensor
+            larger = sizes.ever_larger(base, choices, self._takes_sizes)
+            while 0 < (largest := 4 * largest) <= _SMALL_TENSOR:  # Cheap, even if the work grows by the square.
+                arrays = next(larger, arrays)
+            if arrays is not base:
                 first_taken("a larger size", [arrays], base)
-
-    def _grown(self, arrays: Arrays, choices: Sequence[sizes.Axes]) -> Arrays:
-        """With one axis doubled for as long as that is cheap, even if the work grows by the square."""
-        largest = self.subject.largest_tensor
-        while 0 < (largest := 4 * largest) <= _SMALL_TENSOR:
-            doubled = (sizes.repeated_all(arrays, shapes) for shapes in sizes.doubled(arrays, choices))
-            arrays = next(filter(self._takes_sizes, doubled), arrays)
-        return arrays
 
     def _takes_sizes(self, example: Mapping[str, Any]) -> bool:
         variants = self.executor.mode(self.training).variants
@@ -121,25 +121,44 @@ class Checker:
             if expected is None:
                 return False
             inputs = [tf.constant(to_numpy(x)) for x in example.values()]
+            if self.for_file and self._passes_as_traced(self.for_file, inputs, expected):
+                return True
             try:
-                converted = self._in_tensorflow(inputs)
+                converted = self._as_arrays(self.executor.traced(self.training, None)(*inputs))
             except tf.errors.OpError as error:
                 if is_made_up:  # To refuse a call is no wrong result.
                     return False
                 self._check_each_op(inputs)
                 raise ConversionError(f"the converted model fails {label}: {explain(error)}") from error
-            if not _wrong(compare_all(expected, converted, {path: tolerance_for(x) for path, x in converted.items()})):
+            if _are_close(expected, converted):
                 return True
-            self._check_each_op(inputs)
-            if unexplained := self._unexplained(inputs, expected, converted):
+            found = self._compare_with_noise(inputs, expected, converted)
+            # Where the outputs are random, or mostly noise, they would hide a wrong op.
+            if len(found) < len(expected) or any(one.mismatch or one.is_loose for one in found):
+                self._check_each_op(inputs)
+            if unexplained := [one.mismatch for one in found if one.mismatch and not one.is_all_noise]:
                 raise ConversionError(
                     f"what torch.export captured is not what the module computes {label}:\n"
-                    f"  {unexplained[0].mismatch}\n"
+                    f"  {unexplained[0]}\n"
                     "Each op agrees with PyTorch's, and rounding does not explain it. Look for state in Python "
                     "attributes, and for code that asks whether it is being exported or whether a size is an int. "
                     "Keep state in buffers."
                 )
             return True
+
+    def _passes_as_traced(self, traced: Traced, inputs: Sequence[tf.Tensor], expected: Arrays) -> bool:
+        """A failure proves nothing yet: a target's trace does not mend TensorFlow's kernels, which run it here."""
+        variables = [self.executor.variables[name] for name in self._updated]
+        before, keys = [variable.numpy() for variable in variables], structure.leaves(traced.output_layout)
+        try:
+            outputs = traced.concrete(*inputs)
+            results = [*(outputs[keys[at]] for at in self._output_positions), *map(tf.convert_to_tensor, variables)]
+            return _are_close(expected, self._as_arrays(results))
+        except tf.errors.OpError:
+            return False
+        finally:
+            for variable, value in zip(variables, before, strict=True):
+                variable.assign(value)
 
     def _on_example(self, example: Example, label: str) -> dict[str, Array]:
         try:
@@ -173,9 +192,8 @@ class Checker:
         updates = [to_numpy(self.tensors.sources[name]) for name in self._updated]
         return self._named([to_numpy(x) for x in outputs], updates)
 
-    def _in_tensorflow(self, inputs: Sequence[tf.Tensor]) -> dict[str, Array]:
-        results = self._in_pytorch_order(self.executor.traced(self.training, None)(*inputs))
-        return {path: to_numpy(x) for path, x in results.items()}
+    def _as_arrays(self, results: Sequence[tf.Tensor]) -> dict[str, Array]:
+        return {path: to_numpy(x) for path, x in self._in_pytorch_order(results).items()}
 
     def _in_pytorch_order(self, results: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         output_count = len(results) - len(self._updated)
@@ -184,8 +202,7 @@ class Checker:
         return self._named(results[:output_count], [tf.transpose(x, order) for x, order in pairs])
 
     def _named(self, outputs: Sequence[Array], updates: Sequence[Array]) -> dict[str, Array]:
-        positions = structure.leaves(nest_file.decode(self.executor.mode(self.training).output_layout))
-        paths = [structure.format_path("output", position) for position in positions]
+        paths = [structure.format_path("output", position) for position in self._output_positions]
         names = [f"the new value of {name!r}" for name in self._updated]
         return dict(zip([*paths, *names], [*outputs, *updates], strict=True))
 
@@ -194,28 +211,28 @@ class Checker:
         with blaming_ops():
             self.executor.compute(inputs, self.training, None, check_op)
 
-    def _unexplained(
+    def _compare_with_noise(
         self, inputs: Sequence[tf.Tensor], expected: dict[str, Array], converted: dict[str, Array]
     ) -> list[Comparison]:
-        """The differences that are due neither to a random draw nor to the graph's measured rounding noise."""
+        """The results that are not random, each allowed the graph's measured rounding noise, as `validate` does."""
 
         @tf.autograph.experimental.do_not_convert
         def compute(*tensors: tf.Tensor) -> list[tf.Tensor]:
             return list(self._in_pytorch_order(self.executor.compute(tensors, self.training, None)).values())
 
-        program = from_trace(trace(compute, inputs)).frozen
-        paths = dict(zip(program.outputs, converted, strict=True))
-        random = after_random_nodes(program)
+        frozen = from_trace(trace(compute, inputs)).frozen
+        paths = dict(zip(frozen.outputs, converted, strict=True))
+        random = after_random_nodes(frozen)
         keys = [key for key in paths if key not in random]
-        feeds = {key: x.numpy() for key, x in zip(program.inputs, inputs, strict=True)}
+        feeds = {key: x.numpy() for key, x in zip(frozen.inputs, inputs, strict=True)}
         found = compare_all(
             {key: expected[paths[key]] for key in keys},
             {key: converted[paths[key]] for key in keys},
-            {key: tolerance_for(converted[paths[key]]) for key in keys},
+            {key: after_arithmetic(converted[paths[key]]) for key in keys},
             paths,
-            NoiseMeter(lambda: program, [feeds], Session(DEFAULT_TIMEOUT)).of_call(0),
+            NoiseMeter(lambda: frozen, [feeds], Session(DEFAULT_TIMEOUT)).of_call(0),
         )
-        return [comparison for comparison in _wrong(found) if not comparison.is_all_noise]
+        return list(found.values())
 
     def _check_state(self, example: Example) -> None:
         """Refuse what a call goes on changing, unless it is captured, or no result can depend on it."""
@@ -290,8 +307,9 @@ def _in_turn(base: Arrays, choices: Mapping[str, Iterable[Array]]) -> Iterator[A
             yield {**base, **{key: arrays[min(number, len(arrays) - 1)] for key, arrays in some.items() if arrays}}
 
 
-def _wrong(comparisons: dict[str, Comparison]) -> list[Comparison]:
-    return [comparison for comparison in comparisons.values() if comparison.mismatch]
+def _are_close(expected: Arrays, actual: Arrays) -> bool:
+    found = compare_all(expected, actual, {path: after_arithmetic(x) for path, x in actual.items()})
+    return not any(comparison.mismatch for comparison in found.values())
 
 
 def _format_example(example: Example) -> str:

@@ -5,31 +5,27 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import torch
 
-from tfops.base.arrays import Array, to_numpy, to_torch
+from tfops.base.arrays import Array, is_inexact, to_numpy, to_torch
 from tfops.base.errors import explain
-from tfops.compare.comparison import Comparison, compare, distance
-from tfops.compare.tolerance import Tolerance, magnitudes_of
+from tfops.compare.comparison import compare, distance
+from tfops.compare.tolerance import Tolerance, after_arithmetic, magnitudes_of
 from tfops.frontend.errors import ConversionError, place
 from tfops.frontend.execute import axis_order
 from tfops.frontend.execute.interpreter import failed_node
 from tfops.frontend.execute.promotion import Scalar
 from tfops.frontend.ir.program import Node
 
-_RTOLS = {"float16": 1e-2, "bfloat16": 4e-2, "float32": 1e-5, "complex64": 1e-5, "float64": 1e-9, "complex128": 1e-9}
-# A result may be this many times as far from that in double precision as PyTorch's own is at its worst.
-_ROUNDING_MARGIN = 16
+# Another library's kernel may be this many times as noisy as PyTorch's.
+_OTHER_KERNELS = 11
 # What the first two leave in their results is open,
 # the next are checked through the ops inside them, and ours only mark.
 _NOT_COMPARED = ("aten.empty", "aten.resize.", "higher_order.", "tfops.")
 # Which of several equal values these point to is open, so only the values are compared.
 _BREAK_TIES_FREELY = ("aten.topk.", "aten.kthvalue.", "aten.median.", "aten.nanmedian.")
-
-
-def tolerance_for(array: Array) -> Tolerance:
-    return Tolerance(_RTOLS.get(array.dtype.name, 0.0), follows_graph=True)
 
 
 @contextlib.contextmanager
@@ -57,20 +53,20 @@ def check_op(node: Node, args: list[Any], kwargs: dict[str, Any], results: list[
             continue
         actual = to_numpy(axis_order.plain(result))
         right = expected[index] if actual.ndim else expected[index].astype(actual.dtype)
-        comparison = compare(f"result {index}", right, actual, tolerance_for(actual))
-        if comparison.mismatch and not _is_rounding(comparison, _run(node, args, kwargs, in_double=True)[index]):
+        tolerance = after_arithmetic(actual)
+        comparison = compare(f"result {index}", right, actual, tolerance)
+        if comparison.wrong is not None and is_inexact(actual):
+            noise = _noise(right, _run(node, args, kwargs, in_double=True)[index], tolerance)
+            comparison = compare(f"result {index}", right, actual, tolerance, noise)
+        if comparison.mismatch:
             raise ConversionError(_message(node, "is the first op that differs from PyTorch", str(comparison.mismatch)))
 
 
-def _is_rounding(comparison: Comparison, precise: Array) -> bool:
-    assert comparison.mismatch is not None
-    expected, actual = comparison.mismatch.expected, comparison.mismatch.actual
-    if comparison.wrong is None or expected is None or actual is None or actual.dtype.name not in _RTOLS:
-        return False
-    own_error = magnitudes_of(distance(precise, expected.astype(precise.dtype))).max()
-    last_place = _RTOLS[actual.dtype.name] / 100 * magnitudes_of(precise).max()
-    errors = distance(precise, actual.astype(precise.dtype))[comparison.wrong]
-    return bool(errors.max() <= _ROUNDING_MARGIN * max(own_error, last_place))
+def _noise(result: Array, in_double: Array, tolerance: Tolerance) -> Array:
+    """One op's rounding noise: how far PyTorch's result moves at most, when it is computed in double precision."""
+    moved = magnitudes_of(distance(in_double, result.astype(in_double.dtype))).max()
+    last_place = tolerance.rtol / 100 * magnitudes_of(in_double).max()
+    return np.full(result.shape, _OTHER_KERNELS * max(moved, last_place))
 
 
 def _run(node: Node, args: list[Any], kwargs: dict[str, Any], *, in_double: bool) -> list[Array]:

@@ -1,0 +1,75 @@
+"""The SavedModel that a converter is given."""
+
+import contextlib
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import tensorflow as tf
+
+from tfops.base import structure
+from tfops.base.scratch import Scratch
+from tfops.core.target import Target
+from tfops.graph import Graph
+from tfops.graph.frozen import import_graph
+from tfops.graph.graph import trace_for_export
+from tfops.graph.load.files import main_file, read_message
+from tfops.graph.state import is_only_read
+from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
+from tfops.savedmodel.tracing import Traced, for_target
+from tfops.targets.decompositions import DECOMPOSITIONS
+from tfops.targets.rewriting import rewrite
+
+TAGS = ["serve"]
+
+
+@contextlib.contextmanager
+def with_decompositions(folder: Path, ops: Sequence[str]) -> Iterator[Path]:
+    """The SavedModel itself, or a temporary copy with decompositions in the place of these ops."""
+    model, decompositions = read_message(main_file(folder)), {op: DECOMPOSITIONS[op] for op in ops}
+    has_changed = [rewrite(meta.graph_def, decompositions) for meta in model.meta_graphs]
+    with contextlib.ExitStack() as stack:
+        copy = folder
+        if any(has_changed):
+            copy = stack.enter_context(Scratch()).path
+            (copy / "saved_model.pb").write_bytes(model.SerializeToString())
+            for part in ("variables", "assets"):
+                if (folder / part).is_dir():
+                    shutil.copytree(folder / part, copy / part)
+        del model  # It may hold the weights, and the converter needs the memory.
+        yield copy
+
+
+def export(graph: Graph, target: Target, folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the signature's name for each input key, and for each output key.
+
+    Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
+    """
+    input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
+    index = graph.frozen.flat_index
+    # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
+    if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state):
+        _write_as_tf1(graph, folder, input_names, output_names)
+    else:
+        if isinstance(graph.origin, Traced):
+            graph = replace(graph, origin=for_target(graph.origin, target))
+        write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), folder)
+    return input_names, output_names
+
+
+def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:
+    return {key: f"{prefix}_{number}" for number, key in zip(structure.numbered(len(keys)), keys, strict=True)}
+
+
+def _write_as_tf1(graph: Graph, folder: Path, input_names: dict[str, str], output_names: dict[str, str]) -> None:
+    with tf.compat.v1.Session(graph=import_graph(graph.graph_def)) as session, without_info_logs():
+        tensor = session.graph.get_tensor_by_name
+        inputs = {name: tensor(graph.inputs[key].name) for key, name in input_names.items()}
+        outputs = {name: tf.identity(tensor(graph.outputs[key].name)) for key, name in output_names.items()}
+        infos = tf.nest.map_structure(tf.compat.v1.saved_model.build_tensor_info, (inputs, outputs))
+        builder = tf.compat.v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(
+            session, TAGS, {SIGNATURE: tf.compat.v1.saved_model.build_signature_def(*infos)}
+        )
+        builder.save()
