@@ -170,7 +170,10 @@ def test_without_detecting_causal_masks():
         torch.testing.assert_close(program.module()(inputs[0], mask), module(inputs[0], mask))
 
 
-def test_without_validating_distributions():
+def test_without_validating_distributions(monkeypatch):
+    # PyTorch's default, which `torch.compile` in an earlier test turns off for good.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+
     def density(x):
         return torch.distributions.Normal(x, x).log_prob(x + 1)
 
