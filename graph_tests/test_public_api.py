@@ -29,7 +29,8 @@ def call_of(name, function):
 
 
 def members_of(name, kind):
-    for member, value in vars(kind).items():
+    ours = [one for one in kind.__mro__ if one.__module__.startswith("tfops")]
+    for member, value in {member: value for one in ours for member, value in vars(one).items()}.items():
         if isinstance(value, classmethod) or inspect.isfunction(value):
             if not member.startswith("_") or member == "__call__":
                 yield call_of(f"{name}.{member}", getattr(kind, member))

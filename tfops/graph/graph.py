@@ -1,9 +1,8 @@
 """The `Graph` type."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,64 +16,23 @@ from tfops.base.errors import UnsupportedError
 from tfops.base.paths import local_path, with_home
 from tfops.base.structure import Nest
 from tfops.core.target import Target
-from tfops.graph.frozen import FrozenGraph
+from tfops.graph import data
+from tfops.graph.data import GraphData
 from tfops.graph.functions import freeze, needs_v1_variable, to_function
-from tfops.graph.load import remarks
-from tfops.graph.load.assemble import assemble
-from tfops.graph.load.source import Source, bare_source, select
-from tfops.graph.nodes import GraphDef, Index, as_node_name, every_node, make_node, short_name
+from tfops.graph.load import loading
+from tfops.graph.load.source import Source
+from tfops.graph.nodes import GraphDef, as_node_name, make_node, short_name
 from tfops.savedmodel.model import write
 from tfops.savedmodel.paths import require_apart
 from tfops.savedmodel.publish import publishing
 from tfops.savedmodel.tracing import Traced, for_target, trace
 
 
-@dataclass(frozen=True)
-class SavedSignature:
-    """Where a graph lies on disk, so that it can also be loaded the way TF2 users load it."""
-
-    folder: Path
-    tags: list[str]
-    key: str
-    stat: os.stat_result
-    whole: FrozenGraph | None
-    """The frozen graph of the signature with all its outputs, if those are what was loaded."""
-    was_chosen: bool
-    """Whether the user named the signature."""
-
-    @property
-    def is_unchanged(self) -> bool:
-        return self.folder.exists() and self.folder.stat().st_ctime_ns == self.stat.st_ctime_ns
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(GraphData):
     """An immutable TensorFlow graph with named inputs and outputs, and the values of its variables.
 
     Make one with `from_function`, `from_graph_def`, `load` or a `GraphBuilder`. The fields are internal.
     """
-
-    frozen: FrozenGraph
-    input_layout: Nest = None
-    """The structure of the arguments, with keys for leaves. None means one argument for each input."""
-    output_layout: Nest = None
-    """The structure of the result, with keys for leaves. None means a dict of all outputs."""
-    origin: Traced | SavedSignature | None = None
-    has_initial_values: bool = False
-    """Whether the variables were set by their initializers, because there is no checkpoint."""
-    traced: Traced | None = None
-    """The trace that `frozen` was frozen from. Only it has the custom gradients, which are Python code."""
-    repairs: tuple[str, ...] = ()
-    """What had to be changed before the file would run, each as a sentence for the report."""
-    notes: tuple[str, ...] = ()
-    """What else a report should say about the file."""
-    other_signatures: tuple[str, ...] = ()
-    """The SavedModel's signatures that this graph leaves out."""
-    is_from_saved_model: bool = False
-    v1_loader_failure: str | None = None
-    """Why only TF2 can load this SavedModel, and the remedy."""
-    path: Path | None = None
-    """What it was loaded from."""
 
     @classmethod
     @eager_mode()
@@ -102,13 +60,7 @@ class Graph:
         >>> tfops.run(graph, [2.0, 3.0]).tolist()
         [4.0, 9.0]
         """
-        if outputs is None:
-            source, layout = bare_source(graph_def), None
-        else:
-            tensors, layout = select(outputs, {}, Index(graph_def))
-            source = Source(graph_def, tensors)
-        graph = from_source(source, layout, allow_unsafe)
-        return replace(graph, has_initial_values=bool(graph.frozen.state))
+        return _as_graph(data.from_graph_def(graph_def, outputs, allow_unsafe))
 
     @classmethod
     @eager_mode()
@@ -129,31 +81,8 @@ class Graph:
         >>> list(tfops.graph.Graph.load("square").inputs)
         ['x']
         """
-        from tfops.graph.load.loading import load  # Here, because that module makes graphs.
-
         path = with_home(path)
-        return replace(load(path, signature, outputs, tags, allow_unsafe), path=path.absolute())
-
-    @property
-    def inputs(self) -> dict[str, tf.TensorSpec]:
-        """The inputs by key, in order. Each spec's `name` is its tensor in `graph_def`."""
-        return dict(self.frozen.inputs)
-
-    @property
-    def outputs(self) -> dict[str, tf.TensorSpec]:
-        """The outputs by key, in order. Each spec's `name` is its tensor in `graph_def`."""
-        return dict(self.frozen.outputs)
-
-    @property
-    def op_types(self) -> frozenset[str]:
-        """The ops of all nodes that the outputs need, those in called functions included."""
-        return frozenset(node.op for node in every_node(self.frozen.graph_def))
-
-    @functools.cached_property
-    @eager_mode()
-    def graph_def(self) -> GraphDef:
-        """The nodes, with weights frozen in. Variables and tables that cannot be are filled by a node `init`."""
-        return self.frozen.self_contained()
+        return replace(_as_graph(loading.load(path, signature, outputs, tags, allow_unsafe)), path=path.absolute())
 
     @eager_mode()
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -177,16 +106,16 @@ class Graph:
         return f"<Graph of {len(self.frozen.graph_def.node)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
 
 
+def _as_graph(made: GraphData) -> Graph:
+    return Graph(**{field.name: getattr(made, field.name) for field in fields(made)})
+
+
 def from_trace(traced: Traced) -> Graph:
-    frozen = freeze(traced)
-    notes = tuple(remarks.graph_notes(frozen))
-    return Graph(frozen, traced.input_layout, traced.output_layout, traced=traced, notes=notes)
+    return _as_graph(data.from_trace(traced))
 
 
 def from_source(source: Source, output_layout: Nest, allow_unsafe: bool) -> Graph:
-    frozen = assemble(source, allow_unsafe)
-    repairs, notes = tuple(remarks.graph_repairs(source.graph_def)), tuple(remarks.graph_notes(frozen))
-    return Graph(frozen, output_layout=output_layout, repairs=repairs, notes=notes)
+    return _as_graph(data.from_source(source, output_layout, allow_unsafe))
 
 
 def layouts(graph: Graph) -> tuple[Nest, Nest]:

@@ -9,7 +9,7 @@ from tfops.base.errors import UnsupportedError, explain
 from tfops.base.scratch import Scratch
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
-from tfops.graph.graph import SavedSignature
+from tfops.graph.data import SavedSignature
 from tfops.graph.state import is_only_read
 from tfops.savedmodel.model import load, write
 from tfops.savedmodel.tracing import Traced

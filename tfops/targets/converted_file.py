@@ -13,7 +13,7 @@ from tfops.base.arrays import Array, Arrays
 from tfops.base.scratch import Scratch
 from tfops.base.text import format_shape
 from tfops.graph import Graph
-from tfops.graph.graph import SavedSignature
+from tfops.graph.data import SavedSignature
 from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import SIGNATURE

@@ -10,7 +10,7 @@ from tfops.base.arrays import Arrays
 from tfops.base.errors import UnsupportedError
 from tfops.base.scratch import Scratch
 from tfops.graph import Graph
-from tfops.graph.graph import SavedSignature
+from tfops.graph.data import SavedSignature
 from tfops.runtimes.forward import stored_model
 from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader

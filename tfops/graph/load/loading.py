@@ -1,4 +1,4 @@
-"""From a path to a `Graph`, for each format."""
+"""From a path to a `GraphData`, for each format."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfops.base import structure
 from tfops.base.structure import Nest
-from tfops.graph.graph import Graph, SavedSignature, from_trace
+from tfops.graph.data import GraphData, SavedSignature, from_graph_def, from_trace
 from tfops.graph.load import files, remarks, safety, tf2_loader
 from tfops.graph.load.assemble import assemble
 from tfops.graph.load.keras_file import KerasFile, is_keras_file, read_keras
@@ -41,13 +41,13 @@ def read(
 
 def load(
     path: Path, signature: str | None, outputs: Nest, tags: str | Iterable[str] | None, allow_unsafe: bool
-) -> Graph:
+) -> GraphData:
     content = read(path, signature, tags, allow_unsafe)
     if isinstance(content, KerasFile):
         return _from_keras(content, outputs, allow_unsafe)
     if isinstance(content, StoredModel):
         return _from_stored_model(content, signature, outputs, tags is not None, allow_unsafe)
-    graph = Graph.from_graph_def(content, outputs, allow_unsafe=allow_unsafe)
+    graph = from_graph_def(content, outputs, allow_unsafe)
     if files.main_file(path).name in MODEL_FILES:
         repair = "the file is named like a SavedModel's, but stock loaders fail on it; tfops read it as a bare GraphDef"
         return replace(graph, repairs=(repair, *graph.repairs))
@@ -56,7 +56,7 @@ def load(
 
 def _from_stored_model(
     model: StoredModel, signature: str | None, outputs: Nest, tags_were_given: bool, allow_unsafe: bool
-) -> Graph:
+) -> GraphData:
     key = model.choose(signature, required=outputs is None and bool(model.signatures))
     if key is None and outputs is None and model.has_objects:
         raise ValueError(
@@ -74,7 +74,7 @@ def _from_stored_model(
         safety.refuse(tf2_loader.hazards(model, key if is_signature else None))
     weights = _unrestored_weights(model, source)
     frozen = assemble(replace(source, weights=weights), allow_unsafe)
-    graph = Graph(
+    graph = GraphData(
         frozen,
         output_layout=output_layout,
         has_initial_values=source.setup is None and bool(frozen.state),
@@ -121,7 +121,7 @@ def _unrestored_weights(model: StoredModel, source: Source) -> State:
     return tf2_loader.read_variables(model, missed) if missed and model.is_found_by_stock_loaders else {}
 
 
-def _from_keras(file: KerasFile, outputs: Nest, allow_unsafe: bool) -> Graph:
+def _from_keras(file: KerasFile, outputs: Nest, allow_unsafe: bool) -> GraphData:
     graph = from_trace(file.traced)
     if not allow_unsafe:
         safety.refuse(safety.hazards(graph.frozen.index, graph.frozen.index.nodes))
@@ -130,7 +130,7 @@ def _from_keras(file: KerasFile, outputs: Nest, allow_unsafe: bool) -> Graph:
     return replace(graph, repairs=file.repairs, notes=(*file.notes, *graph.notes))
 
 
-def _with_outputs(graph: Graph, traced: Traced, outputs: Nest) -> Graph:
+def _with_outputs(graph: GraphData, traced: Traced, outputs: Nest) -> GraphData:
     known = {key: spec.name for key, spec in graph.outputs.items()}
     is_by_key = all(isinstance(name, str) and name in known for name in structure.leaves(outputs).values())
     index = graph.frozen.index if is_by_key else Index(graph.graph_def)
@@ -138,7 +138,7 @@ def _with_outputs(graph: Graph, traced: Traced, outputs: Nest) -> Graph:
     if not is_by_key or not tensors:  # A trace cannot be cut at an inner tensor, so its custom gradients are lost.
         inputs = {key: spec.name for key, spec in graph.inputs.items()}
         frozen = assemble(Source(index.graph_def, tensors, inputs), allow_unsafe=True)  # It has been checked already.
-        return Graph(frozen, graph.input_layout, layout, notes=graph.notes)
+        return GraphData(frozen, graph.input_layout, layout, notes=graph.notes)
 
     if tensors.keys() == known.keys():
         frozen = replace(graph.frozen, outputs={key: graph.outputs[key] for key in tensors})
