@@ -48,6 +48,15 @@ class Call:
                 return Call(tuple(args))
         return Call((packed,))
 
+    def in_form_of(self, other: "Call", parameters: Sequence[str]) -> "Call":
+        """With the same arguments by position as the other call has. Unchanged if the two have other arguments."""
+        own, others = (dict(zip(parameters, call.args, strict=False)) | dict(call.kwargs) for call in (self, other))
+        if own.keys() != others.keys() or len(own) != len(self.args) + len(self.kwargs):
+            return self
+        return Call(
+            tuple(own[name] for name in parameters[: len(other.args)]), {name: own[name] for name in other.kwargs}
+        )
+
 
 @dataclass(frozen=True)
 class Calls:

@@ -180,7 +180,7 @@ def _as_output(position: Position, value: Any) -> tf.Tensor:
 
 
 def _input_layout(function: Callable[..., Nest], inputs: tuple[Nest, ...]) -> Nest:
-    arguments = _argument_names(function, len(inputs))
+    arguments = argument_names(function, len(inputs))
     # A converted model knows its module's names for them, which those of its own `call` are not.
     declared = structure.leaves(getattr(function, "input_signature", ())) if isinstance(function, keras.Model) else {}
 
@@ -195,7 +195,7 @@ def _input_layout(function: Callable[..., Nest], inputs: tuple[Nest, ...]) -> Ne
     return structure.make_layout(inputs, name_of)
 
 
-def _argument_names(function: Callable[..., Nest], count: int) -> list[str]:
+def argument_names(function: Callable[..., Nest], count: int) -> list[str]:
     target = function.call if isinstance(function, keras.layers.Layer) else function
     parameters: Mapping[str, inspect.Parameter] = inspect.signature(target).parameters
     named = positional_parameters(target)

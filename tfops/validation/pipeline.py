@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfops.base.calls import Calls
+from tfops.base.calls import Call, Calls
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
 from tfops.runtimes.session import Session
-from tfops.savedmodel.tracing import Traced, with_constants_marked
+from tfops.savedmodel.tracing import Traced, argument_names, with_constants_marked
 from tfops.validation.comparing import Plan, check_gradients, check_outputs
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case, Examples, example_cases, unusable
@@ -23,6 +23,10 @@ from tfops.validation.subject import Subject, as_graph
 
 
 def marked(subject: Subject, calls: Calls) -> Calls:
+    """The calls as the subject's trace takes them: all in the form of the first, with their constants marked."""
+    if callable(subject) and calls.others:
+        parameters = argument_names(subject, len(calls.first.args))
+        calls = calls.map(functools.partial(Call.in_form_of, other=calls.first, parameters=parameters))
     return calls.map(functools.partial(with_constants_marked, subject))
 
 

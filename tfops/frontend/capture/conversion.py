@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 import torch
 
+from tfops.base import structure
 from tfops.base.calls import Call, Calls, common_shape
 from tfops.base.progress import showing
 from tfops.core.target import Target, targeting
@@ -39,7 +40,7 @@ class Capture:
     model: ConvertedModel
     subject: Subject
     calls: Calls
-    """With an exported program's own example, if the user gave none."""
+    """The examples, all in the form that the model declares."""
     traced: Traced | None
     """The model's trace for the target, if there is one."""
 
@@ -62,6 +63,8 @@ def capture(
     keywords = _own_training(source, parameters[: len(calls.first.args)]) | dict(calls.first.kwargs)
     signature = read_signature(parameters, Call(calls.first.args, keywords))
     examples = read_examples(signature, calls)
+    first, *others = (Call.from_arguments(structure.unflatten(signature.layout, example)) for example in examples)
+    calls = replace(calls, first=first, others=tuple(others))
 
     subject, modes = Subject(source, signature), [False, True] if training else [False]
     lacks_training_mode = False
