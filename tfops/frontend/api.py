@@ -25,7 +25,7 @@ def from_torch(
         inputs: An example of its positional arguments: tensors, arrays, None and Python constants, which may be
             nested in tuples, lists and dicts.
         kwargs: The example's keyword arguments.
-        dynamic: Further examples; the sizes that differ among them become unknown. Each is a tuple of the positional
+        dynamic: More examples; the sizes that differ among them become unknown. Each is a tuple of the positional
             arguments, a dict of the keyword arguments, or a pair of both. True frees every size that the module allows.
         training: Also capture training mode (dropout, batch statistics), for `fit` and `model(x, training=True)`.
             False makes those train the eval mode. By default they raise if the two modes differ.

@@ -146,7 +146,7 @@ def filled(calls: Calls, feeds: Sequence[Arrays], graph: Graph) -> Calls:
 
 
 def with_cases(examples: Examples, feeds: Sequence[Arrays]) -> Examples:
-    """Add some of the examples as further calls, to show what varies from one input to the next."""
+    """Add some of the examples as extra calls, to show what varies from one input to the next."""
     shapes = [spec.shape for spec in examples.graph.outputs.values() if spec.shape.rank is not None]
     size = sum(math.prod(size or (_USUAL_SIZE if axis else 1) for axis, size in enumerate(shape)) for shape in shapes)
     size += max((sum(array.size for array in feed.values()) for feed in feeds), default=0)

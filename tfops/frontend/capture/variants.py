@@ -24,7 +24,7 @@ from tfops.frontend.ir.program import Block, Condition, Expression, Formula, siz
 _ENLARGED = 5
 # Each combination of small sizes costs a capture.
 _MOST_SMALL_SIZES = 3
-_MOST_FURTHER_CAPTURES = 7
+_MOST_EXTRA_CAPTURES = 7
 # Each group of axes that is enlarged on trial costs a run of the module.
 _MOST_GROUPS = 32
 
@@ -76,7 +76,7 @@ class Capturer:
     def _cover_small_sizes(self, unknown: Collection[Axis]) -> None:
         """Where one of these captures fails, the model refuses those sizes."""
         general = self.variants[0]
-        for example in itertools.islice(self._smallest_examples(), _MOST_FURTHER_CAPTURES):
+        for example in itertools.islice(self._smallest_examples(), _MOST_EXTRA_CAPTURES):
             # Another variant weighs on every runtime. A size of 1 is worth it, and the smallest image is not.
             shrunk = [axis for axis in sorted(unknown) if size_at(example, axis) != size_at(general.example, axis)]
             with contextlib.suppress(ConversionError):

@@ -70,9 +70,9 @@ def hazards_of_calls(index: Index, calls: Iterable[Call]) -> list[str]:
         if call not in seen and name in index.functions:
             seen.add(call)
             function = index.functions[name]
-            in_body, further = _Body.of(index, function, arguments).search(function.node_def)
+            in_body, called = _Body.of(index, function, arguments).search(function.node_def)
             found += in_body
-            waiting += [*further, *((other, ()) for other in _companions(index, function))]
+            waiting += [*called, *((other, ()) for other in _companions(index, function))]
     return list(dict.fromkeys(found))
 
 

@@ -132,12 +132,12 @@ def _decomposed(program: ExportedProgram, lowered: Collection[str]) -> ExportedP
     table = {op: function for op, function in defaults if op_name(op) not in lowered}
     with _marking_regions(program.graph_module), patches.without_stored_guards(program):
         core = program.run_decompositions(table)
-    further = {op: function for op, function in decomposition_table.items() if op_name(op) not in lowered}
-    if not _unlowered(core, lowered) & further.keys():
+    rare = {op: function for op, function in decomposition_table.items() if op_name(op) not in lowered}
+    if not _unlowered(core, lowered) & rare.keys():
         return core
     # PyTorch's wider table helps with many rare ops. Where it does not, their own names say more than their parts'.
     with contextlib.suppress(Exception), patches.without_stored_guards(core):
-        aten_only = {op: function for op, function in further.items() if op_name(op).startswith("aten.")}
+        aten_only = {op: function for op, function in rare.items() if op_name(op).startswith("aten.")}
         wider = core.run_decompositions(aten_only | table)
         if _unlowered(wider, lowered) <= _unlowered(core, lowered):
             return wider
