@@ -55,8 +55,8 @@ def validate(
         runtimes: Names, `"all"`, paths of .tflite, .onnx or .xml files made from the subject, or objects that follow
             `tfops.runtimes.Runtime`. By default, TensorFlow's five.
         expect_ops: Node types that must be in the graph.
-        dynamic: True builds the graph with unknown sizes. A list of input tuples frees the sizes that differ among
-            them, and feeds it each. With `kwargs`, each is a dict of those, or a pair of a tuple and a dict.
+        dynamic: True builds the graph with unknown sizes. A list of examples frees the sizes that differ among them,
+            and feeds it each. Each is a tuple of the inputs, a dict of the `kwargs`, or a pair of both.
         gradients: Also compare the gradients for the floating inputs, in the runtimes that have them.
         extremes: Also feed NaN, infinities, ties and the limits of integers.
         rtol: A fixed relative tolerance for floats. By default, the graph's own rounding noise is allowed.
