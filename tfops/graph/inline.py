@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfops.graph.nodes import CALL_OPS, Index, NodeDef, control_inputs, data_inputs, make_node, node_name
+from tfops.graph.nodes import CALL_OPS, Index, NodeDef, claim_name, control_inputs, data_inputs, make_node, node_name
 
 
 def inlined(index: Index) -> Index:
@@ -28,13 +28,7 @@ def _expand(index: Index, call: NodeDef, taken: set[str], callers: tuple[str, ..
         yield call
         return
 
-    names = {}
-    for node in function.node_def:
-        name = f"{call.name}/{node.name}"
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        names[node.name] = name
+    names = {node.name: claim_name(f"{call.name}/{node.name}", taken) for node in function.node_def}
 
     tensors = dict(zip((argument.name for argument in function.signature.input_arg), data_inputs(call), strict=False))
     tensors |= {f"^{argument}": f"^{node_name(tensor)}" for argument, tensor in tensors.items()}

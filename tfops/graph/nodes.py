@@ -245,3 +245,11 @@ def holds_values(dtype: tf.DType) -> bool:
 
 def as_node_name(key: str) -> str:
     return re.sub(r"^[^A-Za-z0-9]|[^\w./-]", "0", key, flags=re.ASCII)
+
+
+def claim_name(name: str, taken: set[str]) -> str:
+    """A name like this one that no node has yet. It is added to `taken`."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

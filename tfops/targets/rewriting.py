@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfops.graph.nodes import GraphDef, NodeDef, control_inputs, make_node, node_name, registered_op
+from tfops.graph.nodes import GraphDef, NodeDef, claim_name, control_inputs, make_node, node_name, registered_op
 
 Decomposition: TypeAlias = Callable[..., tf.Tensor]
 """From a node's inputs to its one output, all float32, by ops that have one output each."""
@@ -48,10 +48,7 @@ def _steps(node: NodeDef, decomposition: Decomposition, taken: set[str], is_func
         result = decomposition(*(tf.compat.v1.placeholder(tf.float32) for _ in sources))
     tensors: dict[str, str] = {}
     for step in graph.as_graph_def().node:
-        name = f"{node.name}/{step.name}"
-        while name in taken:
-            name += "_"
-        taken.add(name)
+        name = claim_name(f"{node.name}/{step.name}", taken)
         if step.op == "Placeholder":
             new = make_node(name, "Identity", [sources.pop(0), *control_inputs(node)], T=tf.float32)
         else:
