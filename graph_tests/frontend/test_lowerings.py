@@ -9,6 +9,7 @@ import tensorflow as tf
 import torch
 
 import tfops
+from tfops.core.target import TENSORFLOW
 from tfops.frontend.execute.axis_order import along, channels_last
 from tfops.frontend.execute.registry import LOWERINGS, lowering
 
@@ -26,9 +27,25 @@ def test_every_call_that_version_1_stored_still_fits_its_lowering():
 
 @pytest.mark.parametrize("roles", [{"order": along("dim")}, {"order": channels_last(kernel="w")}, {"asks": ["shape"]}])
 def test_a_role_must_name_a_parameter(roles):
-    with pytest.raises(TypeError, match="and has no such parameters"):
+    with pytest.raises(TypeError, match=r"has the parameters \['x', 'axis'\]"):
         lowering("aten.nothing.default", **roles)(lambda x, axis: x)
     assert "aten.nothing.default" not in LOWERINGS
+
+
+@pytest.mark.parametrize(
+    ("name", "roles", "message"),
+    [
+        ("aten.atan", {}, "the name of an overload"),
+        (torch.ops.aten.atan.default, {}, "the name of an overload"),
+        ("aten.atan.default", {}, "has a lowering already by default; pass `targets`"),
+        ("aten.abs.default", {"targets": [TENSORFLOW]}, "has a lowering already for tensorflow"),
+        ("aten.atan.default", {"targets": ["litert"]}, "a list of Target objects"),
+        ("aten.atan.default", {"order": along}, "must be a rule"),
+    ],
+)
+def test_a_slip_in_the_decorator_is_named(name, roles, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        lowering(name, **roles)(lambda x: x)
 
 
 def test_a_name_alone_gives_a_parameter_no_role():

@@ -167,6 +167,13 @@ def test_a_lowering_for_one_target_reaches_that_file_alone(op, spare_lowerings, 
     assert "Tanh" in ops_for(LITERT, tfops.from_torch(function, X))
 
 
+@pytest.mark.parametrize(("name", "hint"), [("aten.atann.default", "op$"), ("aten.add.default_", "are Tensor, Scalar")])
+def test_a_misspelt_name_of_a_lowering_is_refused(name, hint, spare_lowerings, tmp_path):
+    lowering(name, targets=[ONNX])(lambda x: x)
+    with pytest.raises(ValueError, match=f"{name}, but PyTorch has no such .*{hint}"):
+        convert(torch.sin, tmp_path / "m.onnx")
+
+
 @pytest.mark.slow
 def test_a_wrong_lowering_of_a_target_is_refused_and_named(spare_lowerings, tmp_path):
     lowering("aten.tanh.default", targets=[ONNX])(lambda x: tf.sigmoid(x))

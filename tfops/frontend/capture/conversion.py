@@ -22,6 +22,7 @@ from tfops.frontend.capture.export.exporting import failure_message
 from tfops.frontend.capture.original import example_call
 from tfops.frontend.capture.subject import Subject, parameters_of
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
+from tfops.frontend.capture.translate.schemas import require_overloads
 from tfops.frontend.capture.variants import Captured, Capturer
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.executor import Executor
@@ -74,6 +75,7 @@ def capture(
             _refuse_own_seed([one for observations in seen.values() for one in observations])
             lacks_training_mode = training is None and _trains_otherwise(subject, examples, seen[False])
     if target:
+        require_overloads(target.lowerings)
         subject.traces_backward = target.needs_gradients
         # An op that only this target lowers is kept whole, so that lowering has to serve in the check too.
         supplied = {op: entry for op, entry in target.lowerings.items() if op not in LOWERINGS} | supplied

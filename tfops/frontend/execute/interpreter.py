@@ -118,7 +118,8 @@ class _Frame:
         facts = {"dtype": dtype, "shape": first.shape if first else (), "result_count": count, "needed": needed}
         for key in (*range(len(args)), *kwargs):
             if not (key in node.defaults or lowering.takes(key)):
-                raise NotImplementedError(f"its lowering does not take the argument {key!r}")
+                which = repr(key) if isinstance(key, str) else f"number {key + 1} of PyTorch's schema"
+                raise NotImplementedError(f"its lowering does not take the argument {which}")
         args = [value for position, value in enumerate(args) if lowering.takes(position)]
         kwargs = {name: value for name, value in kwargs.items() if lowering.takes(name)}
         kwargs |= {name: facts[name] for name in lowering.asks if name not in kwargs}

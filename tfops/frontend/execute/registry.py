@@ -3,6 +3,7 @@
 import enum
 import functools
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from inspect import Parameter
@@ -84,14 +85,28 @@ def lowering(
         targets: Those for which it replaces the default lowering. With none, it is the default.
     """
 
+    for name in names:
+        if not (isinstance(name, str) and re.fullmatch(r"\w+\.\w+\.\w+|higher_order\.\w+", name)):
+            raise TypeError(
+                f'a lowering is registered under the name of an overload, like "aten.foo.default": {name!r}'
+            )
+    if not isinstance(order, Rule):
+        raise TypeError('`order` must be a rule, such as elementwise or along("dim")')
+    if isinstance(targets, Target) or not all(isinstance(target, Target) for target in targets):
+        raise TypeError("`targets` must be a list of Target objects, such as [LITERT]")
+    tables = {f"for {target.name}": target.lowerings for target in targets}
+
     def register(function: Function) -> Function:
         entry = Lowering(function, order, needs, asks)
-        declared = [*asks, *order.parameters, *filter(None, [order.kernel])]
-        if missing := [name for name in declared if name not in entry.signature.parameters]:
-            raise TypeError(f"{function.__name__} declares {missing}, and has no such parameters")
-        for table in [target.lowerings for target in targets] or [LOWERINGS]:
+        parameters = list(entry.signature.parameters)
+        for role in (*asks, *order.parameters, *filter(None, [order.kernel])):
+            if role not in parameters:
+                raise TypeError(
+                    f"the decorator names {role!r}, but {function.__name__} has the parameters {parameters}"
+                )
+        for which, table in (tables or {"by default; pass `targets` to replace it for some": LOWERINGS}).items():
             if taken := table.keys() & names:
-                raise ValueError(f"{min(taken)} has a lowering already")
+                raise ValueError(f"{min(taken)} has a lowering already {which}")
             table.update(dict.fromkeys(names, entry))
         return function
 

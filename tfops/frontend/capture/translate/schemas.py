@@ -1,5 +1,6 @@
 """The arguments of an exported node, by PyTorch's schema."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,3 +42,13 @@ def schema_arguments(node: torch.fx.Node) -> dict[int | str, SchemaArgument]:
             is_default=argument.has_default_value() and value == argument.default_value,
         )
     return found
+
+
+def require_overloads(names: Iterable[str]) -> None:
+    """A lowering under a misspelt name would never be called. Other libraries' ops may not be loaded, so they pass."""
+    for name in names:
+        library, op, overload = (*name.split("."), "")[:3]
+        if library == "aten" and not hasattr(getattr(torch.ops.aten, op, None), overload):
+            known = getattr(torch.ops.aten, op).overloads() if hasattr(torch.ops.aten, op) else ()
+            hint = f"; the overloads of aten.{op} are {', '.join(known)}" if known else ""
+            raise ValueError(f"there is a lowering for {name}, but PyTorch has no such op{hint}")
