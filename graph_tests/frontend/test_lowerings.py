@@ -87,3 +87,10 @@ def test_an_argument_that_matters_is_never_dropped(tmp_path):
     model = reloaded(lambda x: torch.add(x, x, alpha=3), tmp_path / "m.keras", weighted_sum, plain_sum)
     with pytest.raises(NotImplementedError, match="does not take the argument 'alpha'"):
         model(X)
+
+
+def test_the_noise_of_a_graph_does_not_hide_a_wrong_op():
+    with pytest.raises(tfops.ConversionError, match=r"aten\.tanh\.default is the first op that differs"):
+        tfops.from_torch(
+            lambda x: (x.tanh() + 1e5) - 1e5, X, lowerings={"aten.tanh.default": lambda x: 1.01 * tf.tanh(x)}
+        )

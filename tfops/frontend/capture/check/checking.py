@@ -132,10 +132,8 @@ class Checker:
                 raise ConversionError(f"the converted model fails {label}: {explain(error)}") from error
             if _are_close(expected, converted):
                 return True
+            self._check_each_op(inputs)  # The noise of the whole graph could hide a wrong op.
             found = self._compare_with_noise(inputs, expected, converted)
-            # Where the outputs are random, or mostly noise, they would hide a wrong op.
-            if len(found) < len(expected) or any(one.mismatch or one.is_loose for one in found):
-                self._check_each_op(inputs)
             if unexplained := [one.mismatch for one in found if one.mismatch and not one.is_all_noise]:
                 raise ConversionError(
                     f"what torch.export captured is not what the module computes {label}:\n"
