@@ -94,6 +94,22 @@ def test_in_vectorized_map():
     assert tf.function(ask)(tf.constant(0)).numpy() == 0
 
 
+def test_function_depth():
+    depths = []
+
+    def note():
+        depths.append(_internals.function_depth())
+        return 0
+
+    @tf.function(autograph=False)
+    def outer(flag):
+        return note() + tf.cond(flag, note, lambda: 0) + tf.function(note)()
+
+    note()
+    outer(tf.constant(True))
+    assert depths == [0, 1, 1, 2]
+
+
 def test_is_taped():
     x, other = tf.constant(1.0), tf.constant(2.0)
     with tf.GradientTape() as tape:

@@ -103,6 +103,15 @@ def under_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def function_depth() -> int:
+    """How many `tf.function`s are being traced, one inside another. In public a branch or a loop looks like one too."""
+    depth, graph = 0, tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        depth += not graph.is_control_flow_graph
+        graph = graph.outer_graph
+    return depth
+
+
 def is_taped(x: tf.Tensor) -> bool:
     """Whether a `GradientTape` is recording what happens to `x`. In public, only its holder can ask a tape."""
     return record.should_record_backprop([x])

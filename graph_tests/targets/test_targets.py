@@ -149,6 +149,13 @@ def test_converting_leaves_no_inference_trace_in_the_function_of_a_user(tmp_path
     np.testing.assert_allclose(tape.gradient(y, x), X)
 
 
+def test_a_function_inside_a_lowering_is_traced_for_any_caller(tmp_path):
+    pool = tf.function(lambda x: tfops.max_pool2d(x, 2))
+    lowerings = {"aten.max_pool2d.default": lambda x, window, stride: pool(x)}
+    tfops.convert(nn.MaxPool2d(2), tmp_path / "m.tflite", X[:2, :2].reshape(1, 1, 2, 2), lowerings=lowerings)
+    assert np.isnan(pool(tf.constant([[[[np.nan, 1], [2, 3]]]]))).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("op", ["tanh", "mish"], ids=["replaced", "kept whole"])
 def test_a_lowering_for_one_target_reaches_that_file_alone(op, spare_lowerings, tmp_path):

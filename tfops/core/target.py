@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from tfops._internals import under_xla
+from tfops._internals import function_depth, under_xla
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -52,6 +52,8 @@ EAGER = Target("eager", needs_gradients=True, fails_by=Failure.ASSERT)
 @dataclass
 class Choice:
     target: Target
+    depth: int = 1
+    """That of the `tf.function` for which it holds. A deeper one keeps its trace for other callers, too."""
     was_asked: bool = False
     """If not, what was traced under this choice is the same for every target."""
 
@@ -61,7 +63,7 @@ _choice = ContextVar("tfops_target", default=Choice(TENSORFLOW))  # noqa: B039  
 
 @contextlib.contextmanager
 def targeting(target: Target) -> Iterator[Choice]:
-    token = _choice.set(choice := Choice(target))
+    token = _choice.set(choice := Choice(target, max(function_depth(), 1)))
     try:
         yield choice
     finally:
@@ -70,9 +72,13 @@ def targeting(target: Target) -> Iterator[Choice]:
 
 def current_target() -> Target:
     """Users choose XLA by an option of TensorFlow's own, so that one target has to be recognised."""
+    if under_xla():
+        return XLA
     choice = _choice.get()
+    if function_depth() > choice.depth:
+        return TENSORFLOW
     choice.was_asked = True
-    return XLA if under_xla() else choice.target
+    return choice.target
 
 
 class replaceable(Generic[P, R]):
