@@ -56,6 +56,12 @@ def test_every_door_reads_the_same_forms(other, tmp_path):
         assert tfops.graph.Graph.load(tmp_path / name).inputs["y"].shape.as_list() == [None, 3]
 
 
+def test_a_dict_names_the_inputs_of_a_stored_graph():
+    graph = tfops.graph.Graph.from_function(lambda x, y: x + y, tf.TensorSpec([None]), tf.TensorSpec([None]))
+    report = tfops.validate(graph, A[0], A[0], dynamic=[{"x": [1.0], "y": [2.0]}], runtimes=["function"])
+    assert report.inputs[1]["arrays"]["y"] == {"shape": [1], "min": 2.0, "max": 2.0}
+
+
 @pytest.mark.parametrize(
     "door", [tfops.from_torch, tfops.validate, lambda f, x, dynamic: tfops.convert(f, "m.pb", x, dynamic=dynamic)]
 )
@@ -69,6 +75,9 @@ def test_every_door_refuses_an_array_for_dynamic(door):
     [
         ([1, 2], "float32", False, "float32"),
         ([0.1], "float32", False, "float32"),
+        ([2**24 + 1], "float32", False, "float32"),
+        ([], "string", False, "string"),
+        (np.array([True]), "int64", False, "int64"),
         ([0.5], "int32", True, "float64"),
         ([2**40], "int32", True, "int64"),
         (np.int32([1]), "int64", False, "int64"),

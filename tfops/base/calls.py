@@ -36,7 +36,7 @@ class Call:
         But where this call passes such a dict or such a pair by position, the other one does too.
         """
         match packed, self.args:
-            case Mapping(), [Mapping() as own] if own.keys() == packed.keys() and not self.kwargs:
+            case Mapping(), [Mapping() as own] if own.keys() & packed.keys() and not self.kwargs:
                 return Call((packed,))
             case Mapping(), _:
                 return Call((), dict(packed))
@@ -49,13 +49,18 @@ class Call:
         return Call((packed,))
 
     def in_form_of(self, other: "Call", parameters: Sequence[str]) -> "Call":
-        """With the same arguments by position as the other call has. Unchanged if the two have other arguments."""
-        own, others = (dict(zip(parameters, call.args, strict=False)) | dict(call.kwargs) for call in (self, other))
-        if own.keys() != others.keys() or len(own) != len(self.args) + len(self.kwargs):
-            return self
-        return Call(
-            tuple(own[name] for name in parameters[: len(other.args)]), {name: own[name] for name in other.kwargs}
-        )
+        """With the same arguments by position as the other call has, if the two have the same parameters.
+
+        If not, and only this one has keywords, they are the names of a graph's inputs, which take the form of a dict.
+        """
+        by_name = dict(zip(parameters, self.args, strict=False)) | dict(self.kwargs)
+        positional = parameters[: len(other.args)]
+        has_as_many = len(self.args) + len(self.kwargs) == len(other.args) + len(other.kwargs) == len(by_name)
+        if has_as_many and by_name.keys() == {*positional, *other.kwargs}:
+            return Call(tuple(by_name[name] for name in positional), {name: by_name[name] for name in other.kwargs})
+        if self.kwargs and not self.args and not other.kwargs:
+            return Call((dict(self.kwargs),))
+        return self
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ from tfops.base.arrays import Array, as_array, to_numpy
 
 
 def cast_array(value: Any, dtype: tf.DType) -> Array | None:
-    """`value` as an array of `dtype`, or None if that would change it. Python floats may round, as in TensorFlow."""
+    """`value` as an array of `dtype`, or None if that would change it. Python numbers may round, as in TensorFlow."""
     array, target = as_array(value), np.dtype(dtype.as_numpy_dtype)
+    if not array.size and not hasattr(value, "dtype"):
+        return array.astype(target)
     if "O" in (array.dtype.kind, target.kind):
         is_text = array.dtype == target and all(isinstance(item, bytes) for item in array.flat)
         return array if is_text else None
@@ -26,7 +28,7 @@ def cast_array(value: Any, dtype: tf.DType) -> Array | None:
         converted = array.astype(target)
         # Both ways, since a negative number survives the round trip through an unsigned type.
         same = (converted.astype(array.dtype) == array) & (converted.astype(complex) == array.astype(complex))
-    may_round = not hasattr(value, "dtype") and (dtype.is_floating or dtype.is_complex) and array.dtype.kind == "f"
+    may_round = not hasattr(value, "dtype") and (dtype.is_floating or dtype.is_complex) and array.dtype.kind in "fiu"
     if may_round:
         return converted
     both_nan = (array != array) & (converted != converted)
@@ -54,5 +56,7 @@ def cast_tensor(value: Any, dtype: tf.DType, *, may_round: bool) -> tf.Tensor:
     tensor = tf.convert_to_tensor(value if is_native else to_numpy(value))
     own = tensor.dtype
     are_floats = (own.is_floating and dtype.is_floating) or (own.is_complex and dtype.is_complex)
-    is_wider = own.is_integer and dtype.is_integer and np.can_cast(own.as_numpy_dtype, dtype.as_numpy_dtype)
+    is_wider = (
+        (own.is_integer or own.is_bool) and dtype.is_integer and np.can_cast(own.as_numpy_dtype, dtype.as_numpy_dtype)
+    )
     return tf.cast(tensor, dtype) if is_wider or (are_floats and (may_round or own.size < dtype.size)) else tensor

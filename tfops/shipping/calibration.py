@@ -78,7 +78,7 @@ def standing_in(calibration: Calibration | None, samples: Samples, subject: obje
     call = _first_call(samples)
     try:
         yield replace(calls, first=call)
-    except (ConversionError, ValueError) as error:
+    except (ConversionError, TypeError, ValueError) as error:
         source = os.fspath(calibration) if isinstance(calibration, str | os.PathLike) else "calibration"
         arrays = [x for x in structure.leaves(call.arguments).values() if isinstance(x, np.ndarray)]
         shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays)

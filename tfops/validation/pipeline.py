@@ -24,8 +24,8 @@ from tfops.validation.subject import Subject, as_graph
 
 def marked(subject: Subject, calls: Calls) -> Calls:
     """The calls as the subject's trace takes them: all in the form of the first, with their constants marked."""
-    if callable(subject) and calls.others:
-        parameters = argument_names(subject, len(calls.first.args))
+    if calls.others:
+        parameters = argument_names(subject, len(calls.first.args)) if callable(subject) else []
         calls = calls.map(functools.partial(Call.in_form_of, other=calls.first, parameters=parameters))
     return calls.map(functools.partial(with_constants_marked, subject))
 
