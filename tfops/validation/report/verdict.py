@@ -72,7 +72,7 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
 def report_on_failed_write(name: str, error: Exception, examples: Examples, format: Format, options: Options) -> Report:
     """Why a file could not be written, and at which node if a converter refused it."""
     graph, inputs = examples.graph, examples.cases[0].inputs
-    result, notes = Result(status_of(error), explain(error)), list(graph.notes)
+    result, notes = Result(status_of(error), explain(error)), [*examples.notes(options.seed), *graph.notes]
     runtimes = {}
     if isinstance(format, Converter) and result.status != "unavailable":
         runtimes[name] = format.name
