@@ -130,9 +130,8 @@ def with_folded_gradient(pad: Linear, fold: Linear, x: tf.Tensor) -> tf.Tensor:
 
 def _mirror_mode(sizes: list[Size], widths: Widths, mode: str) -> str | None:
     """The mode in which MirrorPad gives these borders, if there is one."""
-    if (
-        mode == "circular" or len(sizes) > current_target().max_rank or in_vectorized_map()
-    ):  # It has no rule for MirrorPad.
+    # `tf.vectorized_map` has no rule for MirrorPad.
+    if mode == "circular" or len(sizes) > current_target().max_rank or in_vectorized_map():
         return None
     if mode == "reflect":
         return "REFLECT"

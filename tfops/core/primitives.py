@@ -10,17 +10,7 @@ import tensorflow as tf
 from tfops.core.arguments import is_scalar
 from tfops.core.checks import check_length
 from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import (
-    Size,
-    equal,
-    known,
-    product,
-    replaced,
-    select,
-    shape_tensor,
-    sizes_of,
-    surely,
-)
+from tfops.core.sizes import Size, equal, known, product, replaced, select, shape_tensor, sizes_of, surely
 from tfops.core.target import current_target, replaceable
 
 WIDE_ROW = 8

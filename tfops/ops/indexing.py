@@ -6,19 +6,7 @@ from tfops.core.arguments import are_indices, read_axis, read_index, read_tensor
 from tfops.core.checks import check, checked, is_trusted_index
 from tfops.core.primitives import cut, elements_at, flat_positions, flattened, reshape, slices_at, tiled
 from tfops.core.scattering import added_at, written_at
-from tfops.core.sizes import (
-    Size,
-    all_of,
-    any_of,
-    equal,
-    maximum,
-    minimum,
-    product,
-    select,
-    size_of,
-    sizes_of,
-    surely,
-)
+from tfops.core.sizes import Size, all_of, any_of, equal, maximum, minimum, product, select, size_of, sizes_of, surely
 from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Data, Fill, Index
 

@@ -9,12 +9,7 @@ from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
-from tfops.graph.custom_gradients import (
-    can_be_found_by_name,
-    custom_gradient,
-    is_differentiable,
-    nodes_after_inputs,
-)
+from tfops.graph.custom_gradients import can_be_found_by_name, custom_gradient, is_differentiable, nodes_after_inputs
 from tfops.graph.functions import freeze, needs_v1_variable, to_function
 from tfops.graph.nodes import NodeDef, describe
 from tfops.runtimes.forward import Function, input_specs, private_state, stored_model, stored_signature

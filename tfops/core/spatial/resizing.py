@@ -12,18 +12,7 @@ from tfops._internals import in_vectorized_map, register_gradient
 from tfops.core.primitives import copying, take
 from tfops.core.scaling import exact_quotient, product_less_half, quotient
 from tfops.core.shortcut import with_opaque_transpose
-from tfops.core.sizes import (
-    Condition,
-    Size,
-    ceil_divide,
-    equal,
-    known,
-    maximum,
-    minimum,
-    product,
-    select,
-    surely,
-)
+from tfops.core.sizes import Condition, Size, ceil_divide, equal, known, maximum, minimum, product, select, surely
 from tfops.core.spatial import resampling
 from tfops.core.target import replaceable
 

@@ -40,5 +40,5 @@ def with_backward(
 
 @lowering("tfops.given_later.default")
 def given_later(like: tf.Tensor) -> tf.Tensor:
-    """A capture makes an input of a backward's graph of each of these, so none is ever run."""
+    """A capture makes an input of a backward's block of each of these, so none is ever run."""
     raise NotImplementedError("this tensor exists only in a backward pass")

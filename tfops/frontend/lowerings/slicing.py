@@ -6,17 +6,7 @@ import tensorflow as tf
 
 from tfops.core.checks import MAX_SIZE
 from tfops.core.primitives import around, cut, elements_at, flattened, joined, reshape, slices_at, transposed
-from tfops.core.sizes import (
-    Size,
-    known,
-    maximum,
-    minimum,
-    product,
-    replaced,
-    select,
-    size_of,
-    sizes_of,
-)
+from tfops.core.sizes import Size, known, maximum, minimum, product, replaced, select, size_of, sizes_of
 from tfops.core.target import current_target, replaceable
 from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Stored

@@ -10,9 +10,7 @@ import tensorflow as tf
 
 from tfops.core import borders, primitives
 from tfops.core.primitives import cut
-from tfops.core.sizes import (
-    Size,
-)
+from tfops.core.sizes import Size
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared

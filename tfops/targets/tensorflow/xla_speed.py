@@ -10,15 +10,7 @@ from tfops.core.checks import current_scope
 from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import cut, elements_at, flattened, reshape, transposed
 from tfops.core.shortcut import Linear
-from tfops.core.sizes import (
-    Condition,
-    Size,
-    known,
-    replaced,
-    size_of,
-    sizes_of,
-    surely,
-)
+from tfops.core.sizes import Condition, Size, known, replaced, size_of, sizes_of, surely
 from tfops.core.spatial import averages, maxima
 from tfops.core.spatial.windows import Window, padded_for
 from tfops.core.target import XLA

@@ -1,4 +1,4 @@
-"""Translate the graph of an export into that of a program."""
+"""Translate the graph of an export into a block of a program."""
 
 import operator
 from collections.abc import Mapping
@@ -68,10 +68,10 @@ class Translation:
                 updates.append(result)
             elif result is not None and not isinstance(result, str):
                 outputs.append(result)
-        graph = self._block(exported.graph_module, tuple(inputs.values()), [*outputs, *updates])
+        block = self._block(exported.graph_module, tuple(inputs.values()), [*outputs, *updates])
         if self.refusals:
             raise ConversionError(self._refusal_message())
-        return with_backward_blocks(graph, self.tensors.specs())
+        return with_backward_blocks(block, self.tensors.specs())
 
     def _stored_name(self, kind: InputKind, target: str) -> str:
         if kind in (InputKind.PARAMETER, InputKind.BUFFER):
@@ -98,9 +98,9 @@ class Translation:
                 self.symbols.setdefault(value.node.expr, Symbol(self.names[node]))
             inputs.append(self._spec(self.names[node], value))
         outputs = module.graph.output_node().args[0]
-        graph = self._block(module, tuple(inputs), list(outputs) if isinstance(outputs, list | tuple) else [outputs])
+        block = self._block(module, tuple(inputs), list(outputs) if isinstance(outputs, list | tuple) else [outputs])
         self.symbols = outer_symbols
-        return graph
+        return block
 
     def _node(self, node: FxNode) -> Node | None:
         op, module, source = op_name(node.target), origins.module_of(node), origins.source_of(node)
