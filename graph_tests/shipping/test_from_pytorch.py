@@ -168,3 +168,12 @@ def test_a_uint8_image_is_resized_to_the_very_level(name, tmp_path):
 def test_a_mask_may_select_nothing(name, tmp_path):
     tfops.convert(lambda x: x[x[:, 0] > 1], tmp_path / name, torch.arange(24.0).reshape(8, 3))
     assert run_alone(tmp_path / name, x=np.zeros((8, 3), np.float32))["output"].shape == (0, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.pb", "m"])
+def test_a_string_among_the_results_is_an_output_of_the_file(name, tmp_path):
+    tfops.convert(lambda x: {"y": x + 1, "kind": "logits"}, tmp_path / name, torch.randn(3))
+    found = run_alone(tmp_path / name, x=np.float32([1, 2, 4]))
+    assert found["y"].tolist() == [2, 3, 5]
+    assert tf.compat.as_text(np.asarray(found["kind"]).item()) == "logits"

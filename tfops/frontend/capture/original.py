@@ -54,7 +54,12 @@ class _Function(torch.nn.Module):
 def as_converted(subject: Subject, source: Any) -> Iterator[torch.nn.Module]:
     """The source as a module that computes and returns what its converted model does. Afterwards it is as it was."""
     module = subject.root if subject.program or source is subject.root else _Function(subject)
-    with subject.in_mode(training=False), module.register_forward_hook(lambda _, __, output: as_nest(output, ())):
+    with subject.in_mode(training=False), module.register_forward_hook(_as_in_file):
         for submodule in module.modules() if subject.program else [module]:  # An exported program has no `eval`.
             submodule.training = False
         yield module
+
+
+def _as_in_file(module: torch.nn.Module, inputs: Nest, output: Any) -> Nest:
+    """A string among the results is a constant in the model, but an output like any other in a file."""
+    return structure.without_wrappers(as_nest(output, ()))
