@@ -177,3 +177,11 @@ def test_a_string_among_the_results_is_an_output_of_the_file(name, tmp_path):
     found = run_alone(tmp_path / name, x=np.float32([1, 2, 4]))
     assert found["y"].tolist() == [2, 3, 5]
     assert tf.compat.as_text(np.asarray(found["kind"]).item()) == "logits"
+
+
+@pytest.mark.slow
+def test_resizing_is_not_refused_where_extreme_values_cancel(tmp_path):
+    module = torch.nn.Upsample(scale_factor=2, mode="bilinear")
+    example, unseen = torch.randn(2, 1, 2, 4, 4, generator=torch.Generator().manual_seed(0))
+    tfops.convert(module, tmp_path / "m.onnx", example, extremes=True)
+    np.testing.assert_allclose(run_alone(tmp_path / "m.onnx", input=unseen)["output"], module(unseen), atol=1e-6)

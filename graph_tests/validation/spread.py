@@ -80,6 +80,12 @@ def cancellation():
 
 
 @right
+def large_terms_of_opposite_sign():
+    x = np.float32([[3e9, 100, -3e9]])
+    return lambda x: x @ tf.ones([3, 1]), [x], dict(reference=lambda x: np.float32([[100]]), runtimes=["session"])
+
+
+@right
 def variance_far_from_zero():
     def variance(x):
         return tf.reduce_mean(x * x, 1) - tf.reduce_mean(x, 1) ** 2

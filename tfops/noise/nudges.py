@@ -130,6 +130,7 @@ def _nudged(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None
     step = tf.constant(_UNITS[dtype] * _EPSILON[dtype] / 2**31, wide)
     if gain is not None:
         step = tf.maximum(step, wide_step * tf.cast(gain, wide))
+        draw *= tf.sign(tf.cast(y, wide))  # Opposite terms would else cancel, and hide how much each is rounded.
     nudged = tf.cast(y, wide) * (1 + draw * step)
     if floor is not None:
         nudged += draw * (tf.cast(floor, wide) * (wide_step / 4))
