@@ -95,6 +95,15 @@ def test_an_input_that_is_also_an_output_keeps_its_name(name, tmp_path):
     np.testing.assert_equal(run_alone(tmp_path / name, x=X), {"echo": X, "y": -X, "again": -X})
 
 
+@pytest.mark.parametrize("name", CONVERTED)
+def test_a_savedmodel_whose_output_has_the_key_of_its_input(name, tmp_path):
+    function = tf.function(lambda x: {"x": 2 * x}).get_concrete_function(ROWS)
+    tf.saved_model.save(tf.Module(), str(tmp_path / "source"), function)
+    tfops.convert(tmp_path / "source", tmp_path / name)
+    key = "x" if name == "m.tflite" else "x_output"
+    np.testing.assert_equal(run_alone(tmp_path / name, x=UNSEEN), {key: 2 * UNSEEN})
+
+
 def test_an_example_does_not_fix_the_sizes_that_a_keras_model_leaves_unknown(tmp_path):
     model = keras.Sequential([keras.Input([3], name="row"), keras.layers.Dense(1, kernel_initializer="ones")])
     report = tfops.convert(model, tmp_path / "m.onnx", X)
