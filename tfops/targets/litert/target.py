@@ -17,7 +17,7 @@ from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
 from tfops.frontend.lowerings import arithmetic
-from tfops.targets.inference import inference_target
+from tfops.targets.inference import floor_divide_by_estimates, inference_target
 
 LITERT = inference_target("litert")
 
@@ -43,16 +43,7 @@ def suits_mirror_pad(x: tf.Tensor) -> bool:
     return x.dtype != tf.bool and borders.suits_mirror_pad.default(x)
 
 
-@expressions.floor_divide.on(LITERT, TENSORFLOW)
-def floor_divide(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
-    """LiteRT divides no int64. There, two estimates in float32 leave a rest whose quotient a third gets exactly."""
-    if dividend.dtype != tf.int64:
-        return dividend // divisor
-    quotient, rest, float_divisor = 0, dividend, tf.cast(divisor, tf.float32)
-    for _ in range(2):
-        estimate = tf.cast(tf.cast(rest, tf.float32) / float_divisor, tf.int64)
-        quotient, rest = estimate + quotient, rest - estimate * divisor
-    return quotient + tf.cast(tf.round(tf.cast(rest - rest % divisor, tf.float32) / float_divisor), tf.int64)
+expressions.floor_divide.on(LITERT, TENSORFLOW)(floor_divide_by_estimates)  # LiteRT divides no int64.
 
 
 @lowering("aten.abs.default", order=elementwise, targets=[LITERT, TENSORFLOW])

@@ -8,9 +8,13 @@ import tensorflow as tf
 from tfops.core import scaling
 from tfops.core.sizes import Size, known
 from tfops.core.target import TENSORFLOW
-from tfops.targets.inference import inference_target
+from tfops.frontend.ir import expressions
+from tfops.targets.inference import floor_divide_by_estimates, inference_target
 
 OPENVINO = inference_target("openvino")
+
+# OpenVINO keeps 32 bits of an int64. This way it can still divide a product of sizes that has more.
+expressions.floor_divide.on(OPENVINO)(floor_divide_by_estimates)
 
 
 @scaling.exact_quotient.on(OPENVINO, TENSORFLOW)
