@@ -60,7 +60,7 @@ def _from_saved_model(job: Job, opset: int) -> Any:
         return_initialized_tables=True,
         return_tensors_to_rename=True,
     )
-    if job.find_keys:
+    if job.find_keys:  # tf2onnx would lose an input whose key is also that of an output.
         input_keys = [keys.get(tensor) for tensor in inputs]
         keys = {tensor: key if tensor in inputs else name_of_output(key, input_keys) for tensor, key in keys.items()}
     with tf.device("/cpu:0"), tf.Graph().as_default() as graph:
