@@ -18,8 +18,8 @@ from tfops.graph.load.files import main_file, read_message
 from tfops.graph.state import is_only_read
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 from tfops.savedmodel.tracing import Traced, for_target
-from tfops.targets.decompositions import DECOMPOSITIONS
-from tfops.targets.rewriting import rewrite
+from tfops.targets.decompositions.floats import DECOMPOSITIONS
+from tfops.targets.decompositions.rewriting import rewrite
 
 TAGS = ["serve"]
 

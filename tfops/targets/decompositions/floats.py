@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tfops.targets.rewriting import Decomposition
+from tfops.targets.decompositions.rewriting import Decomposition
 
 
 def log1p(x: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,1 @@
+"""Stock nodes, written in other stock nodes for the converters that lack them or get them wrong."""
