@@ -37,6 +37,8 @@ class Target:
     """The highest rank that it slices, pads and tiles."""
     passes: tuple[Callable[[Any], Any], ...] = ()
     """Functions from a block of a program to a block, which run in turn before any lowering does."""
+    decompositions: tuple[Any, ...] = ()
+    """What stands in for the stock nodes that its converter lacks or gets wrong."""
     lowerings: dict[str, Any] = field(default_factory=dict, repr=False)
     """Filled by `@lowering(..., targets=[...])`."""
 

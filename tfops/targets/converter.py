@@ -41,8 +41,6 @@ class Converter(Format):
     file_type: ClassVar[type[OpenFile]]
     modules: ClassVar[tuple[str, ...]] = ()
     """What converting imports, beside what the file's runtime does."""
-    decomposed_ops: ClassVar[tuple[str, ...]] = ()
-    """Those that the converter lacks or gets wrong, for which it is given their `decompositions`."""
     holds_signatures: ClassVar[bool] = False
     """Whether one file can hold all signatures of a SavedModel."""
     reads_any_signature: ClassVar[bool] = True
@@ -149,5 +147,5 @@ class Converter(Format):
             raise
 
     def _run(self, job: Job, path: Path) -> None:
-        with source_model.with_decompositions(job.folder, self.decomposed_ops) as folder:
+        with source_model.with_decompositions(job.folder, self.target) as folder:
             worker.convert(self.all_modules, self.timeout, self.convert, replace(job, folder=folder), path)

@@ -7,12 +7,17 @@ import tensorflow as tf
 
 from tfops.core.target import Failure, Target
 from tfops.frontend.ir.program import Argument, Block, Node
+from tfops.targets.decompositions.rewriting import Decomposition
 
 
-def inference_target(name: str, *passes: Callable[[Block], Block]) -> Target:
+def inference_target(name: str, *passes: Callable[[Block], Block], decompositions: Sequence[Decomposition]) -> Target:
     """The converters drop `Assert`, but it words the error when the validator runs the same graph in a session."""
     return Target(
-        name, needs_gradients=False, fails_by=Failure.ASSERT | Failure.TRAP, passes=(without_gradient_marks, *passes)
+        name,
+        needs_gradients=False,
+        fails_by=Failure.ASSERT | Failure.TRAP,
+        passes=(without_gradient_marks, *passes),
+        decompositions=tuple(decompositions),
     )
 
 

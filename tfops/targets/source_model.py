@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfops.base import structure
 from tfops.base.scratch import Scratch
-from tfops.core.target import Target
+from tfops.core.target import Target, targeting
 from tfops.graph import Graph
 from tfops.graph.frozen import import_graph
 from tfops.graph.graph import trace_for_export
@@ -18,17 +18,17 @@ from tfops.graph.load.files import main_file, read_message
 from tfops.graph.state import is_only_read
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 from tfops.savedmodel.tracing import Traced, for_target
-from tfops.targets.decompositions.floats import DECOMPOSITIONS
 from tfops.targets.decompositions.rewriting import rewrite
 
 TAGS = ["serve"]
 
 
 @contextlib.contextmanager
-def with_decompositions(folder: Path, ops: Sequence[str]) -> Iterator[Path]:
-    """The SavedModel itself, or a temporary copy with decompositions in the place of these ops."""
-    model, decompositions = read_message(main_file(folder)), {op: DECOMPOSITIONS[op] for op in ops}
-    has_changed = [rewrite(meta.graph_def, decompositions) for meta in model.meta_graphs]
+def with_decompositions(folder: Path, target: Target) -> Iterator[Path]:
+    """The SavedModel itself, or a temporary copy with the target's decompositions in the place of their nodes."""
+    model = read_message(main_file(folder))
+    with targeting(target):
+        has_changed = [rewrite(meta.graph_def, target.decompositions) for meta in model.meta_graphs]
     with contextlib.ExitStack() as stack:
         copy = folder
         if any(has_changed):

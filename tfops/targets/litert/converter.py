@@ -37,7 +37,6 @@ class LiteRT(Converter):
     suffixes = (".tflite",)
     target = LITERT
     file_type = LiteRTFile
-    decomposed_ops = ("Expm1", "FloorDiv", "Log1p", "Softplus")
     can_quantize = True
     holds_signatures = True
 

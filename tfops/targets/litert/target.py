@@ -18,8 +18,9 @@ from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
 from tfops.frontend.lowerings import arithmetic
 from tfops.targets.inference import floor_divide_by_estimates, inference_target
+from tfops.targets.litert.decompositions import DECOMPOSITIONS
 
-LITERT = inference_target("litert")
+LITERT = inference_target("litert", decompositions=DECOMPOSITIONS)
 
 
 @primitives.pieces.on(LITERT, TENSORFLOW)

@@ -25,7 +25,6 @@ class Onnx(Converter):
     target = ONNX
     file_type = OnnxFile
     modules = ("tf2onnx.tf_loader",)
-    decomposed_ops = ("Atan2", "Expm1", "Log1p")
     has_opsets = True
     other_quantizer = "onnxruntime.quantization"
 

@@ -14,8 +14,9 @@ from tfops.core.spatial.maxima import Maxima
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.execute import conditions
 from tfops.targets.inference import inference_target
+from tfops.targets.onnx.decompositions import DECOMPOSITIONS
 
-ONNX = inference_target("onnx")
+ONNX = inference_target("onnx", decompositions=DECOMPOSITIONS)
 
 
 @sizes.remainder.on(ONNX, TENSORFLOW)

@@ -18,7 +18,6 @@ class OpenVino(Converter):
     companions = (".bin",)
     target = OPENVINO
     file_type = OpenVinoFile
-    decomposed_ops = ("Atan2", "Expm1", "FloorDiv", "Log1p", "Softplus")
     reads_any_signature = False
     other_quantizer = "NNCF"
 

@@ -10,8 +10,9 @@ from tfops.core.sizes import Size, known
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.ir import expressions
 from tfops.targets.inference import floor_divide_by_estimates, inference_target
+from tfops.targets.openvino.decompositions import DECOMPOSITIONS
 
-OPENVINO = inference_target("openvino")
+OPENVINO = inference_target("openvino", decompositions=DECOMPOSITIONS)
 
 # OpenVINO keeps 32 bits of an int64. This way it can still divide a product of sizes that has more.
 expressions.floor_divide.on(OPENVINO)(floor_divide_by_estimates)
