@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import tensorflow as tf
-
 from tfops.core.target import Failure, Target
 from tfops.frontend.ir.program import Argument, Block, Node
 from tfops.targets.decompositions.rewriting import Decomposition
@@ -38,14 +36,3 @@ def without_gradient_marks(block: Block) -> Block:
 def _passing_on(node: Node, values: Sequence[Argument]) -> list[Node]:
     pairs = zip(values, node.results, strict=True)
     return [Node("aten.alias.default", (value,), (spec,), module=node.module) for value, spec in pairs if spec]
-
-
-def floor_divide_by_estimates(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
-    """For int64, two estimates in float32 leave a rest whose quotient a third gets exactly."""
-    if dividend.dtype != tf.int64:
-        return dividend // divisor
-    quotient, rest, float_divisor = 0, dividend, tf.cast(divisor, tf.float32)
-    for _ in range(2):
-        estimate = tf.cast(tf.cast(rest, tf.float32) / float_divisor, tf.int64)
-        quotient, rest = estimate + quotient, rest - estimate * divisor
-    return quotient + tf.cast(tf.round(tf.cast(rest - rest % divisor, tf.float32) / float_divisor), tf.int64)

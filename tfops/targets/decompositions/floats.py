@@ -1,5 +1,6 @@
 """Elementary functions of float32."""
 
+import functools
 import math
 
 import tensorflow as tf
@@ -38,3 +39,74 @@ def atan2(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Converters start from the quotient, which two infinities do not have."""
     are_infinite = tf.equal(tf.abs(x), math.inf) & tf.equal(tf.abs(y), math.inf)
     return tf.atan2(tf.where(are_infinite, tf.sign(y), y), tf.where(are_infinite, tf.sign(x), x))
+
+
+@decomposes("Atan")
+def atan(x: tf.Tensor) -> tf.Tensor:
+    return tf.atan2(x, tf.ones_like(x))
+
+
+@decomposes("Asin")
+def asin(x: tf.Tensor) -> tf.Tensor:
+    return tf.atan2(x, tf.sqrt((1 - x) * (1 + x)))
+
+
+@decomposes("Acos")
+def acos(x: tf.Tensor) -> tf.Tensor:
+    return tf.atan2(tf.sqrt((1 - x) * (1 + x)), x)
+
+
+@decomposes("Sinh")
+def sinh(x: tf.Tensor) -> tf.Tensor:
+    return tf.tanh(x) * tf.cosh(x)
+
+
+@decomposes("Cosh")
+def cosh(x: tf.Tensor) -> tf.Tensor:
+    """It is still finite a little beyond where `exp(x)` overflows."""
+    root = tf.exp(tf.abs(x) / 2)
+    return (root / 2) * root + 0.5 / (root * root)
+
+
+# From here on a square may overflow, and the inverse hyperbolic functions are `log(2 * x)` to the last bit.
+_LARGE = 1e4
+
+
+@decomposes("Asinh")
+def asinh(x: tf.Tensor) -> tf.Tensor:
+    size = tf.abs(x)
+    moderate = tf.math.log1p(size + size * size / (1 + tf.sqrt(size * size + 1)))
+    return tf.sign(x) * tf.where(size < _LARGE, moderate, tf.math.log(size) + math.log(2))
+
+
+@decomposes("Acosh")
+def acosh(x: tf.Tensor) -> tf.Tensor:
+    moderate = tf.math.log1p((x - 1) + tf.sqrt(x - 1) * tf.sqrt(x + 1))
+    return tf.where(x < _LARGE, moderate, tf.math.log(x) + math.log(2))
+
+
+@decomposes("Atanh")
+def atanh(x: tf.Tensor) -> tf.Tensor:
+    return (tf.math.log1p(x) - tf.math.log1p(-x)) / 2
+
+
+@decomposes("Softsign")
+def softsign(x: tf.Tensor) -> tf.Tensor:
+    return x / (1 + tf.abs(x))
+
+
+@decomposes("Xlogy", "Xlog1py", "Xdivy")
+def unless_first_is_zero(x: tf.Tensor, y: tf.Tensor, *, op: str) -> tf.Tensor:
+    result = x / y if op == "Xdivy" else x * (tf.math.log(y) if op == "Xlogy" else tf.math.log1p(y))
+    return tf.where(tf.equal(x, 0), 0.0, result)
+
+
+@decomposes("MulNoNan")
+def multiply_unless_by_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.equal(y, 0), 0.0, x * y)
+
+
+@decomposes("AddN")
+def add_all(*terms: tf.Tensor) -> tf.Tensor:
+    """LiteRT's turns an infinity into the largest finite number."""
+    return functools.reduce(tf.add, terms)

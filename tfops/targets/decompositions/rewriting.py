@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfops.base.arrays import Array
 from tfops.graph.nodes import GraphDef, Index, NodeDef, claim_name, control_inputs, make_node, node_name, port
 from tfops.targets.decompositions.bodies import Body, bodies
 
@@ -44,6 +46,21 @@ def decomposes(
 ) -> Callable[[Callable[..., Any]], Decomposition]:
     """A function that serves several ops can have the keyword-only parameter `op`."""
     return lambda function: Decomposition(function, ops, dtypes, where)
+
+
+def constant(x: tf.Tensor) -> Array:
+    """For a decomposition that needs the value of an input."""
+    value = tf.get_static_value(x)
+    if value is None:
+        raise NotImplementedError
+    return np.asarray(value)
+
+
+def ranked(x: tf.Tensor) -> tf.Tensor:
+    """For one that needs its rank."""
+    if x.shape.rank is None:
+        raise NotImplementedError
+    return x
 
 
 def rewrite(graph_def: GraphDef, decompositions: Sequence[Decomposition]) -> bool:

@@ -17,7 +17,8 @@ from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
 from tfops.frontend.lowerings import arithmetic
-from tfops.targets.inference import floor_divide_by_estimates, inference_target
+from tfops.targets.decompositions.integers import floor_divide_by_estimates
+from tfops.targets.inference import inference_target
 from tfops.targets.litert.decompositions import DECOMPOSITIONS
 
 LITERT = inference_target("litert", decompositions=DECOMPOSITIONS)

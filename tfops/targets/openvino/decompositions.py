@@ -1,11 +1,30 @@
 """The stock nodes that OpenVINO lacks or gets wrong."""
 
-from tfops.targets.decompositions import floats
+from tfops.targets.decompositions import arrays, floats, linear_algebra, special
 
 DECOMPOSITIONS = [
+    arrays.reduce_segments.only("UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin"),
+    arrays.running_log_sum_exp,
+    arrays.running_product,
+    arrays.search_sorted,
     floats.atan2,
     floats.expm1,
     floats.floor_divide,
     floats.log1p,
     floats.softplus,
+    linear_algebra.cholesky,
+    linear_algebra.determinant,
+    linear_algebra.inverse,
+    linear_algebra.signed_log_determinant,
+    linear_algebra.solve,
+    linear_algebra.solve_triangular,
+    special.bessel,
+    special.digamma,
+    special.inverse_erf,
+    special.log_gamma,
+    special.normal_quantile,
+    special.scaled_bessel,
+    special.erf,  # Its own is 0 for a small number.
+    special.erfc,
+    special.erfc_in_gelu,
 ]

@@ -9,7 +9,8 @@ from tfops.core import scaling
 from tfops.core.sizes import Size, known
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.ir import expressions
-from tfops.targets.inference import floor_divide_by_estimates, inference_target
+from tfops.targets.decompositions.integers import floor_divide_by_estimates
+from tfops.targets.inference import inference_target
 from tfops.targets.openvino.decompositions import DECOMPOSITIONS
 
 OPENVINO = inference_target("openvino", decompositions=DECOMPOSITIONS)
