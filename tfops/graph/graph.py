@@ -14,6 +14,7 @@ from tfops.base import structure
 from tfops.base.atomic import publishing_file
 from tfops.base.errors import UnsupportedError
 from tfops.base.paths import local_path, with_home
+from tfops.base.provenance import Provenance
 from tfops.base.structure import Nest
 from tfops.core.target import Target
 from tfops.graph import data
@@ -155,17 +156,22 @@ def graph_for_target(graph: Graph, target: Target) -> Graph:
 
 
 def submodule_of(graph: Graph, node: str) -> str | None:
-    """The PyTorch submodule that a node was made for, be it a node of the graph or of a body that one calls."""
-    recorded, index = graph.traced.submodules if graph.traced else {}, graph.frozen.index
+    provenance = provenance_of(graph, node)
+    return provenance.submodule or None if provenance else None
+
+
+def provenance_of(graph: Graph, node: str) -> Provenance | None:
+    """The call of PyTorch's that a node was made for, be it a node of the graph or of a body that one calls."""
+    recorded, index = graph.traced.made_for if graph.traced else {}, graph.frozen.index
     if node in recorded:
-        return recorded[node] or None
+        return recorded[node]
     owners = [
         name
         for name in recorded.keys() & index.nodes.keys()
         # Inlining puts a call's name before those of its nodes, and LiteRT numbers the tensors of one node.
         if node.startswith(name) or any(inner.name == node for inner in index.with_bodies([index.nodes[name]]))
     ]
-    return recorded[max(owners, key=len)] or None if owners else None
+    return recorded[max(owners, key=len)] if owners else None
 
 
 def write_graph_def(graph_def: GraphDef, path: Path) -> None:

@@ -34,8 +34,8 @@ class Traced:
     """The function or the model that was traced."""
     target: Target | None = None
     """What it was traced for. None if that makes no difference."""
-    submodules: Mapping[str, str] = field(default_factory=dict)
-    """By a node's name, the PyTorch submodule that it was made for."""
+    made_for: Mapping[str, provenance.Provenance] = field(default_factory=dict)
+    """By a node's name, the call of PyTorch's that it was made for."""
 
     @property
     def output_keys(self) -> list[str]:
@@ -71,11 +71,11 @@ def trace(function: Callable[..., Nest], inputs: Sequence[Nest]) -> Traced:
         with as_in_predict(function):
             return flatten_outputs(function(*args, **kwargs))
 
-    concrete, target, submodules = _trace_flat(flat, specs, current_target())
+    concrete, target, made_for = _trace_flat(flat, specs, current_target())
     if not concrete.outputs:
         raise ValueError("the function returns no tensor, and a graph needs at least one output")
     python = _detached(concrete) if any(map(tf.is_symbolic_tensor, concrete.captured_inputs)) else flat
-    return Traced(python, concrete, specs, input_layout, output_layouts[0], function, target, submodules)
+    return Traced(python, concrete, specs, input_layout, output_layouts[0], function, target, made_for)
 
 
 @eager_mode()
@@ -83,16 +83,16 @@ def for_target(traced: Traced, target: Target) -> Traced:
     """The trace itself if it serves that target, and else a new one."""
     if traced.target in (None, target):
         return traced
-    concrete, _, submodules = _trace_flat(traced.python, traced.specs, target)
-    return replace(traced, concrete=concrete, target=target, submodules=submodules)
+    concrete, _, made_for = _trace_flat(traced.python, traced.specs, target)
+    return replace(traced, concrete=concrete, target=target, made_for=made_for)
 
 
 def _trace_flat(
     flat: Callable[..., Nest], specs: Mapping[str, tf.TensorSpec], target: Target
-) -> tuple[Any, Target | None, dict[str, str]]:
-    with targeting(target) as choice, provenance.recording() as submodules:
+) -> tuple[Any, Target | None, dict[str, provenance.Provenance]]:
+    with targeting(target) as choice, provenance.recording() as made_for:
         concrete = tf.function(flat).get_concrete_function(*specs.values())
-    return concrete, target if choice.was_asked else None, submodules
+    return concrete, target if choice.was_asked else None, made_for
 
 
 def with_constants_marked(subject: object, call: Call) -> Call:

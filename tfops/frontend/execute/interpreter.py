@@ -36,6 +36,8 @@ class Interpreter:
     half: tf.DType | None = None
     """The compute dtype of mixed precision."""
     observer: Observer | None = None
+    on_failure: Callable[[Node, Exception], None] | None = None
+    """If it is given, a trace tells it of each node that fails, and goes on with placeholders for the results."""
 
     def run(
         self, block: Block, inputs: Sequence[tf.Tensor], numbers: Numbers, needed: Need = Need.NOTHING
@@ -47,7 +49,13 @@ class Interpreter:
         last_uses = _last_uses(block)
         needs = precision.needs_of_results(block, self.lowerings, needed)
         for position, node in enumerate(block.nodes):
-            frame.run(node, needs[position])
+            try:
+                frame.run(node, needs[position])
+            except Exception as error:
+                if self.on_failure is None:
+                    raise
+                self.on_failure(node, error)
+                frame.skip(node)
             for name in last_uses.get(position, ()):  # In an eager run they hold memory.
                 frame.values.pop(name, None)
         outputs = [_as_output(axis_order.plain(frame.resolve(output))) for output in block.outputs]
@@ -63,7 +71,7 @@ class _Frame:
     assertions: list[tuple[Condition, str]] = field(default_factory=list)
 
     def run(self, node: Node, needed: Need) -> None:
-        with _blamed_on(node), self._named_after(node.module), provenance.made_for(node.module):
+        with _blamed_on(node), self._named_after(node.module), provenance.made_for(node.op, node.module, node.source):
             args = [self.resolve(argument) for argument in node.args]
             kwargs = {name: self.resolve(argument) for name, argument in node.kwargs.items()}
             with checking(f"{node.op} {place(node.module)}", policy=Policy.TRUST_SIZES) as scope:
@@ -80,6 +88,12 @@ class _Frame:
                 self._measure(node, measurement, axis_order.plain(results[measurement.result]))
         if self.interpreter.observer:
             self.interpreter.observer(node, args, kwargs, results)
+
+    def skip(self, node: Node) -> None:
+        results = [spec and tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in node.results]
+        self.values |= {spec.name: x for spec, x in zip(node.results, results, strict=True) if spec}
+        for measurement in node.measurements:
+            self._measure(node, measurement, results[measurement.result])
 
     def resolve(self, argument: Argument) -> Any:
         match argument:
