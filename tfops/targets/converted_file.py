@@ -110,6 +110,9 @@ class PairedFile:
     def input_ports(self) -> dict[str, Port]:
         return {key: self.contents.inputs[position] for key, position in self.inputs.positions.items()}
 
+    def start(self) -> None:
+        self._model.call("start")
+
     def run(self, inputs: Arrays) -> Arrays:
         results, specs = self._model.call("run", self._feeds(inputs)), self._graph.outputs
         return {

@@ -57,9 +57,12 @@ class OpenFile(Protocol):
     keeps_state: ClassVar[bool]
 
     def __init__(self, path: Path, signature: str) -> None:
-        """Read the file, and fail if it is damaged. Only `run` needs the runtime to support its ops."""
+        """Read the file, and fail if it is damaged. Only `start` and `run` need the runtime to support its ops."""
 
     def contents(self) -> Contents: ...
+
+    def start(self) -> None:
+        """Have the runtime look for its kernels now, if it can do so without inputs. `run` does so by itself."""
 
     def run(self, feeds: Feeds) -> list[Array]:
         """An array for each output port."""

@@ -55,6 +55,9 @@ class OnnxFile(OpenFile):
         outputs = self._model.graph.output
         return Contents(list(map(self._port, self._inputs)), list(map(self._port, outputs)), self._quantization())
 
+    def start(self) -> None:
+        _ = self._session
+
     def run(self, feeds: Feeds) -> list[Array]:
         return list(map(as_array, self._session.run(None, self._by_name(feeds))))
 

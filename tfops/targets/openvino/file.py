@@ -37,6 +37,9 @@ class OpenVinoFile(OpenFile):
     def contents(self) -> Contents:
         return Contents(*ports_of(self._model), self._quantization(), integer_weights=self._integer_weights())
 
+    def start(self) -> None:
+        _ = self._compiled
+
     def run(self, feeds: Feeds) -> list[Array]:
         return _infer(self._compiled, feeds)
 
