@@ -1,10 +1,11 @@
 """Run a shipped file with its own runtime alone, by the names in the file, as the user's application would."""
 
+import functools
+import multiprocessing
 import os
 import sys
 
 import numpy as np
-import tensorflow as tf
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
@@ -19,8 +20,7 @@ def load_alone(path):
     if path.suffix.lower() == ".tflite":
         from ai_edge_litert.interpreter import Interpreter
 
-        runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
-        return lambda inputs: runner(**inputs)
+        return functools.partial(_run_in_litert, Interpreter(model_content=path.read_bytes()))
     if path.suffix.lower() == ".onnx":
         import onnxruntime
 
@@ -35,6 +35,47 @@ def load_alone(path):
     return lambda inputs: _run_in_tensorflow(path, inputs)
 
 
+def run_apart(path, inputs, seconds=120):
+    """As `run_alone`, but in a process of its own, since a runtime may crash or hang."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "ai_edge_litert.interpreter", "onnxruntime", "openvino"])
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_send_results, args=(sender, path, inputs))
+    process.start()
+    sender.close()
+    try:
+        reply = receiver.recv() if receiver.poll(seconds) else "the runtime hung"
+    except EOFError:
+        reply = "the runtime crashed"
+    finally:
+        process.kill()
+        process.join()
+    if isinstance(reply, str):
+        raise RuntimeError(reply)
+    return reply
+
+
+def _send_results(sender, path, inputs):
+    try:
+        sender.send(run_alone(path, **inputs))
+    except Exception as error:
+        sender.send(f"when it runs: {error}")
+
+
+def _run_in_litert(interpreter, inputs):
+    runner = interpreter.get_signature_runner()
+    try:
+        return runner(**inputs)
+    except ValueError as error:
+        if "Invalid tensor size" not in str(error) and "Tensor data is null" not in str(error):
+            raise
+    # The model has run, but the runner cannot copy an empty output.
+    return {
+        key: np.empty(one["shape"], one["dtype"]) if 0 in one["shape"] else interpreter.get_tensor(one["index"])
+        for key, one in runner.get_output_details().items()
+    }
+
+
 def decibels(found, expected):
     """The signal-to-noise ratio, where the signal is what varies from one row to the next."""
     found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
@@ -43,6 +84,8 @@ def decibels(found, expected):
 
 
 def _run_in_tensorflow(path, inputs):
+    import tensorflow as tf
+
     if path.suffix.lower() == ".pb":
         graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
         used = {name.lstrip("^").partition(":")[0] for node in graph_def.node for name in node.input}
