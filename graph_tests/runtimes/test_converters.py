@@ -130,10 +130,7 @@ def test_an_unsupported_op_is_named(runtime):
 
 def test_litert_names_the_dtype_that_its_builtins_lack():
     result = tfops.validate(tf.sigmoid, np.float64(X), runtimes=["litert"]).results["litert"]
-    assert (
-        result.reason
-        == "no builtin op for Sigmoid on f64. Remedy: most builtins have no float64, so compute in float32"
-    )
+    assert result.reason == "no builtin op for Sigmoid on float64. Remedy: compute it in float32 instead of float64"
 
 
 def test_openvino_drops_a_constant_output():

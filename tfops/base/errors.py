@@ -1,10 +1,43 @@
 """Errors that every runtime shares, and their wording."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """One node, or one call of PyTorch's, that cannot be converted."""
+
+    reason: str
+    node: str | None = None
+    """TensorFlow's node. None for a call that could not be made into nodes."""
+    op: str | None = None
+    torch_op: str | None = None
+    submodule: str | None = None
+    source: str | None = None
+    """The user's file, line and code."""
+    remedy: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.reason}. Remedy: {self.remedy}" if self.remedy else self.reason
 
 
 class UnsupportedError(Exception):
     """A runtime cannot take this graph. The message says why."""
+
+    refusals: Sequence[Refusal] = ()
+    """The nodes that are the cause, as the runtime calls them."""
+
+
+def refusing(refusals: Sequence[Refusal], message: str | None = None) -> UnsupportedError:
+    error = UnsupportedError(message or summary(refusals))
+    error.refusals = tuple(refusals)
+    return error
+
+
+def summary(refusals: Sequence[Refusal]) -> str:
+    return "; ".join(dict.fromkeys(map(str, refusals)))
 
 
 class UnavailableError(Exception):

@@ -112,7 +112,8 @@ def convert(
 
 
 def _refusal(name: str, report: Report) -> ConversionError:
-    return ConversionError(f"{name} was not written:\n{report}", report=report)
+    refusals = report.results[name].refusals
+    return ConversionError(f"{name} was not written:\n{report}", report=report, refusals=refusals)
 
 
 def _unproved(examples: Examples, file: Runtime) -> Report:

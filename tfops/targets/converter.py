@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from tfops.base.arrays import Arrays
-from tfops.base.errors import UnsupportedError
+from tfops.base.errors import UnsupportedError, refusing
 from tfops.base.scratch import Scratch
 from tfops.graph import Graph
 from tfops.graph.data import SavedSignature
+from tfops.graph.frozen import FrozenGraph
+from tfops.graph.nodes import NodeDef
 from tfops.runtimes.forward import stored_model
 from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
@@ -50,6 +52,14 @@ class Converter(Format):
     def convert(self, job: Job, path: Path) -> None:
         """It runs in the worker."""
 
+    def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
+        """What to do about a node of this graph that it has refused, if that is plain from the node."""
+        return None
+
+    def other_options(self) -> dict[str, "Converter"]:
+        """Converters that may take more than this one, each under the words that tell a user how to get it."""
+        return {}
+
     @property
     def keeps_state(self) -> bool:
         return self.file_type.keeps_state
@@ -63,11 +73,16 @@ class Converter(Format):
         return (*self.modules, *self.file_type.modules)
 
     def load(self, graph: Graph) -> Runner:
-        """Through a temporary file, with the converter's own names for the inputs and outputs."""
-        scratch = Scratch()
-        path = scratch.path / f"model{self.suffixes[0]}"
-        namings = self._convert_graph(graph, path, (), by_keys=False)
-        return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, self).load(graph)
+        return self._temporary_file(graph).load(graph)
+
+    def rehearse(self, graph: Graph, *, must_start: bool) -> None:
+        """Convert the graph only to see whether that raises. With `must_start`, the runtime has its say too."""
+        file = self._temporary_file(graph)
+        if must_start:
+            file.open(graph).start()
+
+    def takes_folder_of(self, graph: Graph) -> bool:
+        return self._as_on_disk(graph) is not None
 
     def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> ConvertedFile:
         self._convert_graph(graph, path, calibration, by_keys=True)
@@ -103,6 +118,13 @@ class Converter(Format):
             advice = "if more than this signature is in its way, try a new export of it: Graph.load(path).save(other)"
             notes.append(f"{self.name} got the folder itself; {advice}")
         return Remarks(notes)
+
+    def _temporary_file(self, graph: Graph) -> ConvertedFile:
+        """With the converter's own names for the inputs and outputs."""
+        scratch = Scratch()
+        path = scratch.path / f"model{self.suffixes[0]}"
+        namings = self._convert_graph(graph, path, (), by_keys=False)
+        return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, self)
 
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
         """The SavedModel, if the converter can be given the folder itself."""
@@ -143,7 +165,7 @@ class Converter(Format):
                 raise UnsupportedError(graph.v1_loader_failure) from error
             if job.with_other_signatures and self.holds_signatures:
                 advice = f"the converter also takes {list(graph.other_signatures)}, unless one signature is chosen"
-                raise UnsupportedError(f"{error}; {advice} in Graph.load (--signature)") from error
+                raise refusing(error.refusals, f"{error}; {advice} in Graph.load (--signature)") from error
             raise
 
     def _run(self, job: Job, path: Path) -> None:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import IO, Any
 
-from tfops.base.errors import UnavailableError, UnsupportedError, explain
+from tfops.base.errors import UnavailableError, UnsupportedError, explain, refusing
 
 _REFUSAL = re.compile(r"not (currently |yet )?(supported|implemented)|unsupported|not_implemented", re.IGNORECASE)
 
@@ -67,7 +67,8 @@ def convert(converter: Callable[..., None], arguments: Sequence[Any]) -> Excepti
         return UnavailableError(f"it is installed but cannot be imported: {error}")
     except Exception as error:
         _print(error)
-        return RuntimeError(explain(error)) if isinstance(error, OSError) else UnsupportedError(explain(error))
+        refusals = error.refusals if isinstance(error, UnsupportedError) else ()
+        return RuntimeError(explain(error)) if isinstance(error, OSError) else refusing(refusals, explain(error))
     return None
 
 

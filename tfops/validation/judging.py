@@ -64,7 +64,7 @@ def judge(name: str, run: Run, truth: GroundTruth) -> Finding:
     if run.failure and not is_excused(run, truth.cases):
         case = truth.cases[len(run.outputs)]
         reason = f"{case.label.strip()}: {run.reason}" if case.label else run.reason
-        return Finding(Result(run.failure, reason), len(run.outputs))
+        return Finding(Result(run.failure, reason, refusals=run.refusals), len(run.outputs))
     comparable = truth.paths.keys() - truth.ignored.keys()
     if not any(comparable - answer.varies for answer in truth.answers):
         why = "the graph is random" if comparable else "no output is worth comparing"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tfops.base.arrays import Arrays, as_array
-from tfops.base.errors import CrashError, UnavailableError, UnsupportedError, explain
+from tfops.base.errors import CrashError, Refusal, UnavailableError, UnsupportedError, explain
 from tfops.base.progress import showing
 from tfops.graph import Graph
 from tfops.runtimes.protocol import DifferentiatingRuntime, Runtime
@@ -25,6 +25,7 @@ class Run:
     """For each call in turn, up to the one that failed."""
     failure: Status | None = None
     reason: str = ""
+    refusals: Sequence[Refusal] = ()
 
     @property
     def was_declined(self) -> bool:
@@ -55,9 +56,13 @@ def _run(graph: Graph, load: Callable[[Graph], Callable[..., Arrays]], calls: Se
                 # And one that reuses its buffers cannot spoil its own earlier results.
                 outputs.append({key: as_array(value).copy() for key, value in results.items() if value is not None})
     except Exception as error:
-        return Run(outputs, status_of(error), explain(error))
+        return Run(outputs, status_of(error), explain(error), refusals_of(error))
     return Run(outputs)
 
 
 def status_of(error: Exception) -> Status:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
+
+
+def refusals_of(error: Exception) -> Sequence[Refusal]:
+    return error.refusals if isinstance(error, UnsupportedError) else ()

@@ -1,7 +1,6 @@
 """Write a .tflite file, with builtin ops only."""
 
 import collections
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Array
-from tfops.base.errors import UnsupportedError
+from tfops.base.errors import refusing
+from tfops.graph.frozen import FrozenGraph
+from tfops.graph.nodes import NodeDef
 from tfops.targets.converter import Converter, Job
+from tfops.targets.litert import complaints
 from tfops.targets.litert.file import LiteRTFile
 from tfops.targets.litert.target import LITERT
 from tfops.targets.open_file import Port
 from tfops.targets.ports import FindKeys
-from tfops.targets.remedies import refusal
-
-# A pattern in the converter's message, and what to do about it.
-_REMEDIES = {
-    r"TensorList": (
-        "a Keras RNN needs fixed sizes or unroll=True for LiteRT; one from tfops.from_torch converts as it is"
-    ),
-    r"\bf64\b": "most builtins have no float64, so compute in float32",
-    r"\b(HashTable|InitializeTable|LookupTable)\w*": "build the table from constants, or look up outside the model",
-    r"\bErfc?\b": "LiteRT has the error function only as part of a GELU, so approximate it with tanh",
-    r"\bRoll\b": "tfops.roll is made of builtins",
-    r"\bConv2D\b": "a convolution needs a known number of channels",
-    r"\bStridedSlice\b": "for x[:, None], use tf.expand_dims",
-}
 
 
 class LiteRT(Converter):
@@ -59,12 +47,17 @@ class LiteRT(Converter):
         try:
             model = converter.convert()
         except Exception as error:
-            raise _refusal(str(error)) or error from error
+            if refusals := complaints.read(str(error)):
+                raise refusing(refusals) from error
+            raise
         parsed = flatbuffer_utils.read_model_from_bytearray(model)
         passes.keep_meaning(parsed)
         if job.find_keys:
             _name_by_keys(parsed, job.signature, job.find_keys)
         path.write_bytes(_serialized(parsed))
+
+    def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
+        return complaints.remedy(node, frozen)
 
 
 def _name_by_keys(model: Any, key: str, find_keys: FindKeys) -> None:
@@ -113,17 +106,3 @@ class _OwnKey(str):
 
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, _OwnKey) else str(self) == other
-
-
-def _refusal(message: str) -> UnsupportedError | None:
-    # A location is a chain of calls, from the node outwards: `fused["Erfc:", "gelu/Erfc@__inference_f_12"]`.
-    location = re.search(r'error: loc\(.*?"\w+:", "([^"@]+)', message)
-    node = location[1] if location else None
-    if lists := re.findall(r"(?m)^(?:TF Select|Custom) ops: (.*)", message):
-        ops = ", ".join(lists)
-        # An op may be a builtin for other dtypes, so say which the graph gives it.
-        dtypes = sorted(set(re.findall(r"(?m)^\s*tf\.\w+\(tensor<(?:[\d?*]+x)*(?:!tf_type\.)?(\w+)", message)))
-        return refusal(_REMEDIES, f"no builtin op for {ops} on {', '.join(dtypes) or 'these inputs'}", node)
-    if complaint := re.search(r"error: (?:loc\(.*\): )?(.*)", message):
-        return refusal(_REMEDIES, complaint[1], node)
-    return None

@@ -1,19 +1,22 @@
 """Write an .onnx file with tf2onnx."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from tfops.base import structure
-from tfops.base.errors import UnsupportedError, explain
+from tfops.base.errors import UnsupportedError
+from tfops.graph.frozen import FrozenGraph
+from tfops.graph.nodes import NodeDef
 from tfops.targets.converter import Converter, Job
 from tfops.targets.naming import name_of_output
-from tfops.targets.onnx.file import REMEDIES, OnnxFile, port_of, with_subgraphs
+from tfops.targets.onnx.complaints import Complaints
+from tfops.targets.onnx.file import OnnxFile, port_of, with_subgraphs
 from tfops.targets.onnx.target import ONNX
 from tfops.targets.ports import FindKeys
-from tfops.targets.remedies import refusal
 
 DEFAULT_OPSET = 18
 """The newest that tf2onnx writes. Its own default, 15, has no bitwise ops."""
@@ -36,14 +39,23 @@ class Onnx(Converter):
         opset, newest = self.opset or DEFAULT_OPSET, max(tf2onnx.constants.OPSET_TO_IR_VERSION)
         if opset > newest:
             raise UnsupportedError(f"tf2onnx writes opsets up to {newest}, not {opset}")
-        try:
+        with Complaints() as complaints:
             model = _from_saved_model(job, opset)
-        except ValueError as error:
-            raise refusal(REMEDIES, explain(error)) from error
+        complaints.require_onnx_ops(model, opset)
         handlers.allow_empty_axes(list(with_subgraphs(model.graph)), opset)
         if job.find_keys:
             _name_by_keys(model.graph, job.find_keys)
         path.write_bytes(model.SerializeToString())
+
+    def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
+        if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:
+            return "tf2onnx cannot look into a function with jit_compile=True, so leave that off"
+        return None
+
+    def other_options(self) -> dict[str, Converter]:
+        if (self.opset or DEFAULT_OPSET) >= DEFAULT_OPSET:
+            return {}
+        return {f"pass opset={DEFAULT_OPSET} (--opset {DEFAULT_OPSET})": replace(self, opset=DEFAULT_OPSET)}
 
 
 def _from_saved_model(job: Job, opset: int) -> Any:

@@ -1,10 +1,9 @@
 """Write an .xml file and its .bin file."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-from tfops.base.errors import UnsupportedError, explain
+from tfops.base.errors import explain, refusing
 from tfops.targets.converter import Converter, Job
 from tfops.targets.naming import name_of_output
 from tfops.targets.openvino.file import OpenVinoFile, ports_of
@@ -24,13 +23,13 @@ class OpenVino(Converter):
     def convert(self, job: Job, path: Path) -> None:
         import openvino
 
-        from tfops.targets.openvino import passes
+        from tfops.targets.openvino import complaints, passes
 
         try:
             model = openvino.convert_model(str(job.folder), extension=passes.extensions())
         except Exception as error:
-            if summary := re.search(r"(?m)^-- (No conversion rule found for|Conversion is failed for).*", str(error)):
-                raise UnsupportedError(summary[0].removeprefix("-- ")) from error
+            if refusals := complaints.read(str(error), job.folder):
+                raise refusing(refusals) from error
             raise
         passes.keep_meaning(model)
         _save(_named_by_keys(model, job.find_keys) if job.find_keys else model, path)

@@ -41,7 +41,7 @@ def unsupported_node(frozen: FrozenGraph, reason: str, inputs: Arrays, runtime: 
     index = frozen.flat_index
     nodes = [node for node in index.with_bodies(index.nodes.values()) if node.op not in _PLUMBING]
     by_op = {node.op: node for node in reversed(nodes)}
-    for word in re.findall(r"\w+", reason.partition(". Remedy: ")[0]):
+    for word in re.findall(r"\w+", reason):
         if word in by_op:
             # The converter's name for a node may have more scopes in front of it, or fewer.
             quoted = re.findall(r"[\w./-]+", reason)

@@ -6,16 +6,17 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tfops.base.arrays import Arrays, is_inexact
-from tfops.base.errors import CrashError, UnsupportedError
+from tfops.base.errors import CrashError, Refusal, UnsupportedError, summary
 from tfops.base.progress import showing
 from tfops.compare import snr
 from tfops.compare.tolerance import SHORTEST_CHANNEL
 from tfops.graph import Graph
 from tfops.graph.effects import state_writer
-from tfops.graph.graph import graph_for_target, submodule_of
+from tfops.graph.graph import graph_for_target, provenance_of, submodule_of
 from tfops.graph.nodes import NodeDef
 from tfops.noise.rounding import Tolerances
 from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state, target_of
+from tfops.targets.converter import Converter
 from tfops.validation.answers import Answer
 from tfops.validation.comparing import Outcome, Plan
 from tfops.validation.inputs import files
@@ -23,6 +24,7 @@ from tfops.validation.judging import Finding, compare_call
 from tfops.validation.locate import bisection, collapse, submodules
 from tfops.validation.locate.submodule_calls import submodule_calls
 from tfops.validation.quantized import source_of
+from tfops.validation.refusals import listing
 from tfops.validation.report.result import Result
 
 # In decibels. Inside a file the offsets count as signal, so more is asked than of an output.
@@ -36,8 +38,8 @@ def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -
     if result.snr:
         return _at_collapse(plan, outcome, runtime) if bisect and finding.wrong_keys else finding
     bisect = bisect and can_be_bisected(runtime)
-    if bisect and result.status == run.failure == "unsupported":
-        return replace(finding, result=with_refused_node(result, plan.graph, inputs, runtime))
+    if result.status == run.failure == "unsupported":
+        return replace(finding, result=with_refused_nodes(result, plan.graph, inputs, runtime, search=bisect))
     if not finding.wrong_keys or runtime == plan.session or _agrees_with_session(plan, outcome, runtime):
         return finding
     index = plan.graph.frozen.flat_index
@@ -57,13 +59,31 @@ def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -
     return replace(finding, result=_at(result, graph, node))
 
 
-def with_refused_node(result: Result, graph: Graph, inputs: Arrays, runtime: Runtime) -> Result:
-    with showing(f"looking for the node that {runtime.name} does not support"):
+def with_refused_nodes(result: Result, graph: Graph, inputs: Arrays, runtime: Runtime, *, search: bool) -> Result:
+    """Without `search` nothing more is converted, so it has only the nodes that the runtime named."""
+    runtime, reason = for_parts(runtime), result.reason or ""
+    if not (search or result.refusals):
+        return result
+    with showing(f"looking for the nodes that {runtime.name} does not support"):
         graph = _as_given(graph, runtime)
-        node = bisection.unsupported_node(graph.frozen, result.reason or "", inputs, for_parts(runtime))
-    if node and result.reason:  # The report has a line of its own for it.
-        result = replace(result, reason=re.sub(r" \(node '[^']*'\)", "", result.reason))
-    return _at(result, graph, node)
+        refusals = listing.listed(result, graph, runtime, search=search) if isinstance(runtime, Converter) else []
+        is_placed = any(refusal.node for refusal in refusals)
+        if search and not is_placed and (node := bisection.unsupported_node(graph.frozen, reason, inputs, runtime)):
+            refusals = [Refusal(re.sub(r" \(node '[^']*'\)", "", reason), node.name, node.op)]
+            result = replace(result, refusals=())
+    if not refusals:
+        return result
+    refusals = [_with_provenance(refusal, graph) for refusal in refusals]
+    # What stands around the refusals, such as the name of the inputs, is kept.
+    reason = reason.replace(summary(result.refusals) or reason, summary(refusals))
+    first = refusals[0]
+    return replace(result, reason=reason, refusals=refusals, node=first.node, op=first.op, submodule=first.submodule)
+
+
+def _with_provenance(refusal: Refusal, graph: Graph) -> Refusal:
+    if not (refusal.node and (made_for := provenance_of(graph, refusal.node))):
+        return refusal
+    return replace(refusal, torch_op=made_for.op, submodule=made_for.submodule or None, source=made_for.source or None)
 
 
 def _as_given(graph: Graph, runtime: Runtime) -> Graph:

@@ -143,7 +143,8 @@ def _result_as_json(result: Result) -> dict[str, Any]:
         for ratio in result.snr
     ]
     mismatches = list(map(_mismatch_as_json, result.mismatches))
-    return {**vars(result), "mismatches": mismatches, "largest_error": largest, "snr": ratios}
+    refusals = list(map(vars, result.refusals))
+    return {**vars(result), "refusals": refusals, "mismatches": mismatches, "largest_error": largest, "snr": ratios}
 
 
 def _mismatch_as_json(mismatch: Mismatch) -> dict[str, Any]:

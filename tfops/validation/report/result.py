@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from tfops.base.errors import Refusal
 from tfops.compare.comparison import Deviation, Mismatch
 from tfops.compare.snr import SignalToNoise
 
@@ -32,3 +33,5 @@ class Result:
     """The signal-to-noise ratio of each output of a quantised file."""
     submodule: str | None = None
     """The path of the PyTorch submodule that `node` was made for, in a converted model."""
+    refusals: Sequence[Refusal] = ()
+    """Every node that the runtime is known not to support. The first is `node`."""

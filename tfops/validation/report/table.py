@@ -1,9 +1,12 @@
 """The lines of a printed report. They are cut to be read at a glance; the JSON holds everything."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from tfops.base.errors import summary
 from tfops.compare.snr import SignalToNoise
+from tfops.frontend.errors import refusal_lines
 from tfops.validation.report.result import Result
 
 _SHOWN = 4
@@ -39,15 +42,16 @@ def _details(result: Result) -> Iterator[str]:
         yield f"{result.quantization}: {_format_ratios(result.snr)}"
     elif result.status == "match" and (largest := result.largest_error):
         yield f"largest error {largest.error:.2g}, allowed {largest.allowed:.2g}, in {largest.path}"
-    if result.reason:
-        yield result.reason if len(result.reason) <= _REASON_LENGTH else f"{result.reason[:_REASON_LENGTH]}..."
+    if result.reason and result.reason != summary(result.refusals):
+        yield _shortened(result.reason)
+    yield from refusal_lines([replace(refusal, reason=_shortened(refusal.reason)) for refusal in result.refusals])
     for mismatch in result.mismatches[:_SHOWN]:
         yield str(mismatch)
         if mismatch.hint:
             yield f"  hint: {mismatch.hint}"
     if len(result.mismatches) > _SHOWN:
         yield f"and {len(result.mismatches) - _SHOWN} more"
-    if result.node:
+    if result.node and not result.refusals:
         if result.snr:
             what = "first tensor that collapses"
         elif result.mismatches:
@@ -56,6 +60,10 @@ def _details(result: Result) -> Iterator[str]:
             what = "at node"
         where = f", in submodule {result.submodule!r}" if result.submodule else ""
         yield f"{what}: {result.node!r} ({result.op}){where}"
+
+
+def _shortened(reason: str) -> str:
+    return reason if len(reason) <= _REASON_LENGTH else f"{reason[:_REASON_LENGTH]}..."
 
 
 def _format_ratios(ratios: Sequence[SignalToNoise]) -> str:

@@ -19,7 +19,7 @@ from tfops.validation.report import evidence
 from tfops.validation.report.report import Report
 from tfops.validation.report.reproduction import Reproduction
 from tfops.validation.report.result import FAILURES, Result
-from tfops.validation.running import status_of
+from tfops.validation.running import refusals_of, status_of
 
 
 def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Report:
@@ -72,13 +72,15 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
 def report_on_failed_write(name: str, error: Exception, examples: Examples, format: Format, options: Options) -> Report:
     """Why a file could not be written, and at which node if a converter refused it."""
     graph, inputs = examples.graph, examples.cases[0].inputs
-    result, notes = Result(status_of(error), explain(error)), [*examples.notes(options.seed), *graph.notes]
+    result = Result(status_of(error), explain(error), refusals=refusals_of(error))
+    notes = [*examples.notes(options.seed), *graph.notes]
     runtimes = {}
     if isinstance(format, Converter) and result.status != "unavailable":
         runtimes[name] = format.name
         notes += format.remarks(graph, has_run=False).notes
-        if result.status == "unsupported" and options.locate:
-            result = blame.with_refused_node(result, graph, inputs, replace(format, quantize=None))
+        if result.status == "unsupported":
+            converter = replace(format, quantize=None)
+            result = blame.with_refused_nodes(result, graph, inputs, converter, search=options.locate)
     return Report(
         {name: result},
         "nothing",
