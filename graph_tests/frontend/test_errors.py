@@ -46,6 +46,52 @@ def test_every_op_without_a_lowering_is_listed_with_its_place():
     assert "torch.linalg.qr(x).Q" in message
 
 
+def refusing_a_factor(x, factor):
+    if factor != 2:
+        raise NotImplementedError(f"a factor of {factor:g}")
+    return x * 2
+
+
+class Several(nn.Module):
+    def forward(self, x):
+        x = twice(twice(x), 3.0)
+        x = x[x[:, 0] > 0]
+        return torch.cond(x.sum() > 0, lambda x: twice(x, 4.0), torch.sin, (x,))
+
+
+@pytest.mark.parametrize("first", [nn.Identity(), Apply(lambda x: torch.linalg.qr(x).Q)], ids=["alone", "after_qr"])
+def test_every_argument_that_a_lowering_refuses_is_listed_at_once(first):
+    module = nn.Sequential(first, nn.Linear(3, 3), Apply(lambda x: twice(x, 5.0)), Several())
+    with pytest.raises(tfops.ConversionError) as caught:
+        tfops.from_torch(module, X, dynamic=True, lowerings={"mylib.twice.default": refusing_a_factor})
+    lacking = [] if isinstance(first, nn.Identity) else ["aten.linalg_qr.default: it has no lowering"]
+    refusals = caught.value.refusals
+    assert [one.reason for one in refusals] == [*lacking, *(f"mylib.twice.default: a factor of {n}" for n in (5, 3, 4))]
+    assert [one.submodule for one in refusals[-3:]] == ["2", "3", "3"]
+    for code in ("twice(x, 5.0)", "twice(twice(x), 3.0)", "twice(x, 4.0)"):
+        assert code in str(caught.value)
+
+
+def test_no_line_is_left_out_of_a_long_list():
+    class Lines(nn.Module):
+        def forward(self, x):
+            x = twice(x, 1.0)
+            x = twice(x, 2.0)
+            x = twice(x, 3.0)
+            x = twice(x, 4.0)
+            return twice(x, 5.0)
+
+    message = failure(nn.Sequential(*(Lines() for _ in range(6))), X)
+    assert all(f"twice(x, {n}.0)" in message for n in range(1, 6))
+    assert message.count("and in 2 more such places") == 5
+
+
+def test_a_lowering_is_not_suggested_where_it_would_not_help():
+    message = failure(lambda x: x.t().as_strided((2, 2), (1, 2)), X)
+    assert "call clone()" in message
+    assert "lowerings=" not in message
+
+
 def test_a_lowering_is_supplied_again_when_the_model_is_loaded(tmp_path):
     lowerings = {"mylib.twice.default": lambda x, factor: x * factor, "aten.cos.default": tf.cos}
     tfops.from_torch(Apply(twice), X, lowerings=lowerings).save(tmp_path / "m.keras")

@@ -11,8 +11,9 @@ import torch
 
 from tfops.base import structure
 from tfops.base.calls import Call, Calls, common_shape
+from tfops.base.errors import Refusal
 from tfops.base.progress import showing
-from tfops.core.target import Target, targeting
+from tfops.core.target import TENSORFLOW, Target, targeting
 from tfops.frontend.calls import CallSignature
 from tfops.frontend.capture.check.checking import Checker
 from tfops.frontend.capture.check.op_by_op import blaming_ops
@@ -20,6 +21,7 @@ from tfops.frontend.capture.discovery import Observation
 from tfops.frontend.capture.examples import Axis, Example, axes_of, read_examples, read_signature, size_at
 from tfops.frontend.capture.export.exporting import failure_message
 from tfops.frontend.capture.original import example_call
+from tfops.frontend.capture.refusals import RefusedOpsError, error_for, refused_by_lowerings
 from tfops.frontend.capture.subject import Subject, parameters_of
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.translate.schemas import require_overloads
@@ -30,7 +32,7 @@ from tfops.frontend.execute.interpreter import node_name
 from tfops.frontend.execute.registry import LOWERINGS, Supplied, current_lowerings
 from tfops.frontend.ir import program
 from tfops.frontend.ir.expressions import formula
-from tfops.frontend.ir.program import Mode, Program, Spec, Variant, size_symbol
+from tfops.frontend.ir.program import Block, Mode, Program, Spec, Variant, size_symbol
 from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.tracing import Traced, trace
@@ -82,15 +84,28 @@ def capture(
 
     def attempt() -> Capture:
         tensors, captures = Tensors(subject), {}
+
+        def refused_in(block: Block) -> list[Refusal]:
+            return refused_by_lowerings(block, list(examples[0]), tensors, supplied, target or TENSORFLOW)
+
         for mode in modes:
             capturer = Capturer(subject, tensors, current_lowerings(supplied), mode)
-            _cover(capturer, examples, frees_all=calls.is_dynamic and not calls.others)
+            try:
+                _cover(capturer, examples, frees_all=calls.is_dynamic and not calls.others)
+            except RefusedOpsError as error:
+                raise error_for([*error.refusals, *refused_in(error.block)]) from None
             captures[mode] = capturer.variants
         with showing("building the Keras model"):
             built = _program(signature, examples[0], tensors, list(captures.values()), supplied)
             built = replace(built, lacks_training_mode=lacks_training_mode)
             model = ConvertedModel(built, supplied, tensors.value_of, name=_name_of(source))
-            traced = _trace(model, subject, modes, target)
+            try:
+                traced = _trace(model, subject, modes, target)
+            except ConversionError as error:
+                blocks = [variant.block for mode in built.modes for variant in mode.variants]
+                if refusals := list(dict.fromkeys(refusal for block in blocks for refusal in refused_in(block))):
+                    raise error_for(refusals) from error.__cause__
+                raise
         for mode in modes if check else ():
             Checker(subject, executor_of(model), tensors, mode, traced).check(examples)
         return Capture(model, subject, calls, traced)

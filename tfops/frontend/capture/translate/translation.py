@@ -10,23 +10,24 @@ from torch._prims_common import is_contiguous_or_false
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node as FxNode
 
+from tfops.base.errors import Refusal
 from tfops.base.structure import is_python_constant
 from tfops.frontend.capture import origins
 from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.export.exporting import Export, is_outside_autocast, op_name, stops_gradient
+from tfops.frontend.capture.refusals import REFUSED, RefusedOpsError, refusal
 from tfops.frontend.capture.subject import changed_input_error
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.translate.backward_blocks import with_backward_blocks
 from tfops.frontend.capture.translate.formulas import from_sympy
-from tfops.frontend.capture.translate.schemas import schema_arguments
-from tfops.frontend.errors import ConversionError, place
+from tfops.frontend.capture.translate.schemas import SchemaArgument, schema_arguments
+from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.promotion import Promotion
 from tfops.frontend.execute.registry import Lowering
 from tfops.frontend.ir import program
 from tfops.frontend.ir.program import Argument, Block, Expression, Measurement, Node, Spec, Symbol, Value
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_MOST_PLACES = 3
 
 
 @dataclass
@@ -41,8 +42,11 @@ class Translation:
     updates: list[str] = field(default_factory=list)
     from_activations: set[FxNode] = field(default_factory=set)
     """The nodes that depend on a parameter or on a floating input."""
-    refusals: dict[str, list[str]] = field(default_factory=dict)
-    """Each problem, with the places that have it."""
+    refusals: list[Refusal] = field(default_factory=list)
+    place: tuple[str, str] = ("", "")
+    """The submodule and the source line that were seen last."""
+    depth: int = 0
+    """The number of branches and loops around the present node."""
 
     def translate(self) -> Block:
         exported = self.export.program
@@ -70,7 +74,7 @@ class Translation:
                 outputs.append(result)
         block = self._block(exported.graph_module, tuple(inputs.values()), [*outputs, *updates])
         if self.refusals:
-            raise ConversionError(self._refusal_message())
+            raise RefusedOpsError(self.refusals, block)
         return with_backward_blocks(block, self.tensors.specs())
 
     def _stored_name(self, kind: InputKind, target: str) -> str:
@@ -98,24 +102,24 @@ class Translation:
                 self.symbols.setdefault(value.node.expr, Symbol(self.names[node]))
             inputs.append(self._spec(self.names[node], value))
         outputs = module.graph.output_node().args[0]
+        self.depth += 1
         block = self._block(module, tuple(inputs), list(outputs) if isinstance(outputs, list | tuple) else [outputs])
-        self.symbols = outer_symbols
+        self.symbols, self.depth = outer_symbols, self.depth - 1
         return block
 
     def _node(self, node: FxNode) -> Node | None:
-        op, module, source = op_name(node.target), origins.module_of(node), origins.source_of(node)
+        if node.meta.get("nn_module_stack") or not self.depth:  # PyTorch may not record the place inside a branch.
+            self.place = origins.module_of(node), origins.source_of(node)
+        op, (module, source) = op_name(node.target), self.place
+        results = None
         try:
-            if op not in self.lowerings:
-                raise NotImplementedError("it has no lowering")
-            _check_memory_layout(node)
-            arguments = schema_arguments(node)
-            for key, argument in arguments.items():
-                if not (argument.is_default or self.lowerings[op].takes(key)):
-                    raise NotImplementedError(f"its lowering does not take the argument {argument}")
             results = self._results(node)
+            _check_memory_layout(node)
+            arguments = self._taken_arguments(node, op)
         except (NotImplementedError, ConversionError) as problem:
-            self.refusals.setdefault(f"{op}: {problem}", []).append(place(module, source))
-            return None
+            needs_lowering = isinstance(problem, NotImplementedError)
+            self.refusals.append(refusal(op, module, source, str(problem), needs_lowering=needs_lowering))
+            return Node(REFUSED, (), results, measurements=self._measurements(node, results)) if results else None
         values = {key: self._argument(argument.value, argument.is_size) for key, argument in arguments.items()}
         translated = Node(
             op,
@@ -131,6 +135,15 @@ class Translation:
         )
         self._note_uses(translated)
         return translated
+
+    def _taken_arguments(self, node: FxNode, op: str) -> dict[int | str, SchemaArgument]:
+        if op not in self.lowerings:
+            raise NotImplementedError("it has no lowering")
+        arguments = schema_arguments(node)
+        for key, argument in arguments.items():
+            if not (argument.is_default or self.lowerings[op].takes(key)):
+                raise NotImplementedError(f"its lowering does not take the argument {argument}")
+        return arguments
 
     def _keeps_precision(self, node: FxNode, op: str) -> bool:
         """Whether it is a product that mixed precision must leave alone.
@@ -214,24 +227,13 @@ class Translation:
             return Spec(name, "bool", ())
         return Spec(name, "float64" if isinstance(value, float | torch.SymFloat) else "int64", ())
 
-    def _refusal_message(self) -> str:
-        lines = [f"{len(self.refusals)} of the module's ops cannot be converted:"]
-        for problem, places in self.refusals.items():
-            distinct = list(dict.fromkeys(places))
-            lines += [f"  {problem}", *(f"    {where}" for where in distinct[:_MOST_PLACES])]
-            if len(distinct) > _MOST_PLACES:
-                lines.append(f"    and in {len(distinct) - _MOST_PLACES} more places")
-        op = next(iter(self.refusals)).partition(":")[0]
-        lines.append(f'Write each as a function of TensorFlow tensors, and pass lowerings={{"{op}": function}}.')
-        return "\n".join(lines)
-
 
 def _check_memory_layout(node: FxNode) -> None:
     """Strides address a tensor's storage, and a program has only its elements."""
     if op_name(node.target).startswith("aten.as_strided"):
         x = node.all_input_nodes[0].meta["val"]
         if not (is_contiguous_or_false(x) and known_size(x.storage_offset()) == 0):
-            raise NotImplementedError("its input is a view of another tensor; call clone() on it first")
+            raise ConversionError("its input is a view of another tensor; call clone() on it first")
 
 
 def known_size(size: int | torch.SymInt) -> int | None:
