@@ -1,8 +1,9 @@
 """`convert`: capture the subject, write a draft of the file, validate the draft, and publish it."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,13 @@ from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources
 from tfops.shipping.calibration import Calibration
 from tfops.targets import format_of
+from tfops.targets.converter import Converter
+from tfops.targets.formats import Format
 from tfops.targets.open_file import Quantization
 from tfops.validation import Report, catalogue, pipeline
 from tfops.validation.inputs.cases import Examples
 from tfops.validation.options import Options
+from tfops.validation.refusals import rehearsal
 from tfops.validation.report.verdict import report_on_failed_write
 from tfops.validation.subject import declared_arguments
 
@@ -79,28 +83,37 @@ def convert(
     calls = read_calls(inputs, kwargs, dynamic, declared_arguments(subject))
     samples = calibrating.read(calibration)
 
-    with format.publishing(destination, overwrite) as draft, contextlib.ExitStack() as stack:
+    with format.publishing(destination, overwrite) as draft:
         # 1. Capture.
         with calibrating.standing_in(calibration, samples, subject, calls) as calls:
-            source = stack.enter_context(sources.captured(subject, calls, format, settings, lowerings, check=check))
+            source = sources.captured(subject, calls, format, settings, lowerings, check=check)
         format.check_source(source.graph)
-        settings, rng = source.options, np.random.default_rng(settings.seed)
+        rng = np.random.default_rng(settings.seed)
         others, required = catalogue.choose(settings.runtimes or (), settings.timeout, is_callable=source.is_callable)
         feeds = calibrating.as_feeds(samples, source.graph)
         calls = calibrating.filled(source.calls, feeds, source.graph)
         examples = pipeline.complete_calls(source.graph, calls, others.values(), settings, rng, may_run=check)
 
-        # 2. Write.
-        try:
-            with showing(f"writing {name}"):
-                file = format.write(examples.graph, draft, name, feeds)
-        except Exception as error:
-            raise _refusal(name, report_on_failed_write(name, error, examples, format, settings)) from None
+        # 2. Write. A refusal should not wait for long work, so a converter is asked before the capture is checked.
+        refusing = functools.partial(_refusing, name, examples, format, settings)
+        writes_first = isinstance(format, Converter) and rehearsal.is_quick(examples.graph.frozen)
+        if not writes_first:
+            if isinstance(format, Converter):
+                with refusing():
+                    rehearsal.require_support(format, examples.graph, must_start=check)
+            source.check_capture()
+        with refusing(), showing(f"writing {name}"):
+            file = format.write(examples.graph, draft, name, feeds)
+        if writes_first:
+            source.check_capture()
 
         # 3. Validate.
         if check:
             examples = calibrating.with_cases(examples, feeds)
-            report = pipeline.examine(examples, {name: file, **others}, settings, rng, like_examples=True)
+            with source.as_reference() as reference:
+                if settings.reference is None and settings.expected is None:
+                    settings = replace(settings, reference=reference)
+                report = pipeline.examine(examples, {name: file, **others}, settings, rng, like_examples=True)
             report = replace(report, required=frozenset({name, *required}))
             if not report.ok:
                 raise _refusal(name, report)
@@ -109,6 +122,14 @@ def convert(
 
         # 4. Publish, by leaving the block without an error.
         return replace(report, file=name, file_size=_size_of(draft.parent))
+
+
+@contextlib.contextmanager
+def _refusing(name: str, examples: Examples, format: Format, options: Options) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _refusal(name, report_on_failed_write(name, error, examples, format, options)) from None
 
 
 def _refusal(name: str, report: Report) -> ConversionError:

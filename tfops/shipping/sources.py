@@ -1,9 +1,10 @@
 """Capture whatever `convert` is given, as a graph."""
 
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,10 @@ from tfops.validation.subject import Subject
 class Source:
     graph: Graph
     calls: Calls
-    options: Options
-    """With a PyTorch subject as its own reference."""
+    check_capture: Callable[[], None] = lambda: None
+    """It raises if the graph does not compute what a PyTorch subject does."""
+    as_reference: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    """Gives a PyTorch subject in eval mode, or None for any other. Afterwards the subject is as it was."""
 
     @property
     def is_callable(self) -> bool:
@@ -48,7 +51,6 @@ def require_other_path(subject: object, places: Sequence[Path]) -> None:
         require_apart(with_home(path), places)
 
 
-@contextlib.contextmanager
 def captured(
     subject: Any,
     calls: Calls,
@@ -57,14 +59,12 @@ def captured(
     lowerings: Mapping[str, Callable[..., Any]] | None,
     *,
     check: bool,
-) -> Iterator[Source]:
-    """Inside the block, a PyTorch module is in eval mode. Afterwards it is as it was."""
+) -> Source:
     if not (is_program_file(subject) or _is_from_pytorch(subject, calls.first.arguments)):
         if lowerings:
             raise ValueError("lowerings are for a PyTorch module, and the subject is none")
         calls = _for_validator(subject, calls)
-        yield Source(_exportable(pipeline.read_graph(subject, calls, options)), calls, options)
-        return
+        return Source(_exportable(pipeline.read_graph(subject, calls, options)), calls)
     if is_program_file(subject) and not options.allow_unsafe:
         raise ValueError(
             f"loading {subject} runs pickle, which can run any code. "
@@ -86,10 +86,8 @@ def captured(
     )
     assert capture.traced
     graph = replace(from_trace(capture.traced), origin=capture.traced)
-    with original.as_converted(capture.subject, module) as reference:
-        if options.reference is None and options.expected is None:
-            options = replace(options, reference=reference)
-        yield Source(graph, _for_validator(capture.model, capture.calls), options)
+    as_reference = functools.partial(original.as_converted, capture.subject, module)
+    return Source(graph, _for_validator(capture.model, capture.calls), capture.pending_check, as_reference)
 
 
 def _is_from_pytorch(subject: object, examples: Nest) -> bool:

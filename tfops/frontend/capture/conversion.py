@@ -46,6 +46,8 @@ class Capture:
     """The examples, all in the form that the model declares."""
     traced: Traced | None
     """The model's trace for the target, if there is one."""
+    pending_check: Callable[[], None]
+    """It compares the model with the module, if that is wanted and has not been done."""
 
 
 def capture(
@@ -57,7 +59,10 @@ def capture(
     check: bool,
     target: Target | None = None,
 ) -> Capture:
-    """With a `target` the model is for one file only, and one trace serves both the check and that file."""
+    """With a `target` the model is for one file only, and one trace serves both the check and that file.
+
+    The check is then left to the caller, who may first ask whether the file can be written at all.
+    """
     supplied = _read_lowerings(lowerings or {})
     if training and isinstance(source, torch.export.ExportedProgram):
         raise ConversionError("an ExportedProgram has one mode only: for training=True, pass the module itself")
@@ -106,14 +111,23 @@ def capture(
                 if refusals := list(dict.fromkeys(refusal for block in blocks for refusal in refused_in(block))):
                     raise error_for(refusals) from error.__cause__
                 raise
-        for mode in modes if check else ():
-            Checker(subject, executor_of(model), tensors, mode, traced).check(examples)
-        return Capture(model, subject, calls, traced)
+
+        def compare() -> None:
+            for mode in modes if check else ():
+                Checker(subject, executor_of(model), tensors, mode, traced).check(examples)
+
+        if target and not may_try_again():
+            return Capture(model, subject, calls, traced, compare)
+        compare()
+        return Capture(model, subject, calls, traced, lambda: None)
+
+    def may_try_again() -> bool:
+        return subject.has_custom_backward and subject.traces_backward
 
     try:
         return attempt()
     except ConversionError:
-        if not (subject.has_custom_backward and subject.traces_backward):
+        if not may_try_again():
             raise
     subject.traces_backward = False  # The forward pass may do without it.
     return attempt()

@@ -15,9 +15,11 @@ from tfops.graph import Graph
 from tfops.graph.dataflow import downstream_of
 from tfops.graph.excerpts import excerpt, for_excerpts, outputs_of
 from tfops.graph.frozen import FrozenGraph
+from tfops.graph.graph import graph_for_target
 from tfops.graph.nodes import Index, NodeDef, data_inputs, holds_values, node_name, reachable
 from tfops.graph.state import is_only_read
 from tfops.targets.converter import Converter
+from tfops.targets.open_file import require_installed
 from tfops.validation.refusals.matching import kind_of, match, owners, small_constant
 
 # Below both of these, the conversion itself takes hardly longer than a rehearsal.
@@ -36,10 +38,13 @@ def require_support(converter: Converter, graph: Graph, *, must_start: bool) -> 
 
     With `must_start`, the file's runtime has to find its kernels too.
     """
-    if converter.takes_folder_of(graph) or "Switch" in graph.op_types:
+    require_installed(converter.all_modules, converter.file_type.extra)
+    graph.frozen.require_protobuf_size()
+    if converter.takes_folder_of(graph) or graph.v1_loader_failure or "Switch" in graph.op_types:
         return
     with showing(f"asking whether {converter.name} has the graph's ops"):
-        refusals, are_all_sure = Rehearsal(replace(converter, quantize=None), must_start).ask(for_excerpts(graph), ())
+        frozen = for_excerpts(graph_for_target(graph, converter.target))
+        refusals, are_all_sure = Rehearsal(replace(converter, quantize=None), must_start).ask(frozen, ())
     if refusals and are_all_sure:
         raise refusing(refusals)
 

@@ -74,7 +74,7 @@ def report_on_failed_write(name: str, error: Exception, examples: Examples, form
     graph, inputs = examples.graph, examples.cases[0].inputs
     result = Result(status_of(error), explain(error), refusals=refusals_of(error))
     notes = [*examples.notes(options.seed), *graph.notes]
-    runtimes = {}
+    runtimes, is_from_torch = {}, bool(graph.traced and graph.traced.made_for)
     if isinstance(format, Converter) and result.status != "unavailable":
         runtimes[name] = format.name
         notes += format.remarks(graph, has_run=False).notes
@@ -87,7 +87,7 @@ def report_on_failed_write(name: str, error: Exception, examples: Examples, form
         notes,
         required=frozenset({name}),
         repairs=graph.repairs,
-        versions=evidence.versions([format], with_torch=is_torch_module(options.reference)),
+        versions=evidence.versions([format], with_torch=is_from_torch or is_torch_module(options.reference)),
         _reproduction=Reproduction(graph, inputs, None, options.as_flags(), runtimes),
     )
 
