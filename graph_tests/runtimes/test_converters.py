@@ -121,9 +121,9 @@ def test_the_packages_are_distributions(runtime):
 
 @converters
 def test_an_unsupported_op_is_named(runtime):
-    report = tfops.validate(lambda x: tf.math.digamma(x + 1, name="odd") * 2, X, runtimes=[runtime])
+    report = tfops.validate(lambda x: tf.math.betainc(x + 1, 1.0, 0.5, name="odd") * 2, X, runtimes=[runtime])
     result = report.results[runtime]
-    assert (result.status, result.node, result.op) == ("unsupported", "odd", "Digamma")
+    assert (result.status, result.node, result.op) == ("unsupported", "odd", "Betainc")
     assert len(result.reason) < 80
     assert not report.ok
 

@@ -19,19 +19,34 @@ pytestmark = pytest.mark.slow
 
 formats = pytest.mark.parametrize("suffix", [".tflite", ".onnx", ".xml"], ids=["litert", "onnx", "openvino"])
 X = np.float32([[2, 1, 0], [1, 3, 1], [0, 1, 4]])
-LOWERINGS = {"aten.digamma.default": tf.math.digamma, "aten.linalg_matrix_exp.default": tf.linalg.cholesky}
 
 
-class Digamma(nn.Module):
+@torch.library.custom_op("refused::root", mutates_args=())
+def root(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+root.register_fake(torch.empty_like)
+
+
+def beta(x, name=None):
+    """No converter has this op, nor the square root of a matrix. PyTorch has neither, so tfops does not add them."""
+    return tf.math.betainc(x, x, x, name=name)
+
+
+LOWERINGS = {"refused.root.default": tf.linalg.sqrtm, "aten.linalg_matrix_exp.default": beta}
+
+
+class Root(nn.Module):
     def forward(self, x):
-        return torch.digamma(x)
+        return root(x)
 
 
 class Odd(nn.Module):
     def __init__(self, width=3):
         super().__init__()
         self.up, self.down = nn.Linear(3, width), nn.Linear(width, 3)
-        self.first, self.second = Digamma(), Digamma()
+        self.first, self.second = Root(), Root()
 
     def forward(self, x):
         x = self.down(self.up(x))
@@ -55,12 +70,12 @@ def test_a_large_module_is_refused_with_every_line_before_the_long_work(suffix, 
     forbid(monkeypatch, Converter, "write")
     error = refused(Odd(2**18), tmp_path / f"m{suffix}", torch.tensor(X), lowerings=LOWERINGS)
     assert sorted((one.op, one.torch_op, one.submodule or "") for one in error.refusals) == [
-        ("Cholesky", "aten.linalg_matrix_exp.default", ""),
-        ("Digamma", "aten.digamma.default", "first"),
-        ("Digamma", "aten.digamma.default", "second"),
+        ("Betainc", "aten.linalg_matrix_exp.default", ""),
+        ("MatrixSquareRoot", "refused.root.default", "first"),
+        ("MatrixSquareRoot", "refused.root.default", "second"),
     ]
     assert str(error).count("test_refusals.py:") == 3
-    for part in ("return torch.digamma(x)", "torch.matrix_exp(x)", "submodule 'second'", "'Odd/second/Digamma'"):
+    for part in ("return root(x)", "torch.matrix_exp(x)", "submodule 'second'", "'Odd/second/MatrixSquareRoot'"):
         assert part in str(error)
     assert "Remedy" not in str(error)
     (result,) = json.loads(error.report.to_json())["results"].values()
@@ -81,40 +96,40 @@ def test_the_capture_is_checked_all_the_same(width, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".tflite", ".onnx"], ids=["litert", "onnx"])
 def test_an_op_that_the_converter_folds_away_is_not_refused_early(suffix, tmp_path):
-    """One Digamma is of a large weight, and the other of a size that is fixed."""
-    ones = tf.constant(np.ones((3, 2**19), np.float32))
+    """One root is of a large weight, and the other of a size that is fixed."""
+    fours = tf.constant(np.tile(4 * np.eye(3, dtype=np.float32), (2**17, 1, 1)))
 
     def function(x):
         size = tf.cast(tf.shape(x, out_type=tf.int64)[0], tf.float32)
-        return tf.reduce_mean(x @ tf.math.digamma(ones), 1) + tf.math.digamma(size)
+        return tf.reduce_max(tf.linalg.sqrtm(fours) * x, 0) + tf.linalg.sqrtm([[size]])
 
     assert not rehearsal.is_quick(tfops.graph.Graph.from_function(function, X).frozen)
     tfops.convert(function, tmp_path / f"m{suffix}", X, check=False)
-    expected = (X + 1).sum(1) * -np.euler_gamma + 1.5 - np.euler_gamma
-    np.testing.assert_allclose(run_alone(tmp_path / f"m{suffix}", x=X + 1)["output"], expected, rtol=1e-2)
+    expected = 2 * np.eye(3) * (X + 1) + 3**0.5
+    np.testing.assert_allclose(run_alone(tmp_path / f"m{suffix}", x=X + 1)["output"], expected, rtol=1e-6)
 
 
 def test_onnx_is_refused_without_the_check_too(tmp_path):
-    error = refused(lambda x: tf.linalg.cholesky(x, name="root"), tmp_path / "m.onnx", X, check=False, locate=False)
-    assert [(one.node, one.op) for one in error.refusals] == [("root", "Cholesky")]
+    error = refused(lambda x: beta(x, name="beta"), tmp_path / "m.onnx", X, check=False, locate=False)
+    assert [(one.node, one.op) for one in error.refusals] == [("beta", "Betainc")]
 
 
 @formats
 def test_a_stored_graph_has_its_nodes_listed_in_calls_and_loops_too(suffix, tmp_path):
     def function(x, count):
-        looped = tf.while_loop(lambda n, _: n < count, lambda n, y: (n + 1, tf.math.digamma(y, name="inner")), [0, x])
-        return tf.function(lambda y: tf.linalg.cholesky(y, name="root"))(looped[1])
+        looped = tf.while_loop(lambda n, _: n < count, lambda n, y: (n + 1, tf.linalg.sqrtm(y, name="inner")), [0, x])
+        return tf.function(lambda y: beta(y, name="beta"))(looped[1])
 
     tfops.export(function, tmp_path / "stored", X, np.int32(1))
     error = refused(tmp_path / "stored", tmp_path / f"m{suffix}", X, np.int32(1))
     assert sorted((one.op, one.node.rpartition("/")[2]) for one in error.refusals) == [
-        ("Cholesky", "root"),
-        ("Digamma", "inner"),
+        ("Betainc", "beta"),
+        ("MatrixSquareRoot", "inner"),
     ]
 
 
 def test_what_a_later_step_of_the_converter_would_refuse_is_listed_too(tmp_path):
-    layers = [keras.layers.LSTM(2, name="memory"), keras.layers.Lambda(tf.math.digamma, name="odd")]
+    layers = [keras.layers.LSTM(2, name="memory"), keras.layers.Lambda(beta, name="odd")]
     first, second = refused(keras.Sequential([keras.Input([4, 3]), *layers]), tmp_path / "m.tflite").refusals
     assert ("memory" in first.node, "fixed sizes" in first.remedy) == (True, True)
     assert ("odd" in second.node, second.remedy) == (True, None)
@@ -133,7 +148,7 @@ def test_all_nodes_that_onnx_runtime_has_no_kernel_for_are_listed(tmp_path):
 def test_a_remedy_is_given_only_where_it_applies(tmp_path):
     def function(x, z):
         wide = tf.cast(x, tf.float64)
-        return tf.sigmoid(wide, name="a"), tf.linalg.cholesky(wide, name="b"), z[:, :-1], x[..., None]
+        return tf.sigmoid(wide, name="a"), beta(wide, name="b"), z[:, :-1], x[..., None]
 
     specs = tf.TensorSpec([None, None]), tf.TensorSpec([None, None], tf.complex128)
     remedies = {one.node: one.remedy for one in refused(function, tmp_path / "m.tflite", *specs).refusals}
@@ -147,7 +162,7 @@ def test_a_remedy_is_given_only_where_it_applies(tmp_path):
 
 def test_an_opset_is_suggested_only_if_it_has_the_op(tmp_path):
     def function(x):
-        return tf.bitwise.bitwise_and(x, 3, name="a"), tf.math.digamma(tf.cast(x, tf.float32), name="b")
+        return tf.bitwise.bitwise_and(x, 3, name="a"), beta(tf.cast(x, tf.float32), name="b")
 
     error = refused(function, tmp_path / "m.onnx", np.int32(X), opset=15)
     assert {one.node: one.remedy for one in error.refusals} == {"a": "pass opset=18 (--opset 18)", "b": None}
@@ -155,8 +170,8 @@ def test_an_opset_is_suggested_only_if_it_has_the_op(tmp_path):
 
 @pytest.mark.parametrize("name", ["m.tflite", "m.pb", "m"])
 def test_no_file_holds_the_path_of_the_source(name, tmp_path):
-    lowerings = {"aten.digamma.default": lambda x: x + 1}
-    tfops.convert(Digamma(), tmp_path / name, torch.tensor(X), lowerings=lowerings, check=False)
+    lowerings = {"refused.root.default": lambda x: x + 1}
+    tfops.convert(Root(), tmp_path / name, torch.tensor(X), lowerings=lowerings, check=False)
     contents = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert contents
     assert not any(b"test_refusals" in content for content in contents)
