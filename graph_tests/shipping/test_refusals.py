@@ -94,6 +94,7 @@ def test_the_capture_is_checked_all_the_same(width, tmp_path):
     assert "is the first op that differs from PyTorch" in str(error)
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("suffix", [".tflite", ".onnx"], ids=["litert", "onnx"])
 def test_an_op_that_the_converter_folds_away_is_not_refused_early(suffix, tmp_path):
     """One root is of a large weight, and the other of a size that is fixed."""
@@ -114,6 +115,7 @@ def test_onnx_is_refused_without_the_check_too(tmp_path):
     assert [(one.node, one.op) for one in error.refusals] == [("beta", "Betainc")]
 
 
+@pytest.mark.slow(sample=1)
 @formats
 def test_a_stored_graph_has_its_nodes_listed_in_calls_and_loops_too(suffix, tmp_path):
     def function(x, count):
@@ -168,6 +170,7 @@ def test_an_opset_is_suggested_only_if_it_has_the_op(tmp_path):
     assert {one.node: one.remedy for one in error.refusals} == {"a": "pass opset=18 (--opset 18)", "b": None}
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("name", ["m.tflite", "m.pb", "m"])
 def test_no_file_holds_the_path_of_the_source(name, tmp_path):
     lowerings = {"refused.root.default": lambda x: x + 1}

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tfops.base.errors import explain
+from tfops.base.paths import with_home
 from tfops.base.text import printable
 from tfops.cli.arguments import make_parser
 from tfops.cli.check import check
@@ -23,6 +24,7 @@ from tfops.cli.imports import importing
 from tfops.cli.inspect import as_lines, inspect
 from tfops.cli.signals import ending_on_signals
 from tfops.validation.report.report import Report
+from tfops.validation.report.reproduction import NOTES
 from tfops.validation.report.result import FAILURES
 
 OK, NOT_OK, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -65,6 +67,9 @@ def _judge(options: argparse.Namespace) -> tuple[str, int]:
             document["write_errors"] = errors
         return json.dumps(document, indent=2), status
     lines = [f"{name}: not written: {message}" for name, message in errors.items()]
+    if written.get("replay"):
+        _, *by_runtime = (with_home(options.save_failure) / NOTES).read_text("utf-8").splitlines()
+        lines += [f"saved: {line}" for line in by_runtime]
     lines += [f"{name}: {written[name] or 'there is no mismatch to show'}" for name in sorted(written)]
     return "\n".join([str(report), *map(printable, lines)]), status
 

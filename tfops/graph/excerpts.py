@@ -66,7 +66,8 @@ def excerpt(
 
     def rewired(node: NodeDef) -> NodeDef:
         waits = [name for name in control_inputs(node) if node_name(name) in kept]
-        return NodeDef(name=node.name, op=node.op, input=[*map(inside, data_inputs(node)), *waits], attr=node.attr)
+        attributes = {key: value for key, value in node.attr.items() if key != "_class"}  # It names other nodes.
+        return NodeDef(name=node.name, op=node.op, input=[*map(inside, data_inputs(node)), *waits], attr=attributes)
 
     def spec_of(tensor: str) -> tf.TensorSpec:
         spec, name = tensor_spec(frozen.imported, tensor), inside(tensor)

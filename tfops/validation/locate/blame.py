@@ -40,7 +40,7 @@ def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -
     bisect = bisect and can_be_bisected(runtime)
     if result.status == run.failure == "unsupported":
         return replace(finding, result=with_refused_nodes(result, plan.graph, inputs, runtime, search=bisect))
-    if not finding.wrong_keys or runtime == plan.session or _agrees_with_session(plan, outcome, runtime):
+    if not finding.wrong_keys or runtime == plan.session or agrees_with_session(plan, outcome, runtime):
         return finding
     index = plan.graph.frozen.flat_index
     if finding.call and (writer := state_writer(index, index.nodes)):
@@ -52,7 +52,7 @@ def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -
     if not bisect:
         return finding
     with showing(f"looking for the first node that goes wrong in {runtime.name}"):
-        graph = _as_given(plan.graph, runtime)
+        graph = as_given(plan.graph, runtime)
         tolerances = Tolerances(graph.frozen.flat_index, plan.options.rtol, plan.options.atol)
         output = graph.outputs[finding.wrong_keys[0]].name
         node = bisection.first_wrong_node(graph.frozen, output, inputs, for_parts(runtime), plan.session, tolerances)
@@ -65,7 +65,7 @@ def with_refused_nodes(result: Result, graph: Graph, inputs: Arrays, runtime: Ru
     if not (search or result.refusals):
         return result
     with showing(f"looking for the nodes that {runtime.name} does not support"):
-        graph = _as_given(graph, runtime)
+        graph = as_given(graph, runtime)
         refusals = listing.listed(result, graph, runtime, search=search) if isinstance(runtime, Converter) else []
         is_placed = any(refusal.node for refusal in refusals)
         if search and not is_placed and (node := bisection.unsupported_node(graph.frozen, reason, inputs, runtime)):
@@ -86,7 +86,7 @@ def _with_provenance(refusal: Refusal, graph: Graph) -> Refusal:
     return replace(refusal, torch_op=made_for.op, submodule=made_for.submodule or None, source=made_for.source or None)
 
 
-def _as_given(graph: Graph, runtime: Runtime) -> Graph:
+def as_given(graph: Graph, runtime: Runtime) -> Graph:
     """The graph that the runtime was given, which may have other nodes than the one that it was compared with."""
     try:
         return graph_for_target(graph, target_of(for_parts(runtime)))
@@ -96,7 +96,7 @@ def _as_given(graph: Graph, runtime: Runtime) -> Graph:
 
 def _at_collapse(plan: Plan, outcome: Outcome, runtime: Runtime) -> Finding:
     """A quantised file's finding, with the first tensor at which the signal-to-noise ratio collapses."""
-    finding, graph = outcome.findings[runtime.name], _as_given(plan.graph, runtime)
+    finding, graph = outcome.findings[runtime.name], as_given(plan.graph, runtime)
     frozen = graph.frozen
     key, inputs = finding.wrong_keys[0], plan.cases[finding.call].inputs
     ratio = next(ratio for ratio in finding.result.snr if ratio.path == outcome.truth.paths[key])
@@ -129,7 +129,7 @@ def _calls_like(inputs: Arrays, plan: Plan) -> list[Arrays]:
     return [other for other in others if all(other[key].shape == array.shape for key, array in inputs.items())]
 
 
-def _agrees_with_session(plan: Plan, outcome: Outcome, runtime: Runtime) -> bool:
+def agrees_with_session(plan: Plan, outcome: Outcome, runtime: Runtime) -> bool:
     """If so, it is the graph that differs from the reference, and no node of the runtime's is to blame."""
     finding, of_session = outcome.findings[runtime.name], outcome.runs.get(plan.session.name)
     if of_session is None or finding.call >= len(of_session.outputs):

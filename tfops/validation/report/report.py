@@ -127,7 +127,11 @@ class Report:
         return draw(by_title, with_home(path))
 
     def save_failure(self, folder: str | os.PathLike[str]) -> str:
-        """Save the graph and the inputs to a new or empty folder, and return the command that checks them again."""
+        """Save the graph and the inputs to a new or empty folder, and return the command that checks them again.
+
+        For each runtime that is at fault, the folder also gets the smallest graph that still shows the fault, and a
+        pytest file for it. That takes further conversions. Its README.txt says what was shrunk, and what could not be.
+        """
         if self._reproduction is None:
             raise ValueError("there is no graph to save, because the function could not be traced")
         failed = [name for name, r in self.results.items() if r.status in FAILURES or name in self.required]

@@ -20,6 +20,8 @@ from tfops.validation.report.report import Report
 from tfops.validation.report.reproduction import Reproduction
 from tfops.validation.report.result import FAILURES, Result
 from tfops.validation.running import refusals_of, status_of
+from tfops.validation.shrinking.choosing import fault_in, fault_of
+from tfops.validation.shrinking.fault import Fault
 
 
 def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Report:
@@ -52,6 +54,8 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
         for name in forgetful:  # These calls did not show it, but others would.
             reason = f"the outputs depend on what earlier calls left in {variable.name!r}, and {name} keeps no state"
             results[name] = Result("mismatch", reason, node=variable.name, op=variable.op)
+    failed = [runtime for runtime in plan.runtimes if results[runtime.name].status != "match"]
+    faults = {runtime.name: fault_in(plan, forward, runtime, results[runtime.name]) for runtime in failed}
     return Report(
         results,
         _reference_name(plan, forward),
@@ -65,7 +69,7 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
         first_wrong_submodule=first_wrong,
         last_right_submodule=last_right,
         _doubts=doubts,
-        _reproduction=_reproduction(plan, forward, backward),
+        _reproduction=replace(_reproduction(plan, forward, backward), faults=faults),
     )
 
 
@@ -81,6 +85,10 @@ def report_on_failed_write(name: str, error: Exception, examples: Examples, form
         if result.status == "unsupported":
             converter = replace(format, quantize=None)
             result = blame.with_refused_nodes(result, graph, inputs, converter, search=options.locate)
+    faults: dict[str, Fault | str] = {name: "it is no converter's failure"}
+    if isinstance(format, Converter):
+        reason = result.refusals[0].reason if refusals_of(error) else explain(error)
+        faults[name] = fault_of(format, inputs, result, reason, options, has_wrong_arrays=False)
     return Report(
         {name: result},
         "nothing",
@@ -88,7 +96,7 @@ def report_on_failed_write(name: str, error: Exception, examples: Examples, form
         required=frozenset({name}),
         repairs=graph.repairs,
         versions=evidence.versions([format], with_torch=is_from_torch or is_torch_module(options.reference)),
-        _reproduction=Reproduction(graph, inputs, None, options.as_flags(), runtimes),
+        _reproduction=Reproduction(graph, inputs, None, options.as_flags(), runtimes, faults=faults),
     )
 
 
