@@ -127,10 +127,17 @@ class PairedFile:
         yield from (*self.inputs.notes, *self.outputs.notes)
         specs = self._graph.inputs
         for key, port in self.input_ports.items():
-            if not specs[key].shape.is_subtype_of(tf.TensorShape(port.shape)):
-                fixed, free = format_shape(port.shape), format_shape(specs[key].shape)
+            shape = port.shape[:-1] if port.shape and ports.holds_pairs(port, specs[key].dtype) else port.shape
+            if not specs[key].shape.is_subtype_of(tf.TensorShape(shape)):
+                fixed, free = format_shape(shape), format_shape(specs[key].shape)
                 yield f"input {key!r} is fixed at {fixed}; the source takes {free}"
         outputs = self.contents.outputs
+        for side, pairing, found, wanted in [
+            ("inputs", self.inputs, self.contents.inputs, specs),
+            ("outputs", self.outputs, outputs, self._graph.outputs),
+        ]:
+            if keys := [key for key, n in pairing.positions.items() if ports.holds_pairs(found[n], wanted[key].dtype)]:
+                yield f"the complex {side} {keys} have their real and imaginary parts along a last axis of size 2"
         if others := [ports.name_of(outputs[n]) for n in ports.unpaired(outputs, self.outputs.positions)]:
             yield f"the outputs {others} were not compared: the source has none like them"
         if self.contents.other_signatures:
@@ -140,6 +147,8 @@ class PairedFile:
         feeds = {}
         for key, position in self.inputs.positions.items():
             port, array = self.contents.inputs[position], inputs[key]
+            if ports.holds_pairs(port, self._graph.inputs[key].dtype):
+                array = np.stack([array.real, array.imag], -1)
             if not tf.TensorShape(port.shape).is_compatible_with(array.shape):
                 raise ValueError(
                     f"it takes input {key!r} only at {format_shape(port.shape)}, not {format_shape(array.shape)}"
@@ -197,6 +206,9 @@ def _to_port(array: Array, port: Port) -> Array:
 
 
 def _from_port(array: Array, port: Port, dtype: tf.DType) -> Array:
+    if ports.holds_pairs(port, dtype) and array.shape[-1:] == (2,):
+        parts = np.ascontiguousarray(_from_port(array, port, dtype.real_dtype))
+        return parts.view(np.result_type(parts, np.complex64))[..., 0]
     if not (dtype.is_floating and ports.stands_for_floats(port)):
         return array
     real = (array.astype(np.float64) - port.zero_point) * port.scale if port.scale else array

@@ -78,9 +78,17 @@ def unpaired(ports: Sequence[Port], positions: Mapping[str, int]) -> list[int]:
 
 
 def fits(spec: tf.TensorSpec, port: Port) -> bool:
+    if holds_pairs(port, spec.dtype):
+        spec = tf.TensorSpec(spec.shape.concatenate([2]), spec.dtype.real_dtype)
     return spec.shape.is_compatible_with(port.shape) and (
         port.dtype in (None, spec.dtype.as_numpy_dtype) or (spec.dtype.is_floating and stands_for_floats(port))
     )
+
+
+def holds_pairs(port: Port, dtype: tf.DType) -> bool:
+    """Whether the port has complex numbers of this dtype as real and imaginary parts, along a last axis."""
+    is_real = port.dtype is not None and port.dtype.kind == "f"
+    return dtype.is_complex and is_real and (port.shape is None or port.shape[-1:] in ((2,), (None,)))
 
 
 def stands_for_floats(port: Port) -> bool:

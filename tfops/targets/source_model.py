@@ -18,6 +18,7 @@ from tfops.graph.load.files import main_file, read_message
 from tfops.graph.state import is_only_read
 from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
 from tfops.savedmodel.tracing import Traced, for_target
+from tfops.targets.complex_numbers.graphs import needs_pairs, with_pairs
 from tfops.targets.decompositions.rewriting import rewrite
 
 TAGS = ["serve"]
@@ -47,6 +48,8 @@ def export(graph: Graph, target: Target, folder: Path) -> tuple[dict[str, str], 
     Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
     """
     input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
+    if needs_pairs(graph, target):
+        graph = with_pairs(graph, target)
     index = graph.frozen.flat_index
     # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
     if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state):
