@@ -2,9 +2,26 @@
 
 import tensorflow as tf
 
+from tfops.graph.nodes import NodeDef
 from tfops.targets.decompositions import arrays, floats, integers, linear_algebra, special
+from tfops.targets.decompositions.bodies import Body
+from tfops.targets.decompositions.rewriting import decomposes
+
+
+def _has_zero_factor(body: Body, node: NodeDef) -> bool:
+    return any(value is not None and not value.any() for value in map(body.constant, body.inputs(node)))
+
+
+@decomposes("Mul", dtypes=[tf.float32, tf.int32, tf.int64], where=_has_zero_factor)
+def multiply_by_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """The converter makes a constant of it, which has no NaN, and no elements where a size is unknown."""
+    value = tf.get_static_value(y)
+    other, zeros = (x, y) if value is not None and not value.any() else (y, x)
+    return (other - other) + zeros
+
 
 DECOMPOSITIONS = [
+    multiply_by_zero,
     arrays.invert_permutation,
     arrays.reduce_segments.only(dtypes=[tf.int64]),
     arrays.roll,
