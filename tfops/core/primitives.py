@@ -4,13 +4,14 @@ TensorFlow's kernels and the converters limit ranks, so each first merges the ax
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from tfops.core.arguments import is_scalar
 from tfops.core.checks import check_length
 from tfops.core.shortcut import with_transpose
-from tfops.core.sizes import Size, equal, known, product, replaced, select, shape_tensor, sizes_of, surely
+from tfops.core.sizes import Size, equal, known, product, replaced, select, shape_tensor, size_of, sizes_of, surely
 from tfops.core.target import current_target, replaceable
 
 WIDE_ROW = 8
@@ -44,12 +45,19 @@ def around(sizes: list[Size], axis: int) -> list[Size]:
     return [product(sizes[:axis]), sizes[axis], product(sizes[axis + 1 :])]
 
 
+def on_axis(function: Callable[[tf.Tensor], Any], x: tf.Tensor, axis: int) -> Any:
+    """Apply a function that works along the middle one of three axes, and may change its length, along this one."""
+    sizes = sizes_of(x)
+    results = function(reshape(x, around(sizes, axis)))
+    return tf.nest.map_structure(lambda y: reshape(y, replaced(sizes, axis, size_of(y, 1))), results)
+
+
 def cut(x: tf.Tensor, axis: int, start: Size, length: Size) -> tf.Tensor:
     sizes = sizes_of(x)
     if surely(equal(length, sizes[axis])) and known(start):
         return x
     if len(sizes) > current_target().max_rank:
-        return reshape(cut(reshape(x, around(sizes, axis)), 1, start, length), replaced(sizes, axis, length))
+        return on_axis(lambda rows: cut(rows, 1, start, length), x, axis)
     return tf.slice(x, replaced([0] * len(sizes), axis, start), replaced(sizes, axis, length))
 
 
@@ -64,9 +72,9 @@ def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor,
     return tuple(parts)
 
 
-def joined(parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
-    """Join tensors that are known to agree on every other axis."""
-    if parts[0].shape.rank <= current_target().max_rank:
+def joined(parts: Sequence[tf.Tensor], axis: int, *, limit: int | None = None) -> tf.Tensor:
+    """Join tensors that are known to agree on every other axis. `limit` takes the place of the target's rank."""
+    if parts[0].shape.rank <= (limit or current_target().max_rank):
         return tf.concat(parts, axis)
     merged = tf.concat([reshape(part, around(sizes_of(part), axis)) for part in parts], 1)
     return reshape(merged, replaced(sizes_of(parts[0]), axis, sizes_of(merged)[1]))

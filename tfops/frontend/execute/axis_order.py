@@ -10,7 +10,9 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfops.core import ranks
 from tfops.core.primitives import transposed, with_rank
+from tfops.core.target import current_target
 
 Order: TypeAlias = tuple[int, ...]
 Arguments: TypeAlias = dict[str, Any]
@@ -91,9 +93,22 @@ def elementwise(lowering: Lower, arguments: Arguments) -> Any:
     """Any order will do, so the largest operand stays as it is."""
     order = _order_of_largest(arguments)
     if list(order) == sorted(order):
-        return lowering(plain(arguments))
-    results = lowering(map_tensors(lambda x: arranged(x, order), arguments))
+        return _within_rank(lowering, plain(arguments))
+    results = _within_rank(lowering, map_tensors(lambda x: arranged(x, order), arguments))
     return map_tensors(lambda x: permuted(x, order), results)
+
+
+def _within_rank(lowering: Lower, arguments: Arguments) -> Any:
+    """Kernels broadcast only so many axes."""
+    operands = {name: x for name, x in arguments.items() if tf.is_tensor(x) and x.shape.rank}
+    limit = current_target().max_rank
+    if len(operands) < 2 or all(x.shape.rank <= limit for x in operands.values()):
+        return lowering(arguments)
+
+    def on_merged(*merged: tf.Tensor) -> Any:
+        return lowering(arguments | dict(zip(operands, merged, strict=True)))
+
+    return ranks.broadcasting(on_merged, list(operands.values()), limit)
 
 
 def along(parameter: str) -> Rule:
@@ -101,8 +116,8 @@ def along(parameter: str) -> Rule:
 
     def apply(lowering: Lower, arguments: Arguments) -> Any:
         order, dim = _order_of_largest(arguments), arguments[parameter]
-        ranks = {len(stored(x)[1]) for x in _tensors(arguments)} - {0}
-        if list(order) == sorted(order) or dim in (None, []) or len(ranks) > 1:
+        their_ranks = {len(stored(x)[1]) for x in _tensors(arguments)} - {0}
+        if list(order) == sorted(order) or dim in (None, []) or len(their_ranks) > 1:
             return lowering(plain(arguments))
         axes = [axis % len(order) for axis in (dim if isinstance(dim, list) else [dim])]
         renumbered = [order.index(axis) for axis in axes]

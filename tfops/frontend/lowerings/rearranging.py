@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfops import ops
 from tfops.core.checks import check
-from tfops.core.primitives import around, cut, flattened, reshape
+from tfops.core.primitives import cut, flattened, on_axis, reshape
 from tfops.core.sizes import Size, known, product, shape_tensor, sizes_of
 from tfops.frontend.execute.axis_order import along, channels_last, reordering
 from tfops.frontend.execute.promotion import Stored
@@ -106,9 +106,8 @@ def unbind(x: tf.Tensor, dim: int) -> Sequence[tf.Tensor]:
 
 @lowering("aten.flip.default")
 def flip(x: tf.Tensor, dims: Sequence[int]) -> tf.Tensor:
-    sizes = sizes_of(x)
     for axis in axes_of(x, dims) if dims else ():
-        x = reshape(tf.reverse(reshape(x, around(sizes, axis)), [1]), sizes)
+        x = on_axis(lambda rows: tf.reverse(rows, [1]), x, axis)
     return x
 
 

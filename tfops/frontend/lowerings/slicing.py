@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfops.core.checks import MAX_SIZE
-from tfops.core.primitives import around, cut, elements_at, flattened, joined, reshape, slices_at, transposed
-from tfops.core.sizes import Size, known, maximum, minimum, product, replaced, select, size_of, sizes_of
+from tfops.core.primitives import cut, elements_at, flattened, joined, on_axis, reshape, slices_at, transposed
+from tfops.core.sizes import Size, known, maximum, minimum, product, select, size_of, sizes_of
 from tfops.core.target import current_target, replaceable
 from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Stored
@@ -20,8 +20,7 @@ from tfops.frontend.lowerings.scattering import with_slices
 def take_slice(x: tf.Tensor, dim: int, start: Size | None, end: Size | None, step: Size) -> tf.Tensor:
     axis = axis_of(x, dim)
     if x.shape.rank > current_target().max_rank:
-        part = take_slice(reshape(x, around(sizes_of(x), axis)), 1, start, end, step)
-        return reshape(part, replaced(sizes_of(x), axis, size_of(part, 1)))
+        return on_axis(lambda rows: take_slice(rows, 1, start, end, step), x, axis)
     start, end, step = _in_int32(start), _in_int32(end), _in_int32(step)
     if not any(map(tf.is_tensor, (start, end, step))) and step == 1:
         return x if not start and end in (None, MAX_SIZE) else between(x, axis, start, end)

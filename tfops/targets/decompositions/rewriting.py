@@ -1,9 +1,10 @@
 """Replace nodes by the nodes of a decomposition, wherever in a GraphDef they are."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -12,10 +13,14 @@ from tfops.base.arrays import Array
 from tfops.graph.nodes import GraphDef, Index, NodeDef, claim_name, control_inputs, make_node, node_name, port
 from tfops.targets.decompositions.bodies import Body, bodies
 
+Remake: TypeAlias = Callable[..., Any]
+"""Makes a node with the same op and attributes, on other inputs."""
+
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """`function` makes a node's outputs from its inputs. Its keyword-only parameters get the attributes so named.
+    """`function` makes a node's outputs from its inputs. Its keyword-only parameters get the attributes so named,
+    but `op` gets the name of the op, and `remake` a `Remake`.
 
     It gets tensors with the shapes that the graph records, and the values of small constants. Where it needs more than
     is known, it raises `NotImplementedError`, and the node stays. Its own nodes are decomposed in turn.
@@ -44,7 +49,6 @@ def decomposes(
     dtypes: Collection[tf.DType] | None = (tf.float32,),
     where: Callable[[Body, NodeDef], bool] | None = None,
 ) -> Callable[[Callable[..., Any]], Decomposition]:
-    """A function that serves several ops can have the keyword-only parameter `op`."""
     return lambda function: Decomposition(function, ops, dtypes, where)
 
 
@@ -97,7 +101,8 @@ class _Replacement:
 def _traced(decomposition: Decomposition, body: Body, node: NodeDef) -> _Replacement | None:
     parameters = inspect.signature(decomposition.function).parameters.values()
     names = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-    attributes = {name: node.op if name == "op" else body.attribute(node, name) for name in names}
+    special = {"op": node.op, "remake": functools.partial(_remade, node)}
+    attributes = {name: special[name] if name in special else body.attribute(node, name) for name in names}
     sources: dict[str, str] = {}
 
     def stand_in(tensor: str) -> tf.Tensor:
@@ -114,6 +119,12 @@ def _traced(decomposition: Decomposition, body: Body, node: NodeDef) -> _Replace
         except NotImplementedError:
             return None
     return _Replacement(graph.as_graph_def(add_shapes=True), sources, [x.name for x in tf.nest.flatten(results)])
+
+
+def _remade(node: NodeDef, *inputs: tf.Tensor) -> Any:
+    attributes = {name: value for name, value in node.attr.items() if not name.startswith("_")}
+    outputs = tf.compat.v1.get_default_graph().create_op(node.op, list(inputs), attrs=attributes).outputs
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
 def _put_in(body: Body, found: Sequence[tuple[NodeDef, _Replacement]]) -> None:
