@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
+from tfops.core import ranges
 from tfops.core.checks import MAX_SIZE, check, fail, trusts_sizes
 from tfops.core.sizes import Condition, Size, all_of, known
 from tfops.core.target import replaceable
@@ -151,6 +152,8 @@ def are_indices(values: tf.Tensor, size: Size) -> Condition:
     """Whether every one of the integers addresses an axis of this size."""
     if tf.get_static_value(values) is not None or values.shape.num_elements() == 0:
         return within(values, 0, size - 1)
+    if known(size) and ranges.is_within(values, 0, size - 1):
+        return True
     return all_below(values, size if known(size) else tf.cast(size, values.dtype))
 
 

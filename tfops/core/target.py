@@ -34,7 +34,11 @@ class Target:
     needs_gradients: bool
     fails_by: Failure
     max_rank: int = 5
-    """The highest rank that it slices, pads and tiles."""
+    """The highest rank that its kernels slice, pad, tile and broadcast. Above it, axes are merged."""
+    keeps_nan: bool = True
+    """If not, a result that PyTorch computes from a NaN may be anything, which spares the nodes that look for one."""
+    has_float64: bool = True
+    """If not, a lowering does not choose that dtype for a float32 result."""
     passes: tuple[Callable[[Any], Any], ...] = ()
     """Functions from a block of a program to a block, which run in turn before any lowering does."""
     decompositions: tuple[Any, ...] = ()

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tfops.core.arguments import are_indices, read_axis, read_index, read_tensor
 from tfops.core.checks import check, checked, is_trusted_index
 from tfops.core.primitives import cut, elements_at, flat_positions, flattened, reshape, slices_at, tiled
+from tfops.core.ranges import as_int32
 from tfops.core.scattering import added_at, written_at
 from tfops.core.sizes import Size, all_of, any_of, equal, maximum, minimum, product, select, size_of, sizes_of, surely
 from tfops.ops.composite import builtin
@@ -163,7 +164,7 @@ def _checked_by(values: Size, index: tf.Tensor, x: tf.Tensor, axis: int, name: s
 
 
 def _selected(x: tf.Tensor, axis: int, index: tf.Tensor, name: str) -> tf.Tensor:
-    return slices_at(x, axis, _checked_by(tf.cast(index, tf.int32), index, x, axis, name))
+    return slices_at(x, axis, _checked_by(as_int32(index), index, x, axis, name))
 
 
 def _targets(index: tf.Tensor, x: tf.Tensor, axis: int) -> tf.Tensor:
@@ -174,7 +175,7 @@ def _targets(index: tf.Tensor, x: tf.Tensor, axis: int) -> tf.Tensor:
     check(any_of(fits, equal(product(given), 0)), "`index` must not be larger than the input, apart from `dim`")
     # Only the first position depends on the check, which spares a pass over the whole index.
     first = _checked_by(0, index, x, axis, "index")
-    return flat_positions(tf.cast(index, tf.int32), sizes, axis, first=first)
+    return flat_positions(as_int32(index), sizes, axis, first=first)
 
 
 def _check_source(source: tf.Tensor, index: tf.Tensor) -> None:

@@ -13,6 +13,8 @@ def inference_target(name: str, *passes: Callable[[Block], Block], decomposition
     return Target(
         name,
         needs_gradients=False,
+        keeps_nan=False,
+        has_float64=False,
         fails_by=Failure.ASSERT | Failure.TRAP,
         passes=(without_gradient_marks, *passes),
         decompositions=tuple(decompositions),

@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfops.core import exact
+from tfops.core import exact, ranges
+from tfops.core.checks import MAX_SIZE
 from tfops.core.target import current_target, replaceable
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared, Operand, Stored
@@ -148,13 +149,13 @@ def divide_and_round(x: Operand, y: Operand, *, rounding_mode: str | None = None
         return divide(x, y, needed=needed)
     if rounding_mode == "floor":
         return floor_divide(x, y)
-    return tf.truncatediv(x, y) if x.dtype.is_integer else truncated(exact.divide(x, y))
+    return _in_int32_if_they_fit(tf.truncatediv, x, y) if x.dtype.is_integer else truncated(exact.divide(x, y))
 
 
 @lowering("aten.floor_divide.default", order=elementwise, needs=Need.ALL)
 def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
     if x.dtype.is_integer:
-        return x // y
+        return _in_int32_if_they_fit(tf.math.floordiv, x, y)
     # As in Python, 1 // 0.1 is 9: the rounded quotient of 10 is too large.
     quotient = tf.round((x - tf.math.floormod(x, y)) / y)
     is_plain = tf.equal(y, 0) | tf.math.is_inf(y)
@@ -166,13 +167,20 @@ def floor_divide(x: Operand, y: Operand) -> tf.Tensor:
     "aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", order=elementwise, needs=Need.ALL
 )
 def remainder(x: Operand, y: Operand) -> tf.Tensor:
-    return tf.math.floormod(x, y)
+    return _in_int32_if_they_fit(tf.math.floormod, x, y)
+
+
+def _in_int32_if_they_fit(divide: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """As positions do. Runtimes divide int64 slowly or not at all."""
+    if x.dtype == tf.int64 and all(ranges.is_within(each, -MAX_SIZE, MAX_SIZE) for each in (x, y)):
+        return divide(ranges.as_int32(x), ranges.as_int32(y))
+    return divide(x, y)
 
 
 @lowering("aten.fmod.Tensor", "aten.fmod.Scalar", order=elementwise, needs=Need.ALL)
 def fmod(x: Operand, y: Operand) -> tf.Tensor:
     if x.dtype.is_integer:
-        return tf.truncatemod(x, y)
+        return _in_int32_if_they_fit(tf.truncatemod, x, y)
     return tf.math.floormod(x, tf.where(x < 0, -tf.abs(y), tf.abs(y)))
 
 

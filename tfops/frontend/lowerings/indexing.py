@@ -1,6 +1,5 @@
 """Reading at indices and masks."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,9 +7,11 @@ import tensorflow as tf
 
 from tfops import ops
 from tfops.core.arguments import are_indices
-from tfops.core.checks import checked
+from tfops.core.checks import checked, current_scope, is_trusted_index
 from tfops.core.primitives import broadcast, flattened, reshape, slices_at, transposed
-from tfops.core.sizes import Size, product, shape_tensor, size_of, sizes_of
+from tfops.core.ranges import as_int32, fits_int32, range_of
+from tfops.core.ranks import broadcast_sizes
+from tfops.core.sizes import Size, product, size_of, sizes_of
 from tfops.core.target import current_target
 from tfops.frontend.execute.promotion import Operand, Stored, as_dtype
 from tfops.frontend.execute.registry import lowering
@@ -23,6 +24,11 @@ _MEAN, _MAXIMUM = 1, 2
 @lowering("aten.gather.default")
 def gather(x: tf.Tensor, dim: int, index: tf.Tensor, *, sparse_grad: bool = False) -> tf.Tensor:
     return ops.gather(x, dim, index)
+
+
+def gather_own(x: tf.Tensor, dim: int, positions: tf.Tensor) -> tf.Tensor:
+    """At positions that a lowering has found itself, and which so need no check."""
+    return ops.gather(x, dim, current_scope().trust_indices(positions))
 
 
 @lowering("aten.index_select.default")
@@ -75,7 +81,10 @@ def embedding_bag(
 
 def valid_indices(index: tf.Tensor, size: Size) -> tf.Tensor:
     """As int32, once they are checked."""
-    return checked(tf.cast(index, tf.int32), are_indices(index, size), "an index is out of range", IndexError)
+    if is_trusted_index(index):
+        return as_int32(index)
+    index = as_int32(index) if fits_int32(index) else index
+    return checked(as_int32(index), are_indices(index, size), "an index is out of range", IndexError)
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,9 @@ class Selection:
         positions = None
         for axis, index in by_axis.items():
             size = sizes[axis]
-            index = valid_indices(tf.where(index < 0, index + tf.cast(size, index.dtype), index), size)
+            if range_of(index)[0] < 0 and not is_trusted_index(index):
+                index = tf.where(index < 0, index + tf.cast(size, index.dtype), index)
+            index = valid_indices(index, size)
             positions = index if positions is None else positions * size + index
         before, indexed, after = ([sizes[axis] for axis in part] for part in (others[:first], axes, others[first:]))
         return cls([*others[:first], *axes, *others[first:]], before, indexed, after, positions)
@@ -120,7 +131,8 @@ def _integer_indices(indices: Sequence[tf.Tensor | None]) -> dict[int, tf.Tensor
     by_axis: list[tf.Tensor | None] = []
     for index in indices:
         if index is not None and index.dtype in (tf.bool, tf.uint8):
-            by_axis += tf.unstack(nonzero(index), index.shape.rank, axis=1)
+            positions = tf.unstack(tf.cast(nonzero(index), tf.int32), index.shape.rank, axis=1)
+            by_axis += map(current_scope().trust_indices, positions)
         else:
             by_axis.append(index)
     return {axis: index for axis, index in enumerate(by_axis) if index is not None}
@@ -146,7 +158,5 @@ def masked_select(x: Stored, mask: tf.Tensor) -> tf.Tensor:
 
 
 def broadcast_together(*tensors: tf.Tensor) -> list[tf.Tensor]:
-    shape = functools.reduce(tf.broadcast_dynamic_shape, (shape_tensor(sizes_of(x)) for x in tensors))
-    static = functools.reduce(tf.broadcast_static_shape, (x.shape for x in tensors))
-    sizes = [shape[axis] if size is None else size for axis, size in enumerate(static)]
+    sizes = broadcast_sizes([sizes_of(x) for x in tensors])
     return [broadcast(x, sizes) for x in tensors]

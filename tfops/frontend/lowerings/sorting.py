@@ -10,7 +10,7 @@ from tfops.core.sizes import Size, maximum, product, size_of, sizes_of
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import on_last_axis
-from tfops.frontend.lowerings.indexing import gather
+from tfops.frontend.lowerings.indexing import gather, gather_own
 from tfops.frontend.lowerings.logic import is_nan
 from tfops.frontend.lowerings.reductions import with_values
 
@@ -29,7 +29,7 @@ def _ranked(rows: tf.Tensor, count: Size | None, descending: bool) -> tf.Tensor:
 @lowering("aten.topk.default")
 def top_k(x: Compared, k: Size | None, dim: int, largest: bool, is_sorted: bool = True) -> list[tf.Tensor]:
     positions = on_last_axis(lambda rows: _ranked(rows, k if x.shape.rank else 1, largest), x, dim)
-    return [gather(x, dim, positions), positions]
+    return [gather_own(x, dim, positions), positions]
 
 
 @lowering("aten.sort.default", "aten.sort.stable")
@@ -150,4 +150,4 @@ def _running_best(x: tf.Tensor, dim: int, beats: Callable[[tf.Tensor, tf.Tensor]
         return tf.while_loop(lambda reach, _: reach < length, look_back, start)[1]
 
     positions = on_last_axis(find, tf.stop_gradient(x), dim)
-    return [gather(x, dim, positions), positions]
+    return [gather_own(x, dim, positions), positions]

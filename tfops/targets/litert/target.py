@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfops.core import borders, primitives
+from tfops.core import borders, primitives, ranges
 from tfops.core.primitives import cut
 from tfops.core.sizes import Size
 from tfops.core.target import TENSORFLOW
@@ -24,7 +24,7 @@ from tfops.targets.litert.decompositions import DECOMPOSITIONS
 LITERT = inference_target("litert", decompositions=DECOMPOSITIONS)
 
 
-@primitives.pieces.on(LITERT, TENSORFLOW)
+@primitives.pieces.on(TENSORFLOW)
 def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor, ...]:
     """LiteRT splits neither int64 nor bool."""
     if x.dtype not in (tf.int64, tf.bool):
@@ -45,10 +45,16 @@ def suits_mirror_pad(x: tf.Tensor) -> bool:
     return x.dtype != tf.bool and borders.suits_mirror_pad.default(x)
 
 
-expressions.floor_divide.on(LITERT, TENSORFLOW)(floor_divide_by_estimates)  # LiteRT divides no int64.
+expressions.floor_divide.on(TENSORFLOW)(floor_divide_by_estimates)  # LiteRT divides no int64.
 
 
-@lowering("aten.abs.default", order=elementwise, targets=[LITERT, TENSORFLOW])
+@lowering("aten.embedding.default", targets=[LITERT])
+def embedding(table: tf.Tensor, index: tf.Tensor, *_for_gradients: object) -> tf.Tensor:
+    """LiteRT's gather itself fails on any index that is out of range."""
+    return tf.gather(table, ranges.as_int32(index) if ranges.fits_int32(index) else index)
+
+
+@lowering("aten.abs.default", order=elementwise, targets=[TENSORFLOW])
 def absolute(x: Compared) -> tf.Tensor:
     """LiteRT has no Abs for int64."""
     return tf.maximum(x, -x) if x.dtype.is_integer else arithmetic.absolute(x)
