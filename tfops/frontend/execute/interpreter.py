@@ -126,6 +126,8 @@ class _Frame:
 
     def _lowered(self, node: Node, args: list[Any], kwargs: dict[str, Any], needed: Need) -> list[Any]:
         lowering = self.interpreter.lowerings[node.op]
+        if _has_only_empty_results(node) and not current_target().needs_gradients:  # Converters stumble over these.
+            return [spec and tf.zeros(spec.shape, spec.dtype) for spec in node.results]
         first = next(filter(None, node.results), None)
         dtype = tf.as_dtype(first.dtype) if first else tf.bool
         count = max((i + 1 for i, spec in enumerate(node.results) if spec), default=0)
@@ -170,6 +172,11 @@ class _Frame:
             return contextlib.nullcontext()
         # With a slash at its end a name is absolute, and TensorFlow does not number it when it is entered again.
         return tf.name_scope("/".join(filter(None, [self.name_scope, _scope_of(module)])) + "/")
+
+
+def _has_only_empty_results(node: Node) -> bool:
+    shapes = [spec.shape for spec in node.results if spec]
+    return bool(shapes) and all(0 in shape and None not in shape for shape in shapes)
 
 
 def _scope_of(module: str) -> str:

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from tfops.core.primitives import flattened, slices_at
+from tfops.core.primitives import broadcast, flattened, slices_at
+from tfops.core.ranks import broadcast_sizes
 from tfops.core.sizes import size_of, sizes_of
 from tfops.frontend.execute.promotion import Compared, Operand
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.creation import diagonal_numbers
-from tfops.frontend.lowerings.indexing import broadcast_together
 from tfops.frontend.lowerings.reductions import vector_norm
 
 
@@ -56,9 +56,9 @@ def solve(matrix: Operand, right: Operand, *, left: bool = True) -> tf.Tensor:
 
 
 def _solve_matrices(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    """Adding zeros broadcasts the batch axes, which `tf.linalg.solve` does not do."""
-    batch = broadcast_together(*(tf.zeros([*sizes_of(x)[:-2], 1, 1], x.dtype) for x in (matrix, right)))[0]
-    return tf.linalg.solve(matrix + batch, right + batch)
+    """`tf.linalg.solve` does not broadcast the batch axes."""
+    batch = broadcast_sizes([sizes_of(x)[:-2] for x in (matrix, right)])
+    return tf.linalg.solve(*(broadcast(x, [*batch, *sizes_of(x)[-2:]]) for x in (matrix, right)))
 
 
 @lowering("aten.linalg_solve_triangular.default")

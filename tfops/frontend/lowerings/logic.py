@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfops.core.target import current_target
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared, Operand, Stored, as_dtype
 from tfops.frontend.execute.registry import lowering
@@ -88,9 +89,11 @@ def _in_either_part(test: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.
 
 @lowering("aten.signbit.default", order=elementwise)
 def sign_bit(x: Compared) -> tf.Tensor:
-    if x.dtype.is_floating:
-        x = tf.bitcast(x, tf.int32 if x.dtype == tf.float32 else tf.int64)
-    return x < 0
+    if not x.dtype.is_floating:
+        return x < 0
+    if not current_target().keeps_nan:  # Only the sign of a NaN needs the bits, which converters cannot read.
+        return (x < 0) | (1 / x < 0)
+    return tf.bitcast(x, tf.int32 if x.dtype == tf.float32 else tf.int64) < 0
 
 
 @lowering("aten.copysign.Tensor", "aten.copysign.Scalar", order=elementwise)

@@ -92,7 +92,7 @@ def bilinear(x: Factor, y: Factor, weight: Factor, bias: Factor | None) -> tf.Te
 
 @lowering("aten.einsum.default")
 def einsum(equation: str, tensors: Sequence[Factor], *, path: Sequence[int] | None = None) -> tf.Tensor:
-    terms, output = _explicit_terms(equation, [x.shape.rank for x in tensors])
+    terms, output = explicit_terms(equation, [x.shape.rank for x in tensors])
     # PyTorch broadcasts an axis of size 1, and TensorFlow does not. Without that axis the meaning is the same.
     sizes = [size for x in tensors for size in x.shape]
     longer = {letter for letter, size in zip("".join(terms), sizes, strict=True) if size != 1}
@@ -104,7 +104,7 @@ def einsum(equation: str, tensors: Sequence[Factor], *, path: Sequence[int] | No
     return tf.einsum(f"{','.join(kept_terms)}->{output}", *operands)
 
 
-def _explicit_terms(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+def explicit_terms(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """The letters of each operand and of the result, with none left to an ellipsis or to the default."""
     left, arrow, output = equation.replace(" ", "").partition("->")
     terms = left.split(",")

@@ -4,10 +4,11 @@ import math
 
 import tensorflow as tf
 
+from tfops.core.target import current_target
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Operand
 from tfops.frontend.execute.registry import lowering
-from tfops.frontend.lowerings.arithmetic import absolute, register_unary
+from tfops.frontend.lowerings.arithmetic import Unary, absolute, register_unary
 
 _functions = tf.math.special
 
@@ -25,6 +26,11 @@ for _name, _function in {
     register_unary(_name, _function)
 
 
+def _in_double_precision(function: Unary, x: tf.Tensor) -> tf.Tensor:
+    """For a kernel of TensorFlow's that is not accurate in float32."""
+    return tf.cast(function(tf.cast(x, tf.float64)), x.dtype) if current_target().has_float64 else function(x)
+
+
 @lowering("aten.special_ndtri.default", order=elementwise)
 def normal_quantile(p: Operand) -> tf.Tensor:
     return tf.where((p < 0) | (p > 1), tf.constant(math.nan, p.dtype), tf.math.ndtri(p))
@@ -33,14 +39,14 @@ def normal_quantile(p: Operand) -> tf.Tensor:
 @lowering("aten.erfinv.default", order=elementwise)
 def inverse_erf(x: Operand) -> tf.Tensor:
     # TensorFlow's own goes by way of (x + 1) / 2, which in float32 loses a small x.
-    result = tf.cast(tf.math.erfinv(tf.cast(x, tf.float64)), x.dtype)
+    result = _in_double_precision(tf.math.erfinv, x)
     result = tf.where(tf.abs(x) < 1e-6, x * (math.sqrt(math.pi) / 2), result)
     return tf.where(tf.abs(x) > 1, tf.constant(math.nan, x.dtype), result)
 
 
 @lowering("aten.digamma.default", order=elementwise)
 def digamma(x: Operand) -> tf.Tensor:
-    result = tf.cast(tf.math.digamma(tf.cast(x, tf.float64)), x.dtype)
+    result = _in_double_precision(tf.math.digamma, x)
     return tf.where(tf.equal(x, 0), -1 / x, result)
 
 

@@ -18,9 +18,15 @@ from tfops.targets.decompositions.rewriting import constant, decomposes, ranked
 Combine: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-@decomposes("Unpack", dtypes=[tf.int64])
+def _is_int64_or_may_be_empty(body: Body, node: NodeDef) -> bool:
+    spec = body.spec(node.input[0])
+    return spec.dtype == tf.int64 or not spec.shape.num_elements()
+
+
+@decomposes("Unpack", dtypes=None, where=_is_int64_or_may_be_empty)
 def unpack(x: tf.Tensor, *, num: int, axis: int) -> list[tf.Tensor]:
-    return [tf.gather(x, number, axis=axis) for number in range(num)]
+    axis %= ranked(x).shape.rank
+    return [tf.squeeze(cut(x, axis, number, 1), axis) for number in range(num)]
 
 
 @decomposes("Split", dtypes=[tf.int64, tf.bool])

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfops.core.primitives import broadcast, reshape
+from tfops.core.ranks import broadcast_sizes
 from tfops.core.sizes import product, size_of, sizes_of
 from tfops.targets.decompositions.loops import repeat
 from tfops.targets.decompositions.rewriting import decomposes, ranked
@@ -92,9 +93,9 @@ def cholesky(matrix: tf.Tensor) -> tf.Tensor:
 @decomposes("MatrixTriangularSolve")
 def solve_triangular(matrix: tf.Tensor, right: tf.Tensor, *, lower: bool, adjoint: bool) -> tf.Tensor:
     """By substitution, from the row that has one unknown. The batch axes broadcast."""
-    zeros = tf.zeros([*sizes_of(ranked(matrix))[:-2], 1, 1]) + tf.zeros([*sizes_of(ranked(right))[:-2], 1, 1])
-    right += zeros
-    triangles = tf.transpose(_as_batch(matrix + zeros), [0, 2, 1]) if adjoint else _as_batch(matrix + zeros)
+    batch = broadcast_sizes([sizes_of(ranked(x))[:-2] for x in (matrix, right)])
+    matrix, right = (broadcast(x, [*batch, *sizes_of(x)[-2:]]) for x in (matrix, right))
+    triangles = tf.transpose(_as_batch(matrix), [0, 2, 1]) if adjoint else _as_batch(matrix)
     rows, numbers, is_downwards = size_of(triangles, 1), _row_numbers(triangles), lower != adjoint
 
     def step(x: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -2,10 +2,11 @@
 
 import tensorflow as tf
 
+from tfops.frontend.lowerings.indexing import broadcast_together
 from tfops.graph.nodes import NodeDef
-from tfops.targets.decompositions import arrays, floats, integers, linear_algebra, special
+from tfops.targets.decompositions import arrays, einsum, floats, integers, linear_algebra, ranks, special
 from tfops.targets.decompositions.bodies import Body
-from tfops.targets.decompositions.rewriting import decomposes
+from tfops.targets.decompositions.rewriting import decomposes, ranked
 
 
 def _has_zero_factor(body: Body, node: NodeDef) -> bool:
@@ -20,7 +21,32 @@ def multiply_by_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return (other - other) + zeros
 
 
+def _may_broadcast(body: Body, node: NodeDef) -> bool:
+    first, second = (body.spec(tensor).shape for tensor in body.inputs(node))
+    return not (first.is_fully_defined() and first == second)
+
+
+@decomposes("Atan2", where=_may_broadcast)
+def atan2_of_equal_shapes(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """The builtin does not broadcast."""
+    return tf.atan2(*broadcast_together(ranked(y), ranked(x)))
+
+
+_FOUR_AXES = (
+    *ranks.COMPARISONS,
+    "FloorDiv",
+    "FloorMod",
+    "Pow",
+    "SquaredDifference",
+    "Atan2",
+    "BitwiseXor",
+    "RightShift",
+)
+_SIX_AXES = ("Transpose", "Add", "AddV2", "Sub", "Mul")
+
 DECOMPOSITIONS = [
+    *ranks.within(5, dict.fromkeys(_FOUR_AXES, 4) | dict.fromkeys(_SIX_AXES, 6)),
+    atan2_of_equal_shapes,
     multiply_by_zero,
     arrays.invert_permutation,
     arrays.reduce_segments.only(dtypes=[tf.int64]),
@@ -31,6 +57,7 @@ DECOMPOSITIONS = [
     arrays.split,
     arrays.split_evenly,
     arrays.unpack,
+    einsum.einsum,
     floats.acos,
     floats.acosh,
     floats.add_all,
