@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import statistics
 import time
 from pathlib import Path
 
@@ -217,8 +216,8 @@ def test_unchecked_files_are_said_to_be(tmp_path):
     assert not report.ok
     assert str(report).splitlines()[-1] == f"UNPROVED: {tmp_path / 'm.tflite'} was not loaded, run or compared"
     np.testing.assert_equal(run_alone(tmp_path / "m.tflite", x=X), {"output": X + 1})
-    with pytest.raises(tfops.ConversionError, match="Digamma"):
-        tfops.convert(tf.math.digamma, tmp_path / "n.tflite", X, check=False)
+    with pytest.raises(tfops.ConversionError, match="Betainc"):
+        tfops.convert(lambda x: tf.math.betainc(x, x, x), tmp_path / "n.tflite", X, check=False)
 
 
 def test_an_unchecked_file_needs_no_inputs_that_the_graph_takes(tmp_path):
@@ -286,17 +285,6 @@ def test_bitwise_ops_convert_to_onnx_unless_the_opset_is_too_old(tmp_path):
         tfops.convert(lambda x: x & 3, tmp_path / "old.onnx", x, opset=15)
     with pytest.raises(tfops.ConversionError, match="opsets up to"):
         tfops.convert(lambda x: x & 3, tmp_path / "new.onnx", x, opset=99, locate=False)
-
-
-def test_a_refusal_names_the_node_and_a_remedy_that_works(tmp_path):
-    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(2, "gelu", name="hidden")])
-    with pytest.raises(tfops.ConversionError, match=r"Erfc\. Remedy: .*tf\.math\.erf") as raised:
-        tfops.convert(model, tmp_path / "m.onnx")
-    (result,) = raised.value.report.results.values()
-    assert (result.op, "hidden" in result.node) == ("Erfc", True)
-    tfops.convert(lambda x: 0.5 * x * (1 + tf.math.erf(x / 2**0.5)), tmp_path / "m.onnx", X)
-    gelu = UNSEEN * np.vectorize(statistics.NormalDist().cdf)(UNSEEN)
-    np.testing.assert_allclose(run_alone(tmp_path / "m.onnx", x=UNSEEN)["output"], gelu, atol=1e-6)
 
 
 def test_of_several_nodes_with_one_op_the_refused_one_is_named(tmp_path):

@@ -69,17 +69,6 @@ def test_a_function_of_tensors_with_a_lowering_of_ones_own(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_refusal_names_the_submodule(tmp_path):
-    class Odd(nn.Module):
-        def forward(self, x):
-            return torch.digamma(x.abs() + 1)
-
-    module = nn.Sequential(nn.ReLU(), nn.Sequential(nn.Linear(3, 3), Odd()))
-    with pytest.raises(tfops.ConversionError, match=r"\(Digamma\), in submodule '1\.1'"):
-        tfops.convert(module, tmp_path / "m.tflite", torch.ones(2, 3))
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml"])
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_a_recurrent_layer_ships_with_an_unknown_length(kind, name, tmp_path):

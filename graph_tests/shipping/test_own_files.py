@@ -165,12 +165,12 @@ def test_the_file_is_opened_in_the_worker_only(tmp_path):
 
 
 def test_a_second_signature_that_needs_flex_fails_as_it_does_for_the_user(tmp_path):
-    functions = {"serving_default": lambda x: {"y": -x, "z": x + 1}, "odd": lambda x: {"y": tf.math.digamma(x)}}
+    functions = {"serving_default": lambda x: {"y": -x, "z": x + 1}, "odd": lambda x: {"y": tf.math.betainc(x, x, x)}}
     signatures = {key: tf.function(function).get_concrete_function(ROWS) for key, function in functions.items()}
     tf.saved_model.save(tf.Module(), str(tmp_path), signatures)
     result = tfops.validate(tmp_path, X, runtimes="litert").results["litert"]
     assert result.status == "unsupported"
-    assert "Digamma" in result.reason
+    assert "Betainc" in result.reason
     assert "also takes ['odd']" in result.reason
 
     chosen = tfops.validate(Graph.load(tmp_path, signature="serving_default"), X, runtimes="litert")

@@ -195,12 +195,12 @@ def test_a_wrong_lowering_of_a_target_is_refused_and_named(spare_lowerings, tmp_
 
 @pytest.mark.slow
 def test_the_search_for_a_node_looks_at_the_graph_that_the_target_was_given(monkeypatch):
-    def with_erfc(x, sizes):
-        return tf.broadcast_to(tf.math.erfc(x), sizes)
+    def with_betainc(x, sizes):
+        return tf.broadcast_to(tf.math.betainc(1.0, 1.0, x), sizes)
 
-    monkeypatch.setitem(primitives.broadcast._replacements, LITERT, with_erfc)
+    monkeypatch.setitem(primitives.broadcast._replacements, LITERT, with_betainc)
     report = tfops.validate(lambda x: tfops.expand(x, 2, 4, 3), X.numpy(), runtimes=["litert"])
-    assert (report.results["litert"].status, report.results["litert"].op) == ("unsupported", "Erfc")
+    assert (report.results["litert"].status, report.results["litert"].op) == ("unsupported", "Betainc")
 
 
 class NamedLikeAnOp(nn.Module):
@@ -241,6 +241,6 @@ def test_a_node_in_a_loop_knows_its_submodule():
 def test_a_failed_write_is_reported_without_running_anything(tmp_path):
     calls = []
     with pytest.raises(tfops.ConversionError) as caught:
-        tfops.convert(tf.math.erfc, tmp_path / "m.tflite", X.numpy(), reference=calls.append)
+        tfops.convert(lambda x: tf.math.betainc(x, x, x), tmp_path / "m.tflite", X.numpy(), reference=calls.append)
     (result,) = caught.value.report.results.values()
-    assert (result.status, result.op, calls, list(tmp_path.iterdir())) == ("unsupported", "Erfc", [], [])
+    assert (result.status, result.op, calls, list(tmp_path.iterdir())) == ("unsupported", "Betainc", [], [])
