@@ -11,22 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Array, as_array, as_text
-from tfops.base.errors import UnsupportedError, explain
+from tfops.base.errors import Refusal, UnsupportedError, explain, refusing
 from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, integer_limits
-from tfops.targets.remedies import refusal
 from tfops.targets.samples import InnerTensor, samples_of
 
 _WITH_QUANTIZED_WEIGHTS = re.compile(r"DynamicQuantize.*|DequantizeLinear|MatMul(NBits|Bnb4)|.*Integer.*")
-
-# A pattern in the converter's message, and what to do about it.
-REMEDIES = {
-    r"\bErfc\b": (
-        "Keras's exact GELU and tf.nn.gelu use it; write 0.5 * x * (1 + tf.math.erf(x / 2**0.5)) instead, "
-        "and 1 - tf.math.erf(x) for any other use"
-    ),
-    r"\b(Bitwise(And|Or|Xor)|Invert)\b": "bitwise ops need opset=18 (--opset 18)",
-    r"PartitionedCall": "tf2onnx cannot look into a function with jit_compile=True, so leave that off",
-}
 
 
 class OnnxFile(OpenFile):
@@ -119,7 +108,9 @@ def _start(model: str | bytes) -> Any:
         # tf2onnx writes out the ops that it cannot convert as they are.
         if unknown := re.search(r"No Op registered for (\w+)", str(error)):
             node = re.search(r'In Node, \("([^"]+)"', str(error))
-            raise refusal(REMEDIES, f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None) from error
+            raise refusing(
+                [Refusal(f"tf2onnx cannot convert {unknown[1]}", node[1] if node else None, unknown[1])]
+            ) from error
         raise UnsupportedError(explain(error).replace(f"Load model from {model!s:.4096} failed:", "")) from error
 
 

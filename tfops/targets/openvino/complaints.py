@@ -10,7 +10,7 @@ from openvino.frontend import FrontEndManager
 from tfops.base.errors import Refusal
 from tfops.graph.load.files import main_file, read_message
 from tfops.graph.nodes import every_node
-from tfops.targets.openvino.passes import _with_bodies, extensions
+from tfops.targets.openvino.passes import extensions, with_bodies
 
 
 def read(message: str, folder: Path) -> list[Refusal]:
@@ -53,5 +53,5 @@ def _unconverted(folder: Path) -> set[str]:
 
 
 def _all_ops(model: Any) -> Iterator[Any]:
-    for part in _with_bodies(model):
+    for part in with_bodies(model):
         yield from part.get_ops()

@@ -33,7 +33,7 @@ def _log_softmax(node: Any) -> list[Any]:
 
 def keep_meaning(model: Any) -> None:
     names = [(result, result.output(0).get_names(), result.input_value(0)) for result in model.get_results()]
-    for part in list(_with_bodies(model)):
+    for part in list(with_bodies(model)):
         before_steps = _before_steps(part)
         for node in part.get_ordered_ops():
             _refuse_rounding_of_doubles(node)
@@ -47,13 +47,13 @@ def keep_meaning(model: Any) -> None:
             result.input_value(0).add_names(own)
 
 
-def _with_bodies(model: Any) -> Iterator[Any]:
+def with_bodies(model: Any) -> Iterator[Any]:
     yield model
     for node in model.get_ops():
         if node.get_type_name() == "If":
-            yield from (*_with_bodies(node.get_then_body()), *_with_bodies(node.get_else_body()))
+            yield from (*with_bodies(node.get_then_body()), *with_bodies(node.get_else_body()))
         elif node.get_type_name() in ("Loop", "TensorIterator"):
-            yield from _with_bodies(node.get_function())
+            yield from with_bodies(node.get_function())
 
 
 def _refuse_rounding_of_doubles(node: Any) -> None:
