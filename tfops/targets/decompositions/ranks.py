@@ -24,9 +24,10 @@ _UNARY = """Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Log Sin Cos Tanh Sigmo
 
 
 def within(limit: int, own_limits: Mapping[str, int] | None = None, *, everywhere: bool = False) -> list[Decomposition]:
-    """The decompositions for a runtime whose kernels take `limit` axes, at least four, but for those in `own_limits`.
+    """The decompositions for a runtime whose kernels take `limit` axes, but for those in `own_limits`.
 
-    By default they leave the nodes that never look at axes. With `everywhere`, no tensor may have more.
+    A transpose needs four. By default they leave the nodes that never look at axes. With `everywhere`, no
+    tensor may have more.
     """
     limits = dict(own_limits or {})
 
@@ -115,6 +116,8 @@ def _axis_by_axis(x: tf.Tensor, amounts: Mapping[int, Any], step: Callable[[tf.T
 def _items(vector: tf.Tensor) -> list[Size]:
     if (value := tf.get_static_value(vector)) is not None:
         return np.clip(value, -(2**31) + 1, 2**31 - 1).ravel().tolist()
+    if vector.op.type == "Pack":
+        return [item for part in vector.op.inputs for item in _items(part)]
     if not vector.shape.is_fully_defined():
         raise NotImplementedError
     return tf.unstack(tf.reshape(tf.cast(vector, tf.int32), [vector.shape.num_elements()]))

@@ -109,6 +109,9 @@ def _traced(decomposition: Decomposition, body: Body, node: NodeDef) -> _Replace
         value, spec = body.constant(tensor), body.spec(tensor)
         if value is not None:
             return tf.constant(value, spec.dtype)
+        producer = body.producer(tensor)
+        if producer and producer.op == "Pack" and spec.dtype.is_integer and spec.shape.rank == 1:
+            return tf.stack(list(map(stand_in, body.inputs(producer))))  # Some of these sizes may be constants.
         placeholder = tf.compat.v1.placeholder(spec.dtype, spec.shape, "input")
         sources[placeholder.op.name] = tensor
         return placeholder

@@ -1,29 +1,9 @@
 """The stock nodes that OpenVINO lacks or gets wrong."""
 
-import tensorflow as tf
-
-from tfops.graph.nodes import NodeDef
-from tfops.targets.decompositions import arrays, floats, linear_algebra, special
-from tfops.targets.decompositions.bodies import Body
-from tfops.targets.decompositions.rewriting import decomposes, ranked
-
-
-def _is_image_of_unknown_size(body: Body, node: NodeDef) -> bool:
-    shape = body.spec(body.outputs(node)[0]).shape
-    return shape.rank in (4, 5) and not shape.is_fully_defined()
-
-
-@decomposes("Tile", dtypes=None, where=_is_image_of_unknown_size)
-def tile_six_axes(x: tf.Tensor, multiples: tf.Tensor) -> tf.Tensor:
-    """OpenVINO may lay four or five axes out channels-last, and then repeats the wrong ones."""
-    added = 6 - ranked(x).shape.rank
-    for _ in range(added):
-        x = tf.expand_dims(x, 0)
-    return tf.squeeze(tf.tile(x, tf.concat([tf.ones([added], multiples.dtype), multiples], 0)), list(range(added)))
-
+from tfops.targets.decompositions import arrays, floats, linear_algebra, ranks, special
 
 DECOMPOSITIONS = [
-    tile_six_axes,
+    *(one for one in ranks.within(3) if "Tile" in one.ops),  # With more axes it may repeat the wrong elements.
     arrays.reduce_segments.only("UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin"),
     arrays.running_log_sum_exp,
     arrays.running_product,
