@@ -160,7 +160,7 @@ def test_a_mask_may_select_nothing(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.pb", "m"])
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx", "m.xml", "m.pb", "m"])
 def test_a_string_among_the_results_is_an_output_of_the_file(name, tmp_path):
     tfops.convert(lambda x: {"y": x + 1, "kind": "logits"}, tmp_path / name, torch.randn(3))
     found = run_alone(tmp_path / name, x=np.float32([1, 2, 4]))

@@ -54,6 +54,13 @@ class Body:
         size = tf.TensorShape(value.tensor_shape).num_elements() * tf.as_dtype(value.dtype).size
         return tf.make_ndarray(value) if size <= _LARGEST_CONSTANT else None
 
+    def is_stored(self, tensor: str) -> bool:
+        """Whether it is a constant or a variable, at most rearranged."""
+        node = self.producer(tensor)
+        while node and node.op in ("Identity", "StopGradient", "Transpose", "Reshape", "Cast"):
+            node = self.producer(node.input[0])
+        return node is not None and node.op in ("Const", "ReadVariableOp", "VariableV2")
+
     def attribute(self, node: NodeDef, name: str) -> Any:
         """A number, a truth value, a string or a dtype."""
         defaults = {attribute.name: attribute.default_value for attribute in self.index.op_def(node).attr}

@@ -32,6 +32,18 @@ def atan2_of_equal_shapes(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.atan2(*broadcast_together(ranked(y), ranked(x)))
 
 
+def _is_vector_times_computed_matrix(body: Body, node: NodeDef) -> bool:
+    row = body.producer(node.input[0])
+    is_vector = row is not None and row.op in ("ExpandDims", "Reshape") and body.spec(row.input[0]).shape.rank == 1
+    return is_vector and not body.is_stored(node.input[1])
+
+
+@decomposes("MatMul", where=_is_vector_times_computed_matrix)
+def transposed_product(x: tf.Tensor, y: tf.Tensor, *, transpose_a: bool, transpose_b: bool) -> tf.Tensor:
+    """The converter would drop the reshapes around it, and then refuse the vector."""
+    return tf.transpose(tf.matmul(y, x, transpose_a=not transpose_b, transpose_b=not transpose_a))
+
+
 _FOUR_AXES = (
     *ranks.COMPARISONS,
     "FloorDiv",
@@ -48,6 +60,7 @@ DECOMPOSITIONS = [
     *ranks.within(5, dict.fromkeys(_FOUR_AXES, 4) | dict.fromkeys(_SIX_AXES, 6)),
     atan2_of_equal_shapes,
     multiply_by_zero,
+    transposed_product,
     arrays.invert_permutation,
     arrays.reduce_segments.only(dtypes=[tf.int64]),
     arrays.roll,
