@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfops.base.errors import UnsupportedError
+from tfops.base.errors import Refusal, refusing
 from tfops.core.target import Target, targeting
 from tfops.graph import Graph
 from tfops.graph.frozen import FrozenGraph, import_graph
@@ -50,7 +50,7 @@ def with_pairs(graph: Graph, target: Target) -> Graph:
     graph = graph_for_target(graph, target)
     frozen, index = graph.frozen, inlined(_with_traced_shapes(graph))
     with targeting(target):
-        body = _Body(index, ports.complex_input, ports.complex_output)
+        body = _Body(index, ports.complex_input)
         ends = body.rewrite(*([spec.name for spec in specs.values()] for specs in (frozen.inputs, frozen.outputs)))
         library = [_function_with_pairs(index, function) for function in index.functions.values()]
     inputs, outputs = (
@@ -75,7 +75,6 @@ class _Body:
 
     index: Index
     complex_input: Callable[[tf.Tensor], tuple[tf.Tensor, Pair]]
-    complex_output: Callable[[Pair], tf.Tensor]
 
     def __post_init__(self) -> None:
         self._graph = import_graph(self.index.graph_def)
@@ -94,7 +93,7 @@ class _Body:
                 if node.name not in fed:
                     self._replace(node)
             results = [self._value(tensor(name)) for name in outputs]
-            return new_inputs, [self.complex_output(x) if isinstance(x, Pair) else x for x in results]
+            return new_inputs, [x.packed() if isinstance(x, Pair) else x for x in results]
 
     def new_name(self, name: str) -> str:
         value = None if name.startswith("^") else self._values.get(full_name(name))
@@ -143,13 +142,12 @@ def _by_rule(node: tf.Operation, inputs: Sequence[Value]) -> Value | Sequence[Va
     try:
         return RULES[node.type](node, *inputs)
     except NotImplementedError as error:
-        raise UnsupportedError(f"{node.type} on complex numbers {error} (node {node.name!r})") from error
+        raise refusing([Refusal(f"{node.type} on complex numbers {error}", node.name, node.type)]) from error
 
 
 def _require_rules(nodes: Iterable[tf.Operation]) -> None:
     if lacking := [node for node in nodes if node.type not in RULES]:
-        ops = ", ".join(sorted({node.type for node in lacking}))
-        raise UnsupportedError(f"tfops cannot write {ops} on complex numbers by real ones (node {lacking[0].name!r})")
+        raise refusing([Refusal(f"no real form of {x.type} on complex numbers", x.name, x.type) for x in lacking])
 
 
 def _is_complex(node: tf.Operation) -> bool:
@@ -189,7 +187,7 @@ def _function_with_pairs(index: Index, function: Any) -> Any:
     if not (_has_complex(index, function.node_def) or any(_is_complex_type(argument.type) for argument in arguments)):
         return function
     flat, call = _as_graph(index, function)
-    body = _Body(flat, ports.complex_input.default, ports.complex_output.default)
+    body = _Body(flat, ports.complex_input.default)
     inputs, outputs = body.rewrite([f"{argument.name}:0" for argument in signature.input_arg], data_inputs(call))
     effects = control_inputs(call)
     whole = Index(GraphDef(node=body.nodes(), library=flat.graph_def.library))

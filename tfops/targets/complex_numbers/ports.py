@@ -17,8 +17,3 @@ def complex_input(like: tf.Tensor) -> tuple[tf.Tensor, Pair]:
     """A placeholder to stand for this one, and its parts."""
     placeholder = tf.compat.v1.placeholder(like.dtype.real_dtype, packed_shape(like.shape))
     return placeholder, Pair.unpacked(placeholder)
-
-
-@replaceable
-def complex_output(z: Pair) -> tf.Tensor:
-    return z.packed()
