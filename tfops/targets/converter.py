@@ -18,6 +18,7 @@ from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, source_model, worker
+from tfops.targets.complex_numbers.graphs import needs_pairs
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.formats import Format, on_left_out_signatures
 from tfops.targets.open_file import OpenFile, require_installed
@@ -36,6 +37,8 @@ class Job:
     """Whether a converter that takes all signatures by default is left to do so."""
     find_keys: FindKeys | None = None
     """If it is given, the file's inputs and outputs are named by the graph's keys, and not as the converter would."""
+    complex_outputs: Sequence[str] = ()
+    """The signature's names of those that are complex in the graph. The SavedModel may have them as pairs."""
 
 
 class Converter(Format):
@@ -109,7 +112,9 @@ class Converter(Format):
         notes = []
         if graph.is_from_saved_model and not self._as_on_disk(graph):
             stored = stored_model(graph)
-            if stored and graph.frozen is stored.whole:
+            if needs_pairs(graph, self.target):
+                why = "its complex tensors had to become pairs of real ones"
+            elif stored and graph.frozen is stored.whole:
                 why = "its converter cannot be given this signature or these tags"
             else:
                 why = "the graph is not a whole, unchanged signature"
@@ -129,7 +134,7 @@ class Converter(Format):
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
         """The SavedModel, if the converter can be given the folder itself."""
         stored = stored_model(graph)
-        if stored is None or graph.frozen is not stored.whole:
+        if stored is None or graph.frozen is not stored.whole or needs_pairs(graph, self.target):
             return None
         is_default = stored.tags == source_model.TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
         return stored if is_default or (self.reads_any_signature and len(stored.tags) == 1) else None
@@ -154,7 +159,9 @@ class Converter(Format):
             namings = Namings([input_names], [output_names])
             examples = [{input_names[key]: x for key, x in example.items()} for example in calibration]
             find_keys = ports.key_finder(graph, namings) if by_keys else None
-            self._run(Job(export.path, source_model.TAGS, SIGNATURE, examples, find_keys=find_keys), path)
+            complex_outputs = [output_names[key] for key, spec in graph.outputs.items() if spec.dtype.is_complex]
+            job = Job(export.path, source_model.TAGS, SIGNATURE, examples, False, find_keys, complex_outputs)
+            self._run(job, path)
         return namings
 
     def _convert_stored(self, graph: Graph, job: Job, path: Path) -> None:

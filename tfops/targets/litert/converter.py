@@ -31,7 +31,7 @@ class LiteRT(Converter):
     def convert(self, job: Job, path: Path) -> None:
         from ai_edge_litert.tools import flatbuffer_utils
 
-        from tfops.targets.litert import passes
+        from tfops.targets.litert import complex_outputs, passes
 
         signatures = None if job.with_other_signatures else [job.signature]
         converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
@@ -52,6 +52,8 @@ class LiteRT(Converter):
             raise
         parsed = flatbuffer_utils.read_model_from_bytearray(model)
         passes.keep_meaning(parsed)
+        if job.complex_outputs:
+            complex_outputs.join_pairs(parsed, job.complex_outputs)
         if job.find_keys:
             _name_by_keys(parsed, job.signature, job.find_keys)
         path.write_bytes(_serialized(parsed))

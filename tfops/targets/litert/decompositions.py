@@ -7,6 +7,7 @@ from tfops.graph.nodes import NodeDef
 from tfops.targets.decompositions import arrays, einsum, floats, integers, linear_algebra, ranks, special
 from tfops.targets.decompositions.bodies import Body
 from tfops.targets.decompositions.rewriting import decomposes, ranked
+from tfops.targets.litert import transposes
 
 
 def _has_zero_factor(body: Body, node: NodeDef) -> bool:
@@ -113,4 +114,5 @@ DECOMPOSITIONS = [
     special.scaled_bessel,
     special.erf,
     special.erfc,
+    transposes.after_a_slice,
 ]

@@ -17,6 +17,8 @@ from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
 from tfops.frontend.lowerings import arithmetic
+from tfops.targets.complex_numbers import ports
+from tfops.targets.complex_numbers.pairs import Pair
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
 from tfops.targets.inference import inference_target
 from tfops.targets.litert.decompositions import DECOMPOSITIONS
@@ -58,3 +60,21 @@ def embedding(table: tf.Tensor, index: tf.Tensor, *_for_gradients: object) -> tf
 def absolute(x: Compared) -> tf.Tensor:
     """LiteRT has no Abs for int64."""
     return tf.maximum(x, -x) if x.dtype.is_integer else arithmetic.absolute(x)
+
+
+@ports.is_builtin.on(LITERT)
+def is_builtin(node: tf.Operation) -> bool:
+    """LiteRT has the spectrum of a real signal whose length is a power of two, and can take that apart."""
+    if tf.complex128 in (tensor.dtype for tensor in (*node.inputs, *node.outputs)):
+        return False
+    if node.type in ("RFFT", "RFFT2D"):
+        lengths = tf.get_static_value(node.inputs[1])
+        return lengths is not None and all(length > 1 and int(length).bit_count() == 1 for length in lengths)
+    return node.type in ("Placeholder", "Identity", "IdentityN", "Reshape", "Real", "Imag", "ComplexAbs")
+
+
+@ports.complex_input.on(LITERT)
+def complex_input(like: tf.Tensor) -> tuple[tf.Tensor, Pair]:
+    """LiteRT has complex tensors. Its outputs become complex again after the conversion."""
+    placeholder = tf.compat.v1.placeholder(like.dtype, like.shape)
+    return placeholder, Pair(tf.math.real(placeholder), tf.math.imag(placeholder))
