@@ -25,10 +25,10 @@ from tfops.ops.composite.roles import Amount, Amounts, Data, DataList, Fill, Ind
 STORED_NAMES = """
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
     adaptive_max_pool3d affine_grid avg_pool1d avg_pool2d avg_pool3d batch_repeat_interleave cat channel_shuffle chunk
-    col2im expand gather grid_sample im2col index_select interpolate max_pool1d max_pool2d max_pool3d narrow pack pad
-    pixel_shuffle pixel_unshuffle repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll scatter
-    scatter_add split split_with_sizes split_with_sizes_copy stack take_along_dim tensor_split tile unbind unfold
-    view_as_complex view_as_real
+    col2im expand gather grid_sample im2col index_select interpolate istft max_pool1d max_pool2d max_pool3d narrow pack
+    pad pixel_shuffle pixel_unshuffle repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll
+    scatter scatter_add split split_with_sizes split_with_sizes_copy stack stft take_along_dim tensor_split tile unbind
+    unfold view_as_complex view_as_real
 """
 
 

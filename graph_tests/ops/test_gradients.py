@@ -27,7 +27,7 @@ class Problem:
         self.is_exact = entry.is_exact(case)
         # Ops that round take float32, because TensorFlow's kernel for resizing serves no other dtype.
         exact_dtype = "float64" if "float64" in entry.dtypes else "complex128"
-        arguments = filled(case, exact_dtype if self.is_exact else "float32", extremes=False)
+        arguments = filled(case, exact_dtype if self.is_exact else entry.dtype, extremes=False)
         expected = entry.expected(arguments)
         pieces = len(expected) if isinstance(expected, tuple) else None
         self.bound = entry.as_function(entry.with_fed_amounts(arguments) if fed else arguments, pieces)

@@ -19,6 +19,7 @@ from tfops.ops.resizing import interpolate
 from tfops.ops.sampling import affine_grid, grid_sample
 from tfops.ops.shuffling import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from tfops.ops.sliding import roll, unfold
+from tfops.ops.spectral import istft, stft
 from tfops.ops.splitting import chunk, narrow, split, split_with_sizes, split_with_sizes_copy, tensor_split, unbind
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "im2col",
     "index_select",
     "interpolate",
+    "istft",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -62,6 +64,7 @@ __all__ = [
     "split_with_sizes",
     "split_with_sizes_copy",
     "stack",
+    "stft",
     "take_along_dim",
     "tensor_split",
     "tile",

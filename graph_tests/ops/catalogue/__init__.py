@@ -1,11 +1,21 @@
 """One entry for each op. The parity, gradient, layer and runtime tests and the support table all loop over these."""
 
 from graph_tests.ops.cases import assert_close, assert_identical
-from graph_tests.ops.catalogue import indexing, joining, padding, pooling, rearranging, repeating, resampling, splitting
+from graph_tests.ops.catalogue import (
+    indexing,
+    joining,
+    padding,
+    pooling,
+    rearranging,
+    repeating,
+    resampling,
+    spectral,
+    splitting,
+)
 
 CATALOGUE = {
     entry.name: entry
-    for family in (padding, repeating, splitting, joining, indexing, rearranging, resampling, pooling)
+    for family in (padding, repeating, splitting, joining, indexing, rearranging, resampling, pooling, spectral)
     for entry in family.ENTRIES
 }
 

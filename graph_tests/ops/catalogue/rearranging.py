@@ -65,11 +65,6 @@ def images(channels, scale, **arguments):
     }
 
 
-NO_COMPLEX = {
-    "onnx": "tf2onnx 1.17 converts neither `Complex` nor `Real`.",
-    "openvino": "OpenVINO 2026.5 has no complex inputs or outputs.",
-}
-
 ENTRIES = [
     Entry(
         "pixel_shuffle",
@@ -130,7 +125,6 @@ ENTRIES = [
         {"matrix": lambda n: dict(input=data(n, 3))},
         [],
         dtypes=["complex64", "complex128"],
-        gaps=NO_COMPLEX,
     ),
     Entry(
         "view_as_complex",
@@ -143,6 +137,5 @@ ENTRIES = [
         {"matrix": lambda n: dict(input=data(n, 3, 2))},
         [(dict(input=data(2, 3)), "input")],
         dtypes=["float32", "float64"],
-        gaps={"litert": "LiteRT 2.4 has no builtin op that makes a complex number.", **NO_COMPLEX},
     ),
 ]

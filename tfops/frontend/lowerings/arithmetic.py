@@ -110,6 +110,8 @@ def modulus(x: tf.Tensor) -> tf.Tensor:
 
 @lowering("aten.sign.default", "aten.sgn.default", order=elementwise, needs=Need.LAST_BIT)
 def sign(x: Operand) -> tf.Tensor:
+    if x.dtype.is_complex and not current_target().needs_gradients:
+        return tf.raw_ops.Sign(x=x)  # It has no gradient, but `tf.sign` computes in double precision.
     return tf.where(tf.math.is_nan(x), tf.zeros([], x.dtype), tf.sign(x)) if x.dtype.is_floating else tf.sign(x)
 
 

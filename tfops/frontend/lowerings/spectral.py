@@ -1,9 +1,13 @@
 """Fourier transforms."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from tfops import ops
+from tfops.core import framing
+from tfops.core.borders import pad_with_value
 from tfops.core.sizes import Size, product, size_of
 from tfops.frontend.execute.promotion import Compared, Operand
 from tfops.frontend.execute.registry import lowering
@@ -31,11 +35,10 @@ def complex_fft(x: Operand, dims: Sequence[int], normalization: int, forward: bo
     return _normalized(_along_each(tf.signal.fft if forward else tf.signal.ifft, x, dims), points, exponent)
 
 
-@lowering("aten._fft_r2c.default")
-def real_fft(x: Compared, dims: Sequence[int], normalization: int, onesided: bool) -> tf.Tensor:
-    if not onesided:
-        return complex_fft(tf.complex(x, tf.zeros_like(x)), dims, normalization, True)
-    spectrum = _along_each(tf.signal.fft, on_last_axis(tf.signal.rfft, x, dims[-1]), dims[:-1])
+@lowering("aten._fft_r2c.default", asks=["dtype"])
+def real_fft(x: Compared, dims: Sequence[int], normalization: int, onesided: bool, *, dtype: tf.DType) -> tf.Tensor:
+    transform = tf.signal.rfft if onesided else lambda rows: tf.signal.fft(tf.cast(rows, dtype))
+    spectrum = _along_each(tf.signal.fft, on_last_axis(transform, x, dims[-1]), dims[:-1])
     return _normalized(spectrum, product(size_of(x, dim) for dim in dims), _EXPONENTS[normalization])
 
 
@@ -46,12 +49,44 @@ def inverse_real_fft(x: Compared, dims: Sequence[int], normalization: int, lengt
     return _normalized(signal, product(size_of(signal, dim) for dim in dims), _EXPONENTS[normalization] - 1)
 
 
+@lowering("aten.stft.default")
+def stft(
+    x: tf.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: tf.Tensor | None = None,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> tf.Tensor:
+    """`torch.stft` has padded the signal already."""
+    return ops.stft(
+        x,
+        n_fft,
+        hop_length,
+        win_length,
+        window,
+        False,
+        "constant",
+        normalized,
+        onesided,
+        return_complex,
+        align_to_window,
+    )
+
+
+@lowering("aten.istft.default")
+def istft(*arguments: Any) -> tf.Tensor:
+    return ops.istft(*arguments)
+
+
 @lowering("aten.unfold_backward.default")
-def overlap_add(frames: Operand, sizes: Sequence[Size], dim: int, width: Size, step: Size) -> tf.Tensor:
-    """What `istft` joins its frames with."""
+def overlap_add(frames: Operand, sizes: Sequence[Size], dim: int, _width: Size, step: Size) -> tf.Tensor:
     if not sizes:
         return tf.reduce_sum(frames)
     axis = dim % len(sizes)
-    rows = moved(moved(frames, -1, 0), axis + 1, 0)
-    positions = tf.expand_dims(tf.range(size_of(rows, 0)) * step, 1) + tf.range(width)
-    return moved(tf.math.unsorted_segment_sum(rows, positions, sizes[axis]), 0, axis)
+    sums = framing.overlap_add(moved(frames, axis, -2), step)
+    uncovered = {len(sizes) - 1: (0, sizes[axis] - size_of(sums, -1))}
+    return moved(pad_with_value(sums, uncovered, tf.zeros([], sums.dtype)), -1, axis)

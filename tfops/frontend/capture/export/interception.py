@@ -18,6 +18,7 @@ _GRAD_FN: Any = torch.Tensor.grad_fn
 _REQUIRES_GRAD: Any = torch.Tensor.requires_grad
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 STANDS_FOR = {f"tfops.{name}.default": f"aten.{name}.input" for name in _RECURRENT}
+STANDS_FOR["tfops.istft.default"] = "aten.istft.default"
 
 # PyTorch works out the shapes of a recurrent layer by running its loop, which fixes the length. These ops only tell.
 _LIBRARY = torch.library.Library("tfops", "FRAGMENT")

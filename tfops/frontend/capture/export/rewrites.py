@@ -12,14 +12,12 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from tfops.frontend.capture.export import istft
+
 Function = Callable[..., Any]
 
 _POOL_DEFAULTS = {"stride": "None", "padding": "0", "dilation": "1", "ceil_mode": "False", "return_indices": "False"}
 """As text, because comparing an unknown size with a number would put a guard on it."""
-
-
-def _istft(function: Function, *args: Any, **kwargs: Any) -> Any:
-    return torch._refs.istft(*args, **kwargs)
 
 
 def _linspace(function: Function, start: Any, end: Any, steps: Any, **options: Any) -> Any:
@@ -86,7 +84,8 @@ def _convolution(function: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 REWRITES: dict[Function, Function] = {
-    torch.istft: _istft,
+    torch.istft: istft.as_one_op,
+    torch.Tensor.istft: istft.as_one_op,
     torch.linspace: _linspace,
     torch.tensor_split: _tensor_split,
     torch.Tensor.tensor_split: _tensor_split,
