@@ -4,18 +4,9 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.tools import flatbuffer_utils
 
-_TYPES: dict[np.dtype[Any], int] = {
-    np.dtype(np.float32): schema.TensorType.FLOAT32,
-    np.dtype(np.int32): schema.TensorType.INT32,
-    np.dtype(np.int16): schema.TensorType.INT16,
-    np.dtype(np.int8): schema.TensorType.INT8,
-    np.dtype(bool): schema.TensorType.BOOL,
-}
-_DTYPES = {code: dtype for dtype, code in _TYPES.items()}
-# The byte that held an op's number in the first schema cannot hold a greater one.
-_LAST_OLD_CODE = 127
+from tfops.targets.litert.editor import DTYPES, Editor
+
 # What a norm adds to a sum of squares is no larger than this.
 _LARGEST_EPSILON = 1e-2
 _LARGEST_INPUT = {
@@ -29,77 +20,18 @@ _LARGEST_INPUT = {
 
 def keep_meaning(model: Any) -> None:
     for graph in model.subgraphs:
-        editor = _Editor(model, graph)
+        editor = Editor(model, graph)
         for operator in list(graph.operators or ()):
             _mend_at_infinity(editor, operator)
             _start_afresh(editor, operator)
             _check_range(editor, operator)
     for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
-        editor = _Editor(model, model.subgraphs[number])
+        editor = Editor(model, model.subgraphs[number])
         for tensor in editor.graph.inputs:
             _check_fixed_sizes(editor, int(tensor))
 
 
-class _Editor:
-    """Adds tensors and ops to one graph of a model. Tensors are given by their numbers."""
-
-    def __init__(self, model: Any, graph: Any) -> None:
-        self.model, self.graph = model, graph
-        graph.operators = list(graph.operators or ())
-        model.operatorCodes = list(model.operatorCodes or ())
-        self.producers = {int(tensor): operator for operator in graph.operators for tensor in operator.outputs}
-
-    def name_of(self, operator: Any) -> str:
-        return flatbuffer_utils.opcode_to_name(self.model, operator.opcodeIndex)
-
-    def tensor(self, name: str, dtype: type, shape: list[int], buffer: int = 0) -> int:
-        tensor = schema.TensorT()
-        tensor.name, tensor.type, tensor.shape, tensor.buffer = name.encode(), _TYPES[np.dtype(dtype)], shape, buffer
-        tensor.hasRank = True
-        self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
-
-    def tensor_like(self, other: int, suffix: str, dtype: type = np.float32) -> int:
-        original = self.graph.tensors[other]
-        number = self.tensor(f"{original.name.decode()}/{suffix}", dtype, original.shape)
-        self.graph.tensors[number].shapeSignature = original.shapeSignature
-        self.graph.tensors[number].hasRank = original.hasRank
-        return number
-
-    def constant(self, name: str, value: Any) -> int:
-        buffer = schema.BufferT()
-        buffer.data = np.frombuffer(value.tobytes(), np.uint8)
-        self.model.buffers.append(buffer)
-        return self.tensor(name, value.dtype, list(value.shape), len(self.model.buffers) - 1)
-
-    def operator(self, op: str, inputs: list[int], output: int, **options: Any) -> Any:
-        """A builtin op that is not yet among the graph's. `options` are the fields of its options, if it has any."""
-        operator = schema.OperatorT()
-        operator.opcodeIndex, operator.inputs, operator.outputs = self._code_of(op), inputs, [output]
-        kind = "ReducerOptions" if op == "REDUCE_MAX" else f"{op.title().replace('_', '')}Options"
-        if hasattr(schema.BuiltinOptions, kind):
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
-            operator.builtinOptions = getattr(schema, f"{kind}T")()
-            vars(operator.builtinOptions).update(options)
-        return operator
-
-    def replace(self, old: Any, new: list[Any]) -> None:
-        position = self.graph.operators.index(old)
-        self.graph.operators[position : position + 1] = new
-
-    def _code_of(self, op: str) -> int:
-        codes = self.model.operatorCodes
-        names = [flatbuffer_utils.opcode_to_name(self.model, number) for number in range(len(codes))]
-        if op not in names:
-            code = schema.OperatorCodeT()
-            code.builtinCode = getattr(schema.BuiltinOperator, op)
-            code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_OLD_CODE)
-            codes.append(code)
-            names.append(op)
-        return names.index(op)
-
-
-def _check_fixed_sizes(editor: _Editor, tensor: int) -> None:
+def _check_fixed_sizes(editor: Editor, tensor: int) -> None:
     """An interpreter resizes an input to any shape. These ops then fail, by reading a table of one at another place."""
     port = editor.graph.tensors[tensor]
     declared = port.shape if port.shapeSignature is None else port.shapeSignature
@@ -123,7 +55,7 @@ def _check_fixed_sizes(editor: _Editor, tensor: int) -> None:
     editor.graph.operators[:0] = added
 
 
-def _check_range(editor: _Editor, operator: Any) -> None:
+def _check_range(editor: Editor, operator: Any) -> None:
     """Make a call fail, in the same way, if a value is too large for the kernel."""
     op = editor.name_of(operator)
     if op not in _LARGEST_INPUT:
@@ -148,13 +80,13 @@ def _check_range(editor: _Editor, operator: Any) -> None:
     editor.replace(operator, [*added, operator])
 
 
-def _start_afresh(editor: _Editor, operator: Any) -> None:
+def _start_afresh(editor: Editor, operator: Any) -> None:
     """A fused LSTM keeps its state from one call to the next, where the graph started from zeros each time."""
     for number in (int(number) for number in operator.inputs if number >= 0):
         state = editor.graph.tensors[number]
         if not state.isVariable:
             continue
-        name, dtype = state.name.decode(), _DTYPES[state.type]
+        name, dtype = state.name.decode(), DTYPES[state.type]
         zero_points = state.quantization.zeroPoint if state.quantization else None
         zero = editor.constant(f"{name}/zero", dtype.type(0 if zero_points is None else zero_points[0]))
         editor.graph.tensors[zero].quantization = state.quantization
@@ -162,7 +94,7 @@ def _start_afresh(editor: _Editor, operator: Any) -> None:
         editor.replace(operator, [editor.operator("FILL", [shape, zero], number), operator])
 
 
-def _mend_at_infinity(editor: _Editor, operator: Any) -> None:
+def _mend_at_infinity(editor: Editor, operator: Any) -> None:
     """The CPU's kernels give NaN for `rsqrt(0)`, and 88.4 for `log(inf)`."""
     op, tensors = editor.name_of(operator), editor.graph.tensors
     if op not in ("RSQRT", "LOG") or tensors[operator.inputs[0]].type != schema.TensorType.FLOAT32:
@@ -180,7 +112,7 @@ def _mend_at_infinity(editor: _Editor, operator: Any) -> None:
         editor.replace(operator, [editor.operator("SQRT", [source], root), editor.operator("DIV", [one, root], result)])
 
 
-def _adds_epsilon(editor: _Editor, operator: Any) -> bool:
+def _adds_epsilon(editor: Editor, operator: Any) -> bool:
     if operator is None or editor.name_of(operator) != "ADD":
         return False
     stored = (editor.model.buffers[editor.graph.tensors[tensor].buffer].data for tensor in operator.inputs)
