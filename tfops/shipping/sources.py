@@ -21,6 +21,7 @@ from tfops.graph import Graph
 from tfops.graph.graph import from_trace
 from tfops.savedmodel.paths import require_apart
 from tfops.savedmodel.tracing import Traced, declared_inputs
+from tfops.targets.converter import Converter
 from tfops.targets.formats import Format
 from tfops.validation import pipeline
 from tfops.validation.options import Options
@@ -72,6 +73,7 @@ def captured(
         )
     with needing_torch("converting a PyTorch program"):
         from tfops.frontend.capture import conversion, original
+        from tfops.frontend.capture.export.fake_quantizers import require_no_observing
 
     module = original.load_program(with_home(subject)) if is_program_file(subject) else subject
     # Other runtimes, and the session where it stands in for recorded outputs, need a graph that is for TensorFlow.
@@ -84,6 +86,8 @@ def captured(
         check=check,
         target=format.target if is_for_file_alone else TENSORFLOW,
     )
+    if isinstance(format, Converter) and not format.keeps_state:
+        require_no_observing(capture.subject, format.name)
     assert capture.traced
     graph = replace(from_trace(capture.traced), origin=capture.traced)
     as_reference = functools.partial(original.as_converted, capture.subject, module)

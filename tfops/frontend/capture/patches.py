@@ -6,8 +6,9 @@ it takes a callback. For each, `graph_tests/frontend/test_patches.py` shows what
 
 import collections
 import contextlib
+import functools
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any, TypeAlias
 from unittest import mock
@@ -117,6 +118,22 @@ def without_detecting_causal_masks() -> Patch:
 def without_validating_distributions() -> Patch:
     """A distribution reads the values of its arguments to check them, which no export can and no result needs."""
     return mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
+
+
+@contextlib.contextmanager
+def replacing_fake_quantizers(forwards: Mapping[type, Callable[..., Any]]) -> Iterator[None]:
+    """A fake quantiser and its observer branch on the values of their buffers, which no export can.
+
+    `forwards` has another `forward` for each class. It gets the module, PyTorch's own `forward` and the input.
+    """
+    with (
+        mock.patch("torch.ao.quantization.observer.check_min_max_valid", return_value=True),
+        contextlib.ExitStack() as undo,
+    ):
+        for kind, forward in forwards.items():
+            own = vars(kind)["forward"]
+            undo.enter_context(mock.patch.object(kind, "forward", functools.partialmethod(forward, own)))
+        yield
 
 
 # While it is exported: gradients and source lines.

@@ -15,6 +15,7 @@ from tfops.frontend.lowerings import (  # noqa: F401
     losses,
     matrix_products,
     normalization,
+    quantization,
     random,
     rearranging,
     recurrent,

@@ -20,6 +20,7 @@ from tfops.base.snapshot import Slot
 from tfops.base.structure import Nest
 from tfops.frontend.capture import origins, patches
 from tfops.frontend.capture.examples import Axis, Example
+from tfops.frontend.capture.export import fake_quantizers
 from tfops.frontend.capture.export.gradients import known_problem
 from tfops.frontend.capture.export.guards import Guards, sorting_guards
 from tfops.frontend.capture.export.interception import STANDS_FOR, Interception
@@ -76,6 +77,7 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
         context.callback(lambda: subject.note_backward(interception.gradients.met_backward))
         context.enter_context(mock.patch.multiple(subject, around_call=interception.call, note_layout=after_call))
         context.enter_context(_explaining_failure(subject))
+        context.enter_context(fake_quantizers.made_traceable(subject))
         context.enter_context(_tracing())
         context.enter_context(patches.with_symbolic_is_causal())
         context.enter_context(patches.without_detecting_causal_masks())

@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from tfops.base.structure import Nest
 from tfops.frontend.capture import origins, patches
+from tfops.frontend.capture.export import fake_quantizers
 from tfops.frontend.capture.export.gradients import GradientWatch
 from tfops.frontend.capture.export.rewrites import REWRITES
 from tfops.frontend.capture.memory import MemoryWatch
@@ -17,7 +18,7 @@ _DATA: Any = torch.Tensor.data
 _GRAD_FN: Any = torch.Tensor.grad_fn
 _REQUIRES_GRAD: Any = torch.Tensor.requires_grad
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-STANDS_FOR = {f"tfops.{name}.default": f"aten.{name}.input" for name in _RECURRENT}
+STANDS_FOR = {f"tfops.{name}.default": f"aten.{name}.input" for name in _RECURRENT} | fake_quantizers.STANDS_FOR
 STANDS_FOR["tfops.istft.default"] = "aten.istft.default"
 
 # PyTorch works out the shapes of a recurrent layer by running its loop, which fixes the length. These ops only tell.
@@ -81,4 +82,6 @@ def _as_captured(call: Call) -> Any:
     is_packed = len(args) > 3 and isinstance(args[3], list | tuple)
     if call.name in _RECURRENT and function is getattr(torch, call.name) and not is_packed:
         return getattr(torch.ops.tfops, call.name)(*args, **kwargs)
+    if stand_in := fake_quantizers.STAND_INS.get(function):
+        return stand_in(*args, **kwargs)
     return REWRITES[function](function, *args, **kwargs) if function in REWRITES else function(*args, **kwargs)
