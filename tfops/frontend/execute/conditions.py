@@ -48,9 +48,12 @@ def check_inputs(specs: Sequence[Spec], mode: Mode, inputs: Sequence[tf.Tensor])
         shapes[spec.name] = sizes
     numbers = input_sizes(shapes)
     first, *others = (case for variant in mode.variants for case in variant.cases)
-    is_covered_otherwise = covers(others, numbers)
     # A condition that every case has is the one to name, so those come first.
-    for condition in sorted(first, key=lambda condition: not all(condition in case for case in others)):
+    shared = [condition for condition in first if all(condition in case for case in others)]
+    for condition in shared:
+        check(holds(condition, numbers), explain(condition))
+    is_covered_otherwise = covers([[each for each in case if each not in shared] for case in others], numbers)
+    for condition in (condition for condition in first if condition not in shared):
         check(any_of(holds(condition, numbers), is_covered_otherwise), explain(condition))
 
 
