@@ -13,6 +13,8 @@ DTYPES = (
 )
 """PyTorch and TensorFlow give each of these the same name."""
 
+VIEWS = ("aten.view.default", "aten._unsafe_view.default")
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -99,6 +101,8 @@ class Node:
     """Whether it stays in its own dtype under mixed precision."""
     defaults: tuple[int | str, ...] = ()
     """The positions and the keywords of the arguments that have PyTorch's defaults, which a lowering need not take."""
+    keeps_unknown_sizes: bool = False
+    """Whether it is a view whose result has the unknown sizes of its input, in the same order."""
     source: str = field(default="", compare=False)
 
 

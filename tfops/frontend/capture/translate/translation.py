@@ -20,6 +20,7 @@ from tfops.frontend.capture.subject import changed_input_error
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
 from tfops.frontend.capture.translate.backward_blocks import with_backward_blocks
 from tfops.frontend.capture.translate.formulas import from_sympy
+from tfops.frontend.capture.translate.kept_sizes import with_kept_sizes
 from tfops.frontend.capture.translate.schemas import SchemaArgument, schema_arguments
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.promotion import Promotion
@@ -131,10 +132,10 @@ class Translation:
             stops_gradient(node),
             self._keeps_precision(node, op),
             tuple(key for key, argument in arguments.items() if argument.is_default),
-            source,
+            source=source,
         )
         self._note_uses(translated)
-        return translated
+        return with_kept_sizes(translated, node)
 
     def _taken_arguments(self, node: FxNode, op: str) -> dict[int | str, SchemaArgument]:
         if op not in self.lowerings:
