@@ -4,21 +4,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tfops.core.target import Failure, Target
-from tfops.frontend.ir.program import Argument, Block, Node
+from tfops.frontend.ir.program import VIEWS, Argument, Block, Node, Value, arguments_of
+from tfops.targets import inference_lowerings
 from tfops.targets.decompositions.rewriting import Decomposition
+
+_PASSING_ON = ("aten.alias.default", "aten.clone.default", "aten.permute.default", *VIEWS)
+_PRODUCTS = tuple(f"aten.{op}.default" for op in ("linear", "matmul", "bmm", "scaled_dot_product_attention"))
 
 
 def inference_target(name: str, *passes: Callable[[Block], Block], decompositions: Sequence[Decomposition]) -> Target:
     """The converters drop `Assert`, but it words the error when the validator runs the same graph in a session."""
-    return Target(
+    target = Target(
         name,
         needs_gradients=False,
         keeps_nan=False,
         has_float64=False,
         fails_by=Failure.ASSERT | Failure.TRAP,
-        passes=(without_gradient_marks, *passes),
+        passes=(without_gradient_marks, marking_views, *passes),
         decompositions=tuple(decompositions),
     )
+    inference_lowerings.register(target)
+    return target
 
 
 def without_gradient_marks(block: Block) -> Block:
@@ -38,3 +44,16 @@ def without_gradient_marks(block: Block) -> Block:
 def _passing_on(node: Node, values: Sequence[Argument]) -> list[Node]:
     pairs = zip(values, node.results, strict=True)
     return [Node("aten.alias.default", (value,), (spec,), module=node.module) for value, spec in pairs if spec]
+
+
+def marking_views(block: Block) -> Block:
+    """A pass that tells each view what is known of it, by the keyword arguments of `inference_lowerings.view`."""
+    seen_as_they_are = {output.value for output in block.outputs if isinstance(output, Value)}
+    nodes = []
+    for node in reversed(block.nodes):
+        only_multiplied = not any(spec.name in seen_as_they_are for spec in filter(None, node.results))
+        if not (node.op in _PRODUCTS or (node.op in _PASSING_ON and only_multiplied)):
+            seen_as_they_are |= {argument.value for argument in arguments_of(node) if isinstance(argument, Value)}
+        facts = {"keeps_unknown_sizes": True, "only_multiplied": only_multiplied}
+        nodes.append(replace(node, kwargs=facts) if node.keeps_unknown_sizes else node)
+    return replace(block, nodes=tuple(reversed(nodes)))

@@ -101,11 +101,15 @@ def adaptive_maxima(image: tf.Tensor, counts: Sequence[Size], with_indices: bool
 
 
 def _padded_and_pooled(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
-    padding = "SAME" if is_same_padding(windows, image) else "VALID"
-    if padding == "VALID":
-        # Copies of the edge change no maximum. A border of -inf would spoil the range that int8 quantisation measures.
-        image = pad_from_input(image, borders_for(windows, image), "replicate")
-    return max_pool_kernel(image, windows, padding)
+    if is_same_padding(windows, image):
+        return max_pool_kernel(image, windows, "SAME")
+    return max_pool_with_borders(image, windows)
+
+
+@replaceable
+def max_pool_with_borders(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+    """Copies of the edge change no maximum. A border of -inf would spoil the range that a quantiser measures."""
+    return max_pool_kernel(pad_from_input(image, borders_for(windows, image), "replicate"), windows, "VALID")
 
 
 @replaceable

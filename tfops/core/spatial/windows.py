@@ -14,7 +14,7 @@ from tfops.core.scaling import multiply_divide
 from tfops.core.sizes import Size, all_of, ceil_divide, known, minimum, product, sizes_of
 from tfops.core.spatial.images import spatial_sizes
 
-StockPool: TypeAlias = Callable[[tf.Tensor, list[int], list[int], str], tf.Tensor]
+StockPool: TypeAlias = Callable[[tf.Tensor, list[int], list[int], Any], tf.Tensor]
 """`tf.nn.max_pool2d` or `tf.nn.avg_pool2d`."""
 
 
@@ -109,11 +109,17 @@ def is_same_padding(windows: Sequence[Window], image: tf.Tensor) -> bool:
 
 
 def pooled_by(pool: StockPool, image: tf.Tensor, windows: Sequence[Window], padding: str) -> tf.Tensor:
-    """Pool one to three axes with the two-dimensional kernel, the only one that LiteRT has."""
+    """Pool one to three axes with the two-dimensional kernel, the only one that LiteRT has.
+
+    With "EXPLICIT" padding, the kernel gets the windows' own borders.
+    """
     if len(windows) == 1:
         return tf.squeeze(pooled_by(pool, tf.expand_dims(image, 1), [Window(1, 1), *windows], padding), 1)
     if len(windows) == 2:
-        return pool(image, [window.size for window in windows], [window.stride for window in windows], padding)
+        sizes, strides = [window.size for window in windows], [window.stride for window in windows]
+        if padding != "EXPLICIT":
+            return pool(image, sizes, strides, padding)
+        return pool(image, sizes, strides, [(0, 0), *borders_for(windows, image).values(), (0, 0)])
 
     batch, depth, *plane, channels = sizes_of(image)
     planes = pooled_by(pool, reshape(image, [product([batch, depth]), *plane, channels]), windows[1:], padding)

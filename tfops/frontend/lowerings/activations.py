@@ -57,6 +57,11 @@ def leaky_relu(x: Operand, slope: float) -> tf.Tensor:
     return tf.where(x > 0, x, x * slope)
 
 
+@lowering("aten._prelu_kernel.default", order=elementwise)
+def prelu(x: Operand, slopes: Operand) -> tf.Tensor:
+    return tf.where(x > 0, x, slopes * x)
+
+
 @lowering("aten.elu.default", order=elementwise)
 def elu(x: Operand, alpha: float, scale: float, input_scale: float) -> tf.Tensor:
     # The minimum keeps the side that is not chosen finite, and so its gradient.

@@ -28,14 +28,20 @@ def _kernel_as_it_lies(lower: axis_order.Lower, arguments: axis_order.Arguments)
 def linear(x: Factor, kernel: Factor, bias: Factor | None = None, *, inputs_first: bool = False) -> tf.Tensor:
     if kernel.shape.rank == 1:
         return matmul(x, kernel) if bias is None else matmul(x, kernel) + bias
+    if bias is None or bias.shape.rank == 1:
+        return times_kernel(x, kernel, bias, not inputs_first)
+    return times_kernel(x, kernel, None, not inputs_first) + bias
+
+
+@replaceable
+def times_kernel(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, transpose: bool) -> tf.Tensor:
+    """As one product of matrices. The bias is a vector."""
     *batch, features = sizes_of(x)
-    rows = _product(x if len(batch) == 1 else reshape(x, [product(batch), features]), kernel, not inputs_first)
+    rows = _product(x if len(batch) == 1 else reshape(x, [product(batch), features]), kernel, transpose)
     # Straight after the product, TensorFlow fuses the bias with it. Its optimiser would break a `BiasAdd` that a
     # constant follows.
-    is_fused = bias is not None and bias.shape.rank == 1
-    rows = rows + bias if is_fused else rows
-    result = rows if len(batch) == 1 else reshape(rows, [*batch, size_of(kernel, 1 if inputs_first else 0)])
-    return result if bias is None or is_fused else result + bias
+    rows = rows if bias is None else rows + bias
+    return rows if len(batch) == 1 else reshape(rows, [*batch, size_of(kernel, 0 if transpose else 1)])
 
 
 @lowering("aten.matmul.default", "aten.mm.default", "aten.bmm.default", "aten.mv.default", "aten.dot.default")

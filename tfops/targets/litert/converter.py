@@ -13,7 +13,7 @@ from tfops.base.errors import refusing
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef
 from tfops.targets.converter import Converter, Job
-from tfops.targets.litert import complaints
+from tfops.targets.litert import complaints, delegation  # noqa: F401  # The second registers itself.
 from tfops.targets.litert.file import LiteRTFile
 from tfops.targets.litert.target import LITERT
 from tfops.targets.open_file import Port

@@ -30,6 +30,18 @@ class Editor:
     def name_of(self, operator: Any) -> str:
         return flatbuffer_utils.opcode_to_name(self.model, operator.opcodeIndex)
 
+    def made_by(self, tensor: int, op: str) -> Any | None:
+        """The op whose result the tensor is, if it is of this kind."""
+        operator = self.producers.get(int(tensor))
+        return operator if operator is not None and self.name_of(operator) == op else None
+
+    def integers(self, number: int) -> list[int] | None:
+        """The values of an int32 constant."""
+        tensor = self.graph.tensors[number]
+        data = self.model.buffers[tensor.buffer].data
+        is_known = tensor.type == schema.TensorType.INT32 and data is not None and len(data)
+        return np.frombuffer(data, np.int32).tolist() if is_known else None
+
     def tensor(self, name: str, dtype: type, shape: list[int], buffer: int = 0) -> int:
         tensor = schema.TensorT()
         tensor.name, tensor.type, tensor.shape, tensor.buffer = name.encode(), _TYPES[np.dtype(dtype)], shape, buffer

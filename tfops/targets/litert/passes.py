@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tfops.targets.litert.delegation import POOL_BORDER
 from tfops.targets.litert.editor import DTYPES, Editor
+from tfops.targets.litert.traps import detach_traps
 
 # What a norm adds to a sum of squares is no larger than this.
 _LARGEST_EPSILON = 1e-2
@@ -20,39 +22,54 @@ _LARGEST_INPUT = {
 
 def keep_meaning(model: Any) -> None:
     for graph in model.subgraphs:
+        detach_traps(Editor(model, graph))
         editor = Editor(model, graph)
         for operator in list(graph.operators or ()):
             _mend_at_infinity(editor, operator)
             _start_afresh(editor, operator)
             _check_range(editor, operator)
+            _settle_pool_border(editor, operator)
     for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
         editor = Editor(model, model.subgraphs[number])
-        for tensor in editor.graph.inputs:
-            _check_fixed_sizes(editor, int(tensor))
+        _check_fixed_sizes(editor)
 
 
-def _check_fixed_sizes(editor: Editor, tensor: int) -> None:
-    """An interpreter resizes an input to any shape. These ops then fail, by reading a table of one at another place."""
-    port = editor.graph.tensors[tensor]
-    declared = port.shape if port.shapeSignature is None else port.shapeSignature
-    sizes = np.array([] if declared is None else declared, np.int32)
-    if not (sizes.size or port.hasRank) or (sizes.size and (sizes < 0).all()):
-        return
-    name, count = f"{port.name.decode()}/fixed_sizes", len(sizes)
-    steps = ("shape", "axes", "fixed", "difference", "check")
-    shape, axes, fixed, difference, check = (editor.tensor(f"{name}/{step}", np.int32, [count]) for step in steps)
-    added = [
-        editor.operator("SHAPE", [tensor], shape, outType=schema.TensorType.INT32),
-        editor.operator("RESHAPE", [shape, editor.constant(f"{name}/rank", np.array([count], np.int32))], axes),
-    ]
-    if count:
-        is_fixed = editor.constant(f"{name}/is_fixed", np.int32(sizes >= 0))
-        added += [
-            editor.operator("MUL", [axes, is_fixed], fixed),
-            editor.operator("SUB", [fixed, editor.constant(f"{name}/sizes", np.maximum(sizes, 0))], difference),
-            editor.operator("GATHER", [editor.constant(f"{name}/table", np.zeros(1, np.int32)), difference], check),
-        ]
-    editor.graph.operators[:0] = added
+def _check_fixed_sizes(editor: Editor) -> None:
+    """An interpreter resizes an input to any shape. Inputs of one rank share the ops that then fail."""
+    by_rank: dict[int, dict[int, list[int]]] = {}
+    for tensor in map(int, editor.graph.inputs):
+        port = editor.graph.tensors[tensor]
+        declared = port.shape if port.shapeSignature is None else port.shapeSignature
+        sizes = [] if declared is None else list(declared)
+        if max(sizes) >= 0 if sizes else port.hasRank:
+            by_rank.setdefault(len(sizes), {})[tensor] = sizes
+    for inputs in by_rank.values():
+        editor.graph.operators[:0] = _comparing_sizes(editor, inputs)
+
+
+def _comparing_sizes(editor: Editor, inputs: dict[int, list[int]]) -> list[Any]:
+    """Ops that read a table of one element at the differences between these inputs' sizes and their fixed ones."""
+    name = "_or_".join(editor.graph.tensors[tensor].name.decode() for tensor in inputs) + "/fixed_sizes"
+    rows = np.array(list(inputs.values()), np.int32)
+    sizes = rows if len(rows) > 1 else rows[0]
+    added = []
+
+    def add(op: str, sources: list[int], shape: tuple[int, ...] = sizes.shape, **options: Any) -> int:
+        result = editor.tensor(f"{name}/{op.lower()}_{len(added)}", np.int32, list(shape))
+        added.append(editor.operator(op, sources, result, **options))
+        return result
+
+    shapes = [add("SHAPE", [tensor], rows.shape[1:], outType=schema.TensorType.INT32) for tensor in inputs]
+    found = add("PACK", shapes, valuesCount=len(shapes)) if len(shapes) > 1 else shapes[0]
+    # A wrong rank fails in the arithmetic too, unless one side has a single axis whose size suits all of the other's.
+    if rows.shape[1] < 2 or all(len(set(row[row >= 0])) < 2 for row in rows):
+        found = add("RESHAPE", [found, editor.constant(f"{name}/rank", np.array(sizes.shape, np.int32))])
+    if (sizes < 0).any():
+        found = add("MUL", [found, editor.constant(f"{name}/is_fixed", np.int32(sizes >= 0))])
+    if sizes.size:
+        differences = add("SUB", [found, editor.constant(f"{name}/sizes", np.maximum(sizes, 0))])
+        add("GATHER", [editor.constant(f"{name}/table", np.zeros(1, np.int32)), differences])
+    return added
 
 
 def _check_range(editor: Editor, operator: Any) -> None:
@@ -78,6 +95,24 @@ def _check_range(editor: Editor, operator: Any) -> None:
         editor.operator("GATHER", [table, index], check),
     ]
     editor.replace(operator, [*added, operator])
+
+
+def _settle_pool_border(editor: Editor, operator: Any) -> None:
+    """The lowest number of its dtype serves as well as the image's least element, and takes no pass over the image."""
+    graph = editor.graph
+    if editor.name_of(operator) != "PADV2" or not (least := editor.made_by(operator.inputs[2], "REDUCE_MIN")):
+        return
+    old = graph.tensors[least.outputs[0]]
+    if POOL_BORDER not in old.name.decode() or old.type not in DTYPES:
+        return
+    dtype = DTYPES[old.type]
+    lowest = editor.constant(
+        f"{old.name.decode()}/lowest", dtype.type(-np.inf if dtype.kind == "f" else np.iinfo(dtype).min)
+    )
+    graph.tensors[lowest].quantization = graph.tensors[operator.outputs[0]].quantization
+    operator.inputs = [*operator.inputs[:2], lowest]
+    if not any(least.outputs[0] in readers for readers in (graph.outputs, *(each.inputs for each in graph.operators))):
+        editor.replace(least, [])
 
 
 def _start_afresh(editor: Editor, operator: Any) -> None:

@@ -9,6 +9,7 @@ from tfops.core import scaling
 from tfops.core.sizes import Size, known
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.ir import expressions
+from tfops.targets import inference_lowerings
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
 from tfops.targets.inference import inference_target
 from tfops.targets.openvino.decompositions import DECOMPOSITIONS
@@ -17,6 +18,12 @@ OPENVINO = inference_target("openvino", decompositions=DECOMPOSITIONS)
 
 # OpenVINO keeps 32 bits of an int64. This way it can still divide a product of sizes that has more.
 expressions.floor_divide.on(OPENVINO)(floor_divide_by_estimates)
+
+
+@inference_lowerings.takes_groups.on(OPENVINO)
+def takes_groups() -> bool:
+    """Its converter can lose the number of an image's channels, and then takes the groups for one."""
+    return False
 
 
 @scaling.exact_quotient.on(OPENVINO, TENSORFLOW)
