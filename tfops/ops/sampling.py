@@ -1,20 +1,16 @@
 """grid_sample, and affine_grid to make its grids."""
 
-import functools
-import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfops.core.arguments import DataFormat, is_channels_last, read_sizes
 from tfops.core.checks import check, check_length, size_checks
 from tfops.core.dtypes import check_floating, in_full_precision
-from tfops.core.primitives import flattened, reshape
-from tfops.core.scaling import product_less_half
+from tfops.core.primitives import reshape
 from tfops.core.sizes import Size, all_of, equal, maximum, product, size_of, sizes_of, wide
 from tfops.core.spatial.images import check_not_empty, read_image
-from tfops.core.spatial.resampling import cubic_far, cubic_near, with_zero_slice
+from tfops.core.spatial.taps import Axis, sum_of_taps
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import dropped
 from tfops.ops.composite.roles import Data, OptionalAmounts
@@ -63,10 +59,10 @@ def grid_sample(
     batch, *sizes, channels = sizes_of(image)
     new_sizes = sizes_of(grid)[1:-1]
     coordinates = tf.unstack(reshape(grid, [batch, product(new_sizes), count]), count, 2)[::-1]
-    axes = [_Axis(size, padding_mode, bool(align_corners), image.dtype) for size in sizes]
+    axes = [Axis(size, padding_mode, bool(align_corners), image.dtype) for size in sizes]
     # PyTorch's kernel for two axes rounds a position once, and the one for three twice.
     taps = [axis.taps(axis.in_pixels(at, fused=count == 2), mode) for axis, at in zip(axes, coordinates, strict=True)]
-    sampled = reshape(_sum_of_taps(image, taps), [batch, *new_sizes, channels])
+    sampled = reshape(sum_of_taps(image, taps), [batch, *new_sizes, channels])
     return form.restored(tf.cast(sampled, input.dtype))
 
 
@@ -130,81 +126,3 @@ def _check_theta(theta: tf.Tensor, shape: list[Size]) -> None:
     check(all_of(equal(rows, count), equal(columns, count + 1)), f"`theta` must hold {count}x{count + 1} matrices")
     check(all_of(*(size > 0 for size in shape)), "`size` must be positive")
     check(equal(batch, shape[0]), "`size` must begin with the batch size of `theta`")
-
-
-class _Tap(NamedTuple):
-    """One of the pixels along an axis that each point of the grid reads."""
-
-    position: tf.Tensor
-    """The size of the axis stands for anything outside."""
-    weight: tf.Tensor | None
-
-
-class _Axis:
-    """Turns the grid's coordinates along one spatial axis into taps."""
-
-    def __init__(self, size: Size, padding_mode: str, align_corners: bool, dtype: tf.DType) -> None:
-        self.size = tf.cast(size, dtype)
-        self.outside = size
-        self.zero = tf.zeros([], dtype)
-        self.padding_mode = padding_mode
-        self.align_corners = align_corners
-
-    def in_pixels(self, coordinates: tf.Tensor, *, fused: bool) -> tf.Tensor:
-        if self.align_corners:
-            return (coordinates + 1) * ((self.size - 1) / 2)
-        if fused:
-            return product_less_half(coordinates + 1, self.size / 2)
-        return (coordinates + 1) * (self.size / 2) - 0.5
-
-    def taps(self, wanted: tf.Tensor, mode: str) -> list[_Tap]:
-        if mode == "nearest":
-            return [self._tap(tf.round(self._padded(wanted)), None)]
-        if mode == "bilinear":
-            wanted = self._padded(wanted)
-            below = tf.floor(wanted)
-            past = wanted - below
-            return [self._tap(below, 1 - past), self._tap(below + 1, past)]
-        # In bicubic mode the padding applies to each tap, and not to the point.
-        below = tf.floor(wanted)
-        past = wanted - below
-        weights = [cubic_far(past + 1), cubic_near(past), cubic_near(1 - past), cubic_far(2 - past)]
-        return [self._tap(self._padded(below + offset), weight) for offset, weight in enumerate(weights, -1)]
-
-    def _tap(self, position: tf.Tensor, weight: tf.Tensor | None) -> _Tap:
-        inside = (position >= 0) & (position < self.size)
-        return _Tap(tf.where(inside, tf.cast(position, tf.int32), self.outside), weight)
-
-    def _padded(self, position: tf.Tensor) -> tf.Tensor:
-        if self.padding_mode == "zeros":
-            return position
-        if self.padding_mode == "reflection":
-            position = self._reflected(position)
-        # Unlike tf.clip_by_value, this takes NaN to 0 and passes no gradient on the border itself, as PyTorch does.
-        position = tf.where(position > 0, position, self.zero)
-        return tf.where(position < self.size - 1, position, self.size - 1)
-
-    def _reflected(self, position: tf.Tensor) -> tf.Tensor:
-        edge = 0.0 if self.align_corners else -0.5
-        period = tf.maximum(2 * (self.size - 1), 1) if self.align_corners else 2 * self.size
-        distance = tf.abs(position - edge)
-        phase = distance - tf.floor(distance / period) * period
-        return tf.minimum(phase, period - phase) + edge
-
-
-def _sum_of_taps(image: tf.Tensor, taps: list[list[_Tap]]) -> tf.Tensor:
-    """Each point's weighted sum over all combinations of a tap from each axis, as a row of channels."""
-    # Outside the image, a tap reads zeros. A weight of 0 alone would turn an infinity on the edge into NaN.
-    padded = with_zero_slice(image, range(1, len(taps) + 1))
-    batch, *sizes, channels = sizes_of(padded)
-    rows = tf.reshape(padded, [product([batch, *sizes]), channels])
-    terms = []
-    for combination in itertools.product(*taps):
-        index = tf.expand_dims(tf.range(batch), 1)
-        for size, tap in zip(sizes, combination, strict=True):
-            index = index * size + tap.position
-        term = tf.gather(rows, flattened(index))
-        if weights := [tap.weight for tap in combination if tap.weight is not None]:
-            term *= tf.expand_dims(flattened(functools.reduce(tf.multiply, weights)), 1)
-        terms.append(term)
-    return functools.reduce(tf.add, terms)
