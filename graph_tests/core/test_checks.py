@@ -85,7 +85,8 @@ def test_trusted_sizes_give_the_same_result_and_only_data_is_checked(example):
     concrete = traced(trusting(bound.ours), *bound.unknown)
     entry.assert_agrees(concrete(*bound.tensors), arguments)
     looks_for_infinity = example == "interpolate-bilinear"
-    if not ({"index", "indices", "repeats"} & set(arguments) or looks_for_infinity or entry.name == "istft"):
+    has_data_to_check = {"index", "indices", "repeats", "boxes"} & set(arguments) or entry.name == "istft"
+    if not (has_data_to_check or looks_for_infinity):
         assert "Assert" not in {node.type for node in concrete.graph.get_operations()}
 
 

@@ -71,6 +71,7 @@ class Entry:
     """Whether the op computes, so that its result may differ from PyTorch's by rounding. Or a function of the case."""
     extremes: bool = True
     """Whether NaN, infinities and subnormal numbers must keep their bits where it does not round."""
+    has_gradient: bool = True
     has_right_gradient: object = lambda case: True
     """Whether PyTorch's own gradient is right for a drawn case."""
     draws: float = 1

@@ -24,11 +24,11 @@ from tfops.ops.composite.roles import Amount, Amounts, Data, DataList, Fill, Ind
 
 STORED_NAMES = """
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
-    adaptive_max_pool3d affine_grid avg_pool1d avg_pool2d avg_pool3d batch_repeat_interleave cat channel_shuffle chunk
-    col2im expand gather grid_sample im2col index_select interpolate istft max_pool1d max_pool2d max_pool3d narrow pack
-    pad pixel_shuffle pixel_unshuffle repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll
-    scatter scatter_add split split_with_sizes split_with_sizes_copy stack stft take_along_dim tensor_split tile unbind
-    unfold view_as_complex view_as_real
+    adaptive_max_pool3d affine_grid avg_pool1d avg_pool2d avg_pool3d batch_repeat_interleave batched_nms cat
+    channel_shuffle chunk col2im deform_conv2d expand gather grid_sample im2col index_select interpolate istft
+    max_pool1d max_pool2d max_pool3d narrow nms pack pad pixel_shuffle pixel_unshuffle repeat_interleave
+    replication_pad1d replication_pad2d replication_pad3d roi_align roll scatter scatter_add split split_with_sizes
+    split_with_sizes_copy stack stft take_along_dim tensor_split tile unbind unfold view_as_complex view_as_real
 """
 
 

@@ -76,7 +76,7 @@ class Problem:
 
 
 @pytest.mark.slow(sample=20)
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", [name for name, entry in CATALOGUE.items() if entry.has_gradient])
 @settings(seeded, max_examples=seeded.max_examples // 5)
 @given(data=st.data())
 def test_traced_gradients_agree_with_pytorch(name, data):

@@ -74,6 +74,15 @@ def read_int(value: Any, name: str) -> int:
     return operator.index(static)
 
 
+def read_float(value: Any, name: str) -> float:
+    """A real number that shapes the graph itself."""
+    static = tf.get_static_value(value)
+    if static is None and tf.is_tensor(value):
+        fail(f"`{name}` must be known while tracing", TypeError)
+    check(np.ndim(static) == 0 and np.asarray(static).dtype.kind in "iuf", f"`{name}` must be a number", TypeError)
+    return float(static)
+
+
 def read_ints(values: Any, name: str, count: int, *, least: int) -> list[int]:
     """One integer for each of `count` axes, or one for all. They shape the graph itself."""
     if tf.is_tensor(values):

@@ -2,6 +2,7 @@
 
 from graph_tests.ops.cases import assert_close, assert_identical
 from graph_tests.ops.catalogue import (
+    detection,
     indexing,
     joining,
     padding,
@@ -13,10 +14,8 @@ from graph_tests.ops.catalogue import (
     splitting,
 )
 
-CATALOGUE = {
-    entry.name: entry
-    for family in (padding, repeating, splitting, joining, indexing, rearranging, resampling, pooling, spectral)
-    for entry in family.ENTRIES
+FAMILIES = (padding, repeating, splitting, joining, indexing, rearranging, resampling, pooling, spectral, detection)
+CATALOGUE = {entry.name: entry for family in FAMILIES for entry in family.ENTRIES
 }
 
 EXAMPLES = {

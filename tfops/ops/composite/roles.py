@@ -26,6 +26,7 @@ class Role(enum.Enum):
     FILL = enum.auto()
     AMOUNT = enum.auto()
     INDEX = enum.auto()
+    UNREAD = enum.auto()
 
 
 Data: TypeAlias = Annotated[TensorLike, Role.DATA]
@@ -43,6 +44,8 @@ OptionalAmounts: TypeAlias = Annotated[Integers | Sequence[Integer | None] | Non
 Index: TypeAlias = Annotated[TensorLike, Role.INDEX]
 """An integer tensor of any size: indices or counts."""
 OptionalIndex: TypeAlias = Annotated[TensorLike | None, Role.INDEX]
+Unread: TypeAlias = Annotated[TensorLike, Role.UNREAD]
+"""Data that the op reads itself, since it may also be None or a list of tensors."""
 
 Pieces: TypeAlias = Annotated[tuple[tf.Tensor, ...], "pieces"]
 """Not a role, but a result whose length depends on the arguments."""

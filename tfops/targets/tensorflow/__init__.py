@@ -1,3 +1,4 @@
 """TensorFlow's own formats, and what its kernels and XLA need."""
 
-from tfops.targets.tensorflow import kernels, training, xla_nan, xla_speed  # noqa: F401  # Importing them registers them.
+# Importing them registers them.
+from tfops.targets.tensorflow import kernels, training, xla_nan, xla_shapes, xla_speed  # noqa: F401
