@@ -7,6 +7,7 @@ it takes a callback. For each, `graph_tests/frontend/test_patches.py` shows what
 import collections
 import contextlib
 import functools
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
@@ -134,6 +135,24 @@ def replacing_fake_quantizers(forwards: Mapping[type, Callable[..., Any]]) -> It
             own = vars(kind)["forward"]
             undo.enter_context(mock.patch.object(kind, "forward", functools.partialmethod(forward, own)))
         yield
+
+
+@contextlib.contextmanager
+def batched_nms_as_one_op() -> Iterator[None]:
+    """For many boxes, torchvision's `batched_nms` loops over the categories that it finds, which no export can.
+
+    Its code is exchanged and not its name, since a model may have imported the function itself.
+    """
+
+    def one_op(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+        return torch.ops.tfops.batched_nms(boxes, scores, idxs, iou_threshold)
+
+    function = getattr(sys.modules.get("torchvision.ops.boxes"), "batched_nms", one_op)
+    code, function.__code__ = function.__code__, one_op.__code__
+    try:
+        yield
+    finally:
+        function.__code__ = code
 
 
 # While it is exported: gradients and source lines.

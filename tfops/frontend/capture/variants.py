@@ -3,15 +3,15 @@
 import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfops.base.progress import showing
 from tfops.frontend.capture.examples import Axis, Example, axes_of, resized, size_at
-from tfops.frontend.capture.export import exporting
+from tfops.frontend.capture.export import decisions, exporting
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.capture.tensors import Tensors
-from tfops.frontend.capture.translate import assumptions
+from tfops.frontend.capture.translate import assumptions, forks
 from tfops.frontend.capture.translate.equivalence import is_special_case
 from tfops.frontend.capture.translate.translation import Translation
 from tfops.frontend.errors import ConversionError, place
@@ -154,15 +154,29 @@ class Capturer:
         with showing(f"capturing the module in {mode} mode for {shapes}"), self.subject.in_mode(self.training):
             if self.subject.program is None:
                 free = set(unknown) - set(_small(example, unknown))
-                export = exporting.export(self.subject, example, free, self.lowerings)
+                tree = exporting.export(self.subject, example, free, self.lowerings)
             else:
-                export = exporting.adopt(self.subject, example, self.lowerings)
-            sizes = assumptions.input_sizes(export)
-            symbols = assumptions.name_symbols(sizes)
-            translation = Translation(export, self.tensors, self.lowerings, dict(symbols))
-            block = translation.translate()
-            case = assumptions.conditions_of(export, self.subject, symbols)
-        return Captured(translation, block, example, sizes, [case])
+                tree = exporting.adopt(self.subject, example, self.lowerings)
+            ways = [self._translated(export, example) for export in decisions.leaves(tree)]
+        first = max(ways, key=lambda way: bool(way.translation.export.gradient_problem))
+        if any(
+            (_kind_of_result(way), way.translation.updates) != (_kind_of_result(first), first.translation.updates)
+            for way in ways
+        ):
+            raise ConversionError(
+                f"the module's results or changed buffers differ in structure, dtype or number of axes after the "
+                f"branch at {first.translation.export.decisions[0].where}, and one model cannot do both. "
+                "Return empty tensors of the usual kind where nothing is found."
+            )
+        block = forks.joined(tree, [(way.translation, way.block) for way in ways])
+        return replace(first, block=block, cases=[list(dict.fromkeys(each for way in ways for each in way.cases[0]))])
+
+    def _translated(self, export: exporting.Export, example: Example) -> Captured:
+        sizes = assumptions.input_sizes(export)
+        symbols = assumptions.name_symbols(sizes)
+        translation = Translation(export, self.tensors, self.lowerings, dict(symbols))
+        block = translation.translate()
+        return Captured(translation, block, example, sizes, [assumptions.conditions_of(export, self.subject, symbols)])
 
     def _add(self, new: Captured) -> None:
         general = self.variants[0]

@@ -26,4 +26,5 @@ from tfops.frontend.lowerings import (  # noqa: F401
     spatial,
     special,
     spectral,
+    vision,
 )

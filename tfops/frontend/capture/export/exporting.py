@@ -21,9 +21,11 @@ from tfops.base.structure import Nest
 from tfops.frontend.capture import origins, patches
 from tfops.frontend.capture.examples import Axis, Example
 from tfops.frontend.capture.export import fake_quantizers
+from tfops.frontend.capture.export.decisions import Decision, Decisions, Tree, explore
 from tfops.frontend.capture.export.gradients import known_problem
 from tfops.frontend.capture.export.guards import Guards, sorting_guards
 from tfops.frontend.capture.export.interception import STANDS_FOR, Interception
+from tfops.frontend.capture.export.proved import drop_proved_assertions
 from tfops.frontend.capture.export.stand_ins import keeping_sizes_unknown
 from tfops.frontend.capture.memory import Assumption
 from tfops.frontend.capture.python_state import running_extremes
@@ -43,27 +45,50 @@ class Export:
     on_memory: Sequence[Assumption] = ()
     gradient_problem: str = ""
     """Why its gradient would not be PyTorch's."""
+    decisions: Sequence[Decision] = ()
+    """The answers under which it holds."""
     is_adopted: bool = False
     """Whether it is the user's own export."""
 
 
-def export(subject: Subject, example: Example, unknown: Collection[Axis], lowered: Collection[str]) -> Export:
-    """`lowered` are the names of the ops that have a lowering."""
-    best = _export(subject, example, unknown, lowered)
+def export(subject: Subject, example: Example, unknown: Collection[Axis], lowered: Collection[str]) -> Tree[Export]:
+    """One for each way through the branches on sizes that depend on data. `lowered` names the ops with a lowering."""
     namespaces: dict[str, dict[str, Any]] = {}
-    while best.guards.namespaces.keys() - namespaces.keys():
-        namespaces |= best.guards.namespaces
-        try:
-            with keeping_sizes_unknown(namespaces.values()):
-                best = _export(subject, example, unknown, lowered)
-        except ConversionError:  # The code needs a plain number after all.
-            break
-    return best
+
+    def on_path(decisions: Decisions) -> Export:
+        best: Export | None = None
+        while True:
+            guards = Guards()
+            try:
+                with keeping_sizes_unknown(namespaces.values()):
+                    best = _export(subject, example, unknown, lowered, guards, decisions)
+            except ConversionError:
+                if best is not None:  # The code needs a plain number after all.
+                    namespaces.clear()
+                    decisions.made = best.decisions
+                    return best
+                if guards.namespaces.keys() <= namespaces.keys():
+                    raise
+            if best is not None and guards.namespaces.keys() <= namespaces.keys():
+                return best
+            namespaces.update(guards.namespaces)
+
+    return explore(on_path)
 
 
-def _export(subject: Subject, example: Example, unknown: Collection[Axis], lowered: Collection[str]) -> Export:
+def _export(
+    subject: Subject,
+    example: Example,
+    unknown: Collection[Axis],
+    lowered: Collection[str],
+    guards: Guards,
+    decisions: Decisions,
+) -> Export:
     layouts: list[Nest] = []
-    interception = Interception(traces_backward=subject.traces_backward, problem=known_problem(subject))
+    decisions.start()
+    interception = Interception(
+        traces_backward=subject.traces_backward, problem=known_problem(subject), decisions=decisions
+    )
     shapes = tuple({axis: Dim.AUTO for name, axis in unknown if name == key} for key in example)
     before = subject.snapshot()
     extremes: list[Slot] = []
@@ -82,16 +107,16 @@ def _export(subject: Subject, example: Example, unknown: Collection[Axis], lower
         context.enter_context(patches.with_symbolic_is_causal())
         context.enter_context(patches.without_detecting_causal_masks())
         context.enter_context(patches.without_validating_distributions())
-        guards = context.enter_context(sorting_guards(subject))
+        context.enter_context(sorting_guards(subject, guards, decisions))
         tensors = tuple(x.clone() for x in example.values())
         program = torch.export.export(subject, tensors, dynamic_shapes=(shapes,) if unknown else None, strict=False)
         program = _decomposed(program, lowered)
+        drop_proved_assertions(program)
     subject.running_extremes += extremes
     if not structure.leaves(layouts[-1]):
         raise ConversionError("the module returns no tensor: return at least one")
-    return Export(
-        program, layouts[-1], list(example), guards, interception.memory.assumptions, interception.gradients.problem
-    )
+    memory, gradients = interception.memory, interception.gradients
+    return Export(program, layouts[-1], list(example), guards, memory.assumptions, gradients.problem, decisions.made)
 
 
 def adopt(subject: Subject, example: Example, lowered: Collection[str]) -> Export:
@@ -101,7 +126,7 @@ def adopt(subject: Subject, example: Example, lowered: Collection[str]) -> Expor
     layouts: list[Nest] = []
     with mock.patch.object(subject, "note_layout", layouts.append), _explaining_failure(subject):
         subject.run(example)
-        with _tracing(), sorting_guards(subject):
+        with _tracing(), sorting_guards(subject, Guards()):
             decomposed = _decomposed(program, lowered)
     args, kwargs = structure.split_keywords(subject.signature.layout)
     in_order = {name: kwargs[name] for name in program.call_spec.in_spec.child(1).context}

@@ -13,10 +13,11 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._sympy.functions import Mod, PythonMod
 
 from tfops.frontend.capture import origins, patches
+from tfops.frontend.capture.export.decisions import Decisions
 from tfops.frontend.capture.export.stand_ins import STAND_INS
 
 # PyTorch asks these about sizes only to choose strides or a kernel, which changes no value.
@@ -42,9 +43,8 @@ class Guards:
 
 
 @contextlib.contextmanager
-def sorting_guards(root: torch.nn.Module) -> Iterator[Guards]:
-    """Within this, a guard that only reflects tracing is not made."""
-    guards = Guards()
+def sorting_guards(root: torch.nn.Module, guards: Guards, decisions: Decisions | None = None) -> Iterator[None]:
+    """Within this, a guard that only reflects tracing is not made. What is learned goes into `guards`."""
 
     def note_plain_number(frame: FrameType) -> None:
         if STAND_INS.keys() & frame.f_code.co_names:
@@ -60,9 +60,17 @@ def sorting_guards(root: torch.nn.Module) -> Iterator[Guards]:
             if file_in_cpp.endswith(_COMPARES_SIZES) and (usual := _usual_answer(node.expr, node.hint)) is not None:
                 return sympy.sympify(usual)
         first_new = len(shapes.guards)
-        value = evaluate()
+        where = f"{Path(asker.f_code.co_filename).name}:{asker.f_lineno}"
+        try:
+            value = evaluate()
+        except GuardOnDataDependentSymNode:
+            if not (is_branch and decisions and decisions.is_about_sizes(node)):
+                raise
+            if node.pytype is not bool:
+                note_plain_number(asker)
+                raise
+            return sympy.sympify(decisions.answer(node, where))
         if is_branch:
-            where = f"{Path(asker.f_code.co_filename).name}:{asker.f_lineno}"
             if not isinstance(node.hint, bool) and len(shapes.guards) > first_new:
                 note_plain_number(asker)
             guards.branches.update(dict.fromkeys(range(first_new, len(shapes.guards)), where))
@@ -77,7 +85,7 @@ def sorting_guards(root: torch.nn.Module) -> Iterator[Guards]:
             guards.fixed.setdefault(name, where)
 
     with patches.answering_questions(answer), patches.watching_fixed_sizes(note_fixed):
-        yield guards
+        yield
 
 
 def _is_guard(frame: FrameType) -> bool:

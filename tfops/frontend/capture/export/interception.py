@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from tfops.base.structure import Nest
 from tfops.frontend.capture import origins, patches
 from tfops.frontend.capture.export import fake_quantizers
+from tfops.frontend.capture.export.decisions import Decisions
 from tfops.frontend.capture.export.gradients import GradientWatch
 from tfops.frontend.capture.export.rewrites import REWRITES
 from tfops.frontend.capture.memory import MemoryWatch
@@ -36,10 +37,17 @@ for _name in _RECURRENT:
     _LIBRARY.define(str(getattr(torch.ops.aten, _name).input._schema).replace(f"aten::{_name}.input", _name))
     torch.library.register_fake(f"tfops::{_name}", _recurrent_shapes, lib=_LIBRARY)
 
+torch.library.register_fake(
+    f"tfops::{_LIBRARY.define('batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor')}",
+    lambda boxes, *_: boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64),
+    lib=_LIBRARY,
+)
+
 
 class Interception(TorchFunctionMode):
-    def __init__(self, *, traces_backward: bool, problem: str) -> None:
+    def __init__(self, *, traces_backward: bool, problem: str, decisions: Decisions) -> None:
         super().__init__()
+        self.decisions = decisions
         self.gradients = GradientWatch(traces_backward=traces_backward, problem=problem)
         self.memory = MemoryWatch()
 
@@ -48,6 +56,7 @@ class Interception(TorchFunctionMode):
         with (
             patches.intercepting_custom_functions(self.gradients.apply_custom),
             patches.inference_mode_as_no_grad(),
+            patches.batched_nms_as_one_op(),
             self,
         ):
             outputs = module()
@@ -74,6 +83,7 @@ class Interception(TorchFunctionMode):
             self.gradients.note_requires_grad(args[0], args[1] if args[1:] else call.kwargs.get("requires_grad", True))
         result = self.gradients.run(call, _as_captured)
         self.memory.note(call, result)
+        self.decisions.note_sizes(result)
         return result
 
 

@@ -20,7 +20,8 @@ _COPIES = (aten.expand.default, aten.alias.default, aten.clone.default, aten._to
 
 
 def is_special_case(general: Translation, special: Translation) -> bool:
-    if general.updates != special.updates:
+    # An export with decisions is only one of several ways through the module.
+    if general.updates != special.updates or general.export.decisions or special.export.decisions:
         return False
     sizes = _substitution(general.export, special.export)
     if sizes is None:
