@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tfops.core.target import Failure, Target
 from tfops.frontend.ir.program import VIEWS, Argument, Block, Node, Value, arguments_of
 from tfops.targets import inference_lowerings
@@ -57,3 +59,8 @@ def marking_views(block: Block) -> Block:
         facts = {"keeps_unknown_sizes": True, "only_multiplied": only_multiplied}
         nodes.append(replace(node, kwargs=facts) if node.keeps_unknown_sizes else node)
     return replace(block, nodes=tuple(reversed(nodes)))
+
+
+def next_threshold(threshold: np.float32) -> np.float32:
+    """The least overlap of boxes that exceeds this one. Runtimes take a subnormal number for 0, and nothing above 1."""
+    return np.clip(np.nextafter(threshold, np.float32(2)), np.finfo(np.float32).tiny, np.float32(1))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tfops.targets.inference import next_threshold
 from tfops.targets.litert.delegation import POOL_BORDER
 from tfops.targets.litert.editor import DTYPES, Editor
 from tfops.targets.litert.traps import detach_traps
@@ -18,6 +19,11 @@ _LARGEST_INPUT = {
     # It subtracts neighbours, which gives NaN beside an infinity.
     "RESIZE_BILINEAR": float(np.finfo(np.float32).max),
 }
+# These may size their result while they run, and then give even an empty one some memory.
+_SIZED_WHILE_RUNNING = {
+    *("BROADCAST_TO", "EXPAND_DIMS", "FILL", "IF", "MIRROR_PAD", "PAD", "PADV2", "RANGE", "RESHAPE", "SCATTER_ND"),
+    *("SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "TILE", "TOPK_V2", "UNIQUE", "WHERE", "WHILE"),
+}
 
 
 def keep_meaning(model: Any) -> None:
@@ -29,9 +35,12 @@ def keep_meaning(model: Any) -> None:
             _start_afresh(editor, operator)
             _check_range(editor, operator)
             _settle_pool_border(editor, operator)
+            _keep_boxes_at_the_threshold(editor, operator)
     for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
         editor = Editor(model, model.subgraphs[number])
         _check_fixed_sizes(editor)
+        for tensor in editor.graph.outputs:
+            _let_be_empty(editor, int(tensor))
 
 
 def _check_fixed_sizes(editor: Editor) -> None:
@@ -153,3 +162,30 @@ def _adds_epsilon(editor: Editor, operator: Any) -> bool:
     stored = (editor.model.buffers[editor.graph.tensors[tensor].buffer].data for tensor in operator.inputs)
     values = [np.frombuffer(data, np.float32) for data in stored if data is not None and len(data) == 4]
     return any(0 < value[0] <= _LARGEST_EPSILON for value in values)
+
+
+def _keep_boxes_at_the_threshold(editor: Editor, operator: Any) -> None:
+    """LiteRT drops a box whose overlap equals the threshold, and TensorFlow only one whose overlap exceeds it."""
+    if not editor.name_of(operator).startswith("NON_MAX_SUPPRESSION"):
+        return
+    threshold = editor.graph.tensors[operator.inputs[3]]
+    if (data := editor.model.buffers[threshold.buffer].data) is not None:
+        higher = next_threshold(np.frombuffer(data, np.float32)[0])
+        operator.inputs = list(operator.inputs)
+        operator.inputs[3] = editor.constant(f"{threshold.name.decode()}/exclusive", higher)
+
+
+def _let_be_empty(editor: Editor, output: int) -> None:
+    """The interpreter refuses to hand out an empty tensor that has memory. A copy of it has none."""
+    port, producer = editor.graph.tensors[output], editor.producers.get(output)
+    may_be_empty = port.shapeSignature is not None and min(port.shapeSignature, default=0) < 0
+    if not (may_be_empty and producer and editor.name_of(producer) in _SIZED_WHILE_RUNNING):
+        return
+    if port.type == schema.TensorType.STRING or (port.quantization and port.quantization.scale is not None):
+        return
+    source = editor.tensor_like(output, "uncopied")
+    editor.graph.tensors[source].type = port.type
+    producer.outputs = [source if tensor == output else tensor for tensor in producer.outputs]
+    copy = editor.operator("CAST", [source], output, inDataType=port.type, outDataType=port.type)
+    editor.replace(producer, [producer, copy])
+    editor.producers[output] = copy

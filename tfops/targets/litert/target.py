@@ -16,7 +16,7 @@ from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
-from tfops.frontend.lowerings import arithmetic
+from tfops.frontend.lowerings import arithmetic, slicing
 from tfops.targets.complex_numbers import ports
 from tfops.targets.complex_numbers.pairs import Pair
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
@@ -39,6 +39,14 @@ def pieces(x: tf.Tensor, axis: int, lengths: Sequence[Size]) -> tuple[tf.Tensor,
 def broadcast(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
     """LiteRT cannot broadcast float16, even between casts."""
     return primitives.broadcast_by_tiling(x, sizes) if x.dtype == tf.float16 else primitives.broadcast.default(x, sizes)
+
+
+@slicing.between.on(LITERT)
+def between(x: tf.Tensor, axis: int, start: int | None, end: int | None) -> tf.Tensor:
+    """With both ends given, the converter makes a node that fails if a vector is too short to fill the slice."""
+    if x.shape.as_list() != [None] or start is None or end is None or min(start, end) < 0:
+        return slicing.between.default(x, axis, start, end)
+    return x[:end][start:] if start else x[:end]
 
 
 @borders.suits_mirror_pad.on(LITERT, TENSORFLOW)

@@ -9,6 +9,7 @@ from openvino import opset15 as ops
 from openvino.frontend import ConversionExtension
 
 from tfops.base.errors import UnsupportedError
+from tfops.targets.inference import next_threshold
 from tfops.targets.openvino.integers import make_exact, replace
 
 _ROUNDING = ("Floor", "Ceiling", "Round", "FloorMod", "Mod")
@@ -38,6 +39,7 @@ def keep_meaning(model: Any) -> None:
         for node in part.get_ordered_ops():
             _refuse_rounding_of_doubles(node)
             _keep_infinities(node)
+            _keep_boxes_at_the_threshold(node)
             _divide_exactly(node, node in before_steps)
         make_exact(part, is_outermost=part is model)
     model.validate_nodes_and_infer_types()
@@ -83,6 +85,13 @@ def _keep_infinities(node: Any) -> None:
     readers = list(node.output(0).get_target_inputs())
     node.input(0).replace_source_output(ops.multiply(values, np.float32(0.5)).output(0))
     replace(ops.multiply(node.output(0), np.float32(2)).output(0), readers)
+
+
+def _keep_boxes_at_the_threshold(node: Any) -> None:
+    """OpenVINO drops a box whose overlap equals the threshold, and TensorFlow only one whose overlap exceeds it."""
+    if node.get_type_name() == "NonMaxSuppression" and node.input_value(3).get_node().get_type_name() == "Constant":
+        threshold = np.float32(node.input_value(3).get_node().get_data().item())
+        node.input(3).replace_source_output(ops.constant(next_threshold(threshold)).output(0))
 
 
 def _before_steps(model: Any) -> set[Any]:
