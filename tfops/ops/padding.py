@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from tfops.core import borders
 from tfops.core.arguments import DataFormat, is_channels_last, read_sizes, read_spatial_sizes
 from tfops.core.checks import check, check_length
 from tfops.core.sizes import Size, all_of, any_of, known, minimum, sizes_of, wide
+from tfops.core.spatial import borders
 from tfops.ops.composite import builtin
 from tfops.ops.composite.roles import Amounts, Data, Fill
 

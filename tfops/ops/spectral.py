@@ -4,13 +4,13 @@ import math
 
 import tensorflow as tf
 
-from tfops.core import borders
 from tfops.core.arguments import read_int, read_size
 from tfops.core.checks import check, checked
 from tfops.core.dtypes import promoted
-from tfops.core.framing import frames_of, overlap_add
 from tfops.core.primitives import broadcast, cut, reshape, transposed
 from tfops.core.sizes import Size, all_of, equal, known, maximum, minimum, size_of, sizes_of
+from tfops.core.spatial import borders
+from tfops.core.spatial.framing import frames_of, overlap_add
 from tfops.ops.complex_views import view_as_real
 from tfops.ops.composite import builtin
 from tfops.ops.composite.masks import dropped

@@ -15,8 +15,7 @@ from graph_tests.ops.catalogue import (
 )
 
 FAMILIES = (padding, repeating, splitting, joining, indexing, rearranging, resampling, pooling, spectral, detection)
-CATALOGUE = {entry.name: entry for family in FAMILIES for entry in family.ENTRIES
-}
+CATALOGUE = {entry.name: entry for family in FAMILIES for entry in family.ENTRIES}
 
 EXAMPLES = {
     f"{entry.name}-{name}": (entry, example) for entry in CATALOGUE.values() for name, example in entry.examples.items()

@@ -1,1 +1,1 @@
-"""Pooling and resizing, on batches of channels-last images."""
+"""Padding, pooling, resizing and other work along the axes of space and time."""

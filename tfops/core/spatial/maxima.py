@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfops.core.borders import pad_from_input
 from tfops.core.primitives import (
     around,
     copying,
@@ -24,6 +23,7 @@ from tfops.core.primitives import (
     slices_at,
 )
 from tfops.core.sizes import Size, ceil_divide, equal, product, replaced, size_of, sizes_of, surely
+from tfops.core.spatial.borders import pad_from_input
 from tfops.core.spatial.images import ImageForm, spatial_sizes
 from tfops.core.spatial.windows import (
     Window,

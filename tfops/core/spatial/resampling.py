@@ -9,9 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from tfops.core.borders import pad_with_value
 from tfops.core.primitives import reshape, rows_of_slices, slices_at
 from tfops.core.sizes import replaced, size_of, sizes_of
+from tfops.core.spatial.borders import pad_with_value
 from tfops.core.spatial.images import along
 
 _MOST_TERMS = 16

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tfops.core.arguments import read_ints
-from tfops.core.borders import Widths, pad_with_value
 from tfops.core.checks import check, size_checks
 from tfops.core.primitives import reshape
 from tfops.core.scaling import multiply_divide
 from tfops.core.sizes import Size, all_of, ceil_divide, known, minimum, product, sizes_of
+from tfops.core.spatial.borders import Widths, pad_with_value
 from tfops.core.spatial.images import spatial_sizes
 
 StockPool: TypeAlias = Callable[[tf.Tensor, list[int], list[int], Any], tf.Tensor]

@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfops import ops
-from tfops.core import framing
-from tfops.core.borders import pad_with_value
 from tfops.core.sizes import Size, product, size_of
+from tfops.core.spatial import framing
+from tfops.core.spatial.borders import pad_with_value
 from tfops.frontend.execute.promotion import Compared, Operand
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import moved, on_last_axis

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfops.core import borders, primitives, ranges
+from tfops.core import primitives, ranges
 from tfops.core.primitives import cut
 from tfops.core.sizes import Size
+from tfops.core.spatial import borders
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfops.core import arguments, borders, primitives, scattering
+from tfops.core import arguments, primitives, scattering
 from tfops.core.checks import current_scope
 from tfops.core.dtypes import in_full_precision
 from tfops.core.primitives import cut, elements_at, flattened, reshape, transposed
 from tfops.core.shortcut import Linear
 from tfops.core.sizes import Condition, Size, known, replaced, size_of, sizes_of, surely
-from tfops.core.spatial import averages, maxima
+from tfops.core.spatial import averages, borders, maxima
 from tfops.core.spatial.windows import Window, padded_for
 from tfops.core.target import XLA
 from tfops.core.traps import nan_unless

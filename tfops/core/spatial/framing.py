@@ -4,9 +4,9 @@ import math
 
 import tensorflow as tf
 
-from tfops.core.borders import pad_with_value
 from tfops.core.primitives import cut, reshape, rows_of_slices, transposed
 from tfops.core.sizes import Size, ceil_divide, maximum, product, sizes_of
+from tfops.core.spatial.borders import pad_with_value
 
 _WIDE_BLOCK = 32
 

@@ -9,8 +9,8 @@ from tfops._internals import in_vectorized_map
 from tfops.core.primitives import around, cut, has_wide_rows, joined, reshape, take, tiled
 from tfops.core.shortcut import Linear, with_transpose
 from tfops.core.sizes import Size, known, maximum, minimum, replaced, sizes_of, surely
+from tfops.core.spatial.unpadding import fold_edges, fold_mirror, fold_rows
 from tfops.core.target import current_target, replaceable
-from tfops.core.unpadding import fold_edges, fold_mirror, fold_rows
 
 Widths: TypeAlias = dict[int, tuple[Size, Size]]
 """By axis, the widths of the borders before and after it. A negative width crops."""
