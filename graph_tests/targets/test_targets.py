@@ -56,10 +56,11 @@ def test_a_replacement_serves_its_targets_alone():
 
 
 def test_one_converter_does_not_pay_for_the_workaround_of_another():
-    def split(x):
-        return tfops.split(x, [1, 2])
+    def broadcast(x):
+        return tfops.expand(x, 2, 3)
 
-    has_node = {one.name: "SplitV" in ops_for(one, split, np.int64([1, 2, 3])) for one in (LITERT, ONNX, OPENVINO)}
+    x = np.float16([1, 2, 3])
+    has_node = {one.name: "BroadcastTo" in ops_for(one, broadcast, x) for one in (LITERT, ONNX, OPENVINO)}
     assert has_node == {"litert": False, "onnx": True, "openvino": True}
 
 

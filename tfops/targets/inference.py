@@ -14,7 +14,9 @@ _PASSING_ON = ("aten.alias.default", "aten.clone.default", "aten.permute.default
 _PRODUCTS = tuple(f"aten.{op}.default" for op in ("linear", "matmul", "bmm", "scaled_dot_product_attention"))
 
 
-def inference_target(name: str, *passes: Callable[[Block], Block], decompositions: Sequence[Decomposition]) -> Target:
+def inference_target(
+    name: str, *passes: Callable[[Block], Block], decompositions: Sequence[Decomposition] = ()
+) -> Target:
     """The converters drop `Assert`, but it words the error when the validator runs the same graph in a session."""
     target = Target(
         name,
@@ -56,7 +58,7 @@ def marking_views(block: Block) -> Block:
         only_multiplied = not any(spec.name in seen_as_they_are for spec in filter(None, node.results))
         if not (node.op in _PRODUCTS or (node.op in _PASSING_ON and only_multiplied)):
             seen_as_they_are |= {argument.value for argument in arguments_of(node) if isinstance(argument, Value)}
-        facts = {"keeps_unknown_sizes": True, "only_multiplied": only_multiplied}
+        facts: dict[str, Argument] = {"keeps_unknown_sizes": True, "only_multiplied": only_multiplied}
         nodes.append(replace(node, kwargs=facts) if node.keeps_unknown_sizes else node)
     return replace(block, nodes=tuple(reversed(nodes)))
 

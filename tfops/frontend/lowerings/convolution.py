@@ -201,7 +201,7 @@ def _turned(kernel: tf.Tensor, phases: list[int], groups: int) -> tf.Tensor:
     taps = [width // count for width, count in zip(widths, phases, strict=True)]
     positions = np.arange(math.prod(widths)).reshape([size for pair in zip(taps, phases, strict=True) for size in pair])
     of_taps, of_phases = range(0, positions.ndim, 2), range(1, positions.ndim, 2)
-    order = np.flip(positions, of_taps).transpose(*of_taps, *of_phases).ravel().astype(np.int32)
+    order = np.flip(positions, tuple(of_taps)).transpose(*of_taps, *of_phases).ravel().astype(np.int32)
     rows = slices_at(reshape(kernel, [len(order), outputs * inputs]), 0, tf.constant(order))
     by_group = reshape(rows, [math.prod(taps), math.prod(phases), outputs, groups, inputs // groups])
     return reshape(

@@ -131,7 +131,8 @@ def _remade(node: NodeDef, *inputs: tf.Tensor) -> Any:
 
 
 def _put_in(body: Body, found: Sequence[tuple[NodeDef, _Replacement]]) -> None:
-    taken, renamed = set(body.by_name), {}
+    taken = set(body.by_name)
+    renamed: dict[str, str] = {}
     has_v1_control_flow = any(node.op == "Switch" for node in body.nodes)
     all_steps = [_steps(body, node, made, taken) for node, made in found]
     for (node, made), (steps, results) in zip(found, all_steps, strict=True):

@@ -54,7 +54,8 @@ def remedy(node: NodeDef, frozen: FrozenGraph) -> str | None:
         return "a loop that collects its steps, such as a Keras RNN, needs fixed sizes or unroll=True"
     if re.match("(Mutable(Dense)?)?HashTable|InitializeTable|LookupTable", node.op):
         return "look the keys up outside the model"
-    if node.op not in ("Conv2D", "StridedSlice") or frozen.index.nodes.get(node.name) is not node:
+    is_outside_functions = frozen.index.nodes.get(node.name) is node
+    if node.op not in ("Conv2D", "StridedSlice") or not is_outside_functions:
         return None
     x = tensor_spec(frozen.imported, data_inputs(node)[0])
     if x.dtype not in (tf.float32, tf.int32) or x.shape.is_fully_defined() or not has_unknown_sizes:

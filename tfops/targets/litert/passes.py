@@ -61,7 +61,7 @@ def _comparing_sizes(editor: Editor, inputs: dict[int, list[int]]) -> list[Any]:
     name = "_or_".join(editor.graph.tensors[tensor].name.decode() for tensor in inputs) + "/fixed_sizes"
     rows = np.array(list(inputs.values()), np.int32)
     sizes = rows if len(rows) > 1 else rows[0]
-    added = []
+    added: list[Any] = []
 
     def add(op: str, sources: list[int], shape: tuple[int, ...] = sizes.shape, **options: Any) -> int:
         result = editor.tensor(f"{name}/{op.lower()}_{len(added)}", np.int32, list(shape))

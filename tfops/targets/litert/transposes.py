@@ -18,7 +18,8 @@ def _seems_to_undo_another(body: Body, node: NodeDef) -> bool:
         return False
     source, is_reshaped = body.producer(node.input[0]), False
     while source is not None and source.op in ("Reshape", "Identity"):
-        source, is_reshaped = body.producer(source.input[0]), is_reshaped or source.op == "Reshape"
+        is_reshaped |= source.op == "Reshape"
+        source = body.producer(source.input[0])
     return is_reshaped and source is not None and _swapped_sizes(body, source) == last_sizes[::-1]
 
 

@@ -41,7 +41,7 @@ def _slices_after_trap(editor: Editor, operator: Any) -> bool:
         return False
     largest = editor.made_by(starts[0], "REDUCE_MAX")
     split = largest and editor.made_by(largest.inputs[0], "SPLIT_V")
-    return bool(split) and all(editor.integers(tensor) == [0] for tensor in (split.inputs[0], *starts[1:]))
+    return split is not None and all(editor.integers(tensor) == [0] for tensor in (split.inputs[0], *starts[1:]))
 
 
 def _has_shape_of(editor: Editor, operator: Any, source: int) -> bool:
@@ -55,7 +55,7 @@ def _has_shape_of(editor: Editor, operator: Any, source: int) -> bool:
     def is_size(element: int, axis: int) -> bool:
         unpack = editor.made_by(element, "UNPACK")
         shape = unpack and editor.made_by(unpack.inputs[0], "SHAPE")
-        if shape:
+        if unpack and shape:
             return shape.inputs[0] == source and unpack.outputs[axis] == element
         return editor.integers(element) == [sizes[axis]]
 

@@ -86,7 +86,8 @@ class _Names:
             nodes = [node for node in self._by_scopes.get(_scopes(name), ()) if "_XlaMustCompile" in node.attr]
         else:
             fitting = (self._by_scopes[scopes] for scopes in _readings(_scopes(name)) if scopes in self._by_scopes)
-            nodes = next(fitting, None) or [one for one in self.nodes if one.name.endswith(f"/{name}") and one.op == op]
+            nodes = next(fitting, [])
+            nodes = nodes or [one for one in self.nodes if one.name.endswith(f"/{name}") and one.op == op]
         nodes = [node for node in nodes if node.op == op] or nodes
         whole = [node for node in nodes if f"/{node.name}/" in f"/{name}/"]
         return [max(whole, key=lambda node: len(node.name))] if whole else nodes

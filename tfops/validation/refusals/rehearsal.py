@@ -4,7 +4,7 @@ Only the converter knows which constants it folds and which patterns it fuses. S
 is refused within the whole graph, and not for want of a weight that the copy leaves out.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import tensorflow as tf
@@ -121,7 +121,8 @@ def can_stand_alone(index: Index, node: NodeDef) -> bool:
 
 def _one_of_each_kind(frozen: FrozenGraph, names: set[str], varying: set[str]) -> FrozenGraph:
     """It is as quick to convert for a hundred layers as for one. If it converts, the whole is likely to."""
-    index, chosen = frozen.index, {}
+    index = frozen.index
+    chosen: dict[Hashable, NodeDef] = {}
     for node in index.nodes.values():
         is_computed = node.name in names and varying.intersection(data_inputs(node))
         if is_computed and can_stand_alone(index, node) and len(index.with_bodies([node])) < _MANY_NODES:

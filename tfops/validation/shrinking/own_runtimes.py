@@ -63,8 +63,8 @@ def _arguments(runtime: object) -> list[str] | None:
 
 
 def _literal(value: object) -> str | None:
-    if isinstance(value, type) and getattr(np, value.__name__, None) is value:
-        return f"np.{value.__name__}"
+    if isinstance(value, type) and getattr(np, name := value.__name__, None) is value:
+        return f"np.{name}"
     try:
         return ascii(value) if bool(ast.literal_eval(ascii(value)) == value) else None
     except (ValueError, SyntaxError):

@@ -129,7 +129,7 @@ def _remarks(smallest: Smallest, fault: Fault) -> list[str]:
     result = smallest.outcome.findings[name].result
     remarks = [
         f"On {_described(smallest)}, {name} gave the status {result.status}:",
-        *map(str, result.mismatches or [result.reason]),
+        *([str(mismatch) for mismatch in result.mismatches] or [str(result.reason)]),
         f"Versions: {', '.join(f'{package} {version}' for package, version in fault.versions.items())}",
         f"Platform: Python {platform.python_version()} on {platform.system()} {platform.machine()}",
         "Beside the graph lie its inputs, the session's outputs (expected.npz) and any of the runtime's (actual.npz).",

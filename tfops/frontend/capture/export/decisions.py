@@ -52,8 +52,8 @@ class Decisions:
 
     def note_sizes(self, result: Any) -> None:
         with torch._C.DisableTorchFunction():
-            sizes = [size for x in tensors_in(result) for size in x.shape if isinstance(size, torch.SymInt)]
-        self._sizes.update(symbol for size in sizes for symbol in size.node.expr.free_symbols)
+            sizes = [size for x in tensors_in(result) for size in unknown_sizes(x)]
+        self._sizes.update(symbol for size in sizes for symbol in size.free_symbols)
 
     def is_about_sizes(self, question: Any) -> bool:
         """And not about the value of a tensor."""
@@ -100,7 +100,12 @@ def explore(export: Callable[[Decisions], Leaf]) -> Tree[Leaf]:
     return tree
 
 
-def leaves(tree: Tree[Leaf]) -> Iterator[Leaf]:
+def unknown_sizes(x: torch.Tensor) -> list[sympy.Expr]:
+    sizes: Sequence[Any] = x.shape
+    return [size.node.expr for size in sizes if isinstance(size, torch.SymInt)]
+
+
+def leaves(tree: Tree[Any]) -> Iterator[Any]:
     if isinstance(tree, Fork):
         for way in tree.ways.values():
             yield from leaves(way)

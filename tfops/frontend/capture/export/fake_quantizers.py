@@ -65,16 +65,17 @@ def made_traceable(root: torch.nn.Module) -> Iterator[None]:
             return own(module, X)
         return _forward(module, X, settings[module])
 
-    forwards = dict.fromkeys((*_KINDS, fake_quantize.FusedMovingAvgObsFakeQuantize), forward)
+    forwards: dict[type, Callable[..., Any]] = dict.fromkeys(
+        (*_KINDS, fake_quantize.FusedMovingAvgObsFakeQuantize), forward
+    )
     with patches.replacing_fake_quantizers(forwards) if settings else contextlib.nullcontext():
         yield
 
 
 def require_no_observing(root: torch.nn.Module, format: str) -> None:
     """For a file that keeps no state."""
-    if any(
-        isinstance(module, _KINDS) and _observes(module) and module.fake_quant_enabled[0] for module in root.modules()
-    ):
+    quantizers: list[Any] = [module for module in root.modules() if isinstance(module, _KINDS)]
+    if any(_observes(module) and module.fake_quant_enabled[0] for module in quantizers):
         raise ConversionError(
             f"the module's observers change its scales in each call, in eval mode too, and {format} keeps no state. "
             + _REMEDY
@@ -82,7 +83,7 @@ def require_no_observing(root: torch.nn.Module, format: str) -> None:
 
 
 def _observes(module: Any) -> bool:
-    flag = module.static_enabled if isinstance(module, _LearnableFakeQuantize) else module.observer_enabled
+    flag = getattr(module, "static_enabled" if isinstance(module, _LearnableFakeQuantize) else "observer_enabled")
     return bool(flag[0]) and not isinstance(module.activation_post_process, observer.FixedQParamsObserver)
 
 
@@ -119,18 +120,20 @@ def _forward(module: Any, x: torch.Tensor, settings: _Settings) -> torch.Tensor:
             stored.copy_(value.to(stored.dtype).reshape(stored.shape))
     if not settings.quantizes:
         return x
-    scale, zero_point, axis = module.scale, module.zero_point, [module.ch_axis] * (module.qscheme in _PER_CHANNEL)
+    scale, zero_point, is_per_channel = module.scale, module.zero_point, module.qscheme in _PER_CHANNEL
     if not is_learnable:
-        function = torch.fake_quantize_per_channel_affine if axis else torch.fake_quantize_per_tensor_affine
-        return function(x, scale, zero_point, *axis, watcher.quant_min, watcher.quant_max)
+        limits = watcher.quant_min, watcher.quant_max
+        if is_per_channel:
+            return torch.fake_quantize_per_channel_affine(x, scale, zero_point, module.ch_axis, *limits)
+        return torch.fake_quantize_per_tensor_affine(x, scale, zero_point, *limits)
     # Training may move these. PyTorch then writes them back, unseen by the gradient.
     scale = scale.detach().clamp(min=settings.smallest_scale) + (scale - scale.detach())
     zero_point = zero_point - zero_point.detach() if module.qscheme in _SYMMETRIC else zero_point
     factor = (x.numel() * module.quant_max) ** -0.5 if module.use_grad_scaling else 1.0
-    learnably = (
-        torch._fake_quantize_learnable_per_channel_affine if axis else torch._fake_quantize_learnable_per_tensor_affine
-    )
-    return learnably(x, scale, zero_point, *axis, module.quant_min, module.quant_max, factor)
+    limits = module.quant_min, module.quant_max
+    if is_per_channel:
+        return torch._fake_quantize_learnable_per_channel_affine(x, scale, zero_point, module.ch_axis, *limits, factor)
+    return torch._fake_quantize_learnable_per_tensor_affine(x, scale, zero_point, *limits, factor)
 
 
 def _observe(watcher: Any, x: torch.Tensor) -> None:

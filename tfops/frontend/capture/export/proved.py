@@ -7,6 +7,8 @@ from torch.export import ExportedProgram
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+from tfops.frontend.capture.export.decisions import unknown_sizes
+
 aten = torch.ops.aten
 
 
@@ -15,7 +17,7 @@ def drop_proved_assertions(program: ExportedProgram) -> None:
     for node in list(program.graph.nodes):
         value = node.meta.get("val")
         if node.meta.get("unbacked_bindings") and isinstance(value, torch.Tensor):
-            sizes = [size.node.expr for size in value.shape if isinstance(size, torch.SymInt)]
+            sizes = unknown_sizes(value)
             ranges = {size: ValueRanges(0, _most(node)) for size in sizes if size.is_Symbol} | ranges
         elif node.target is aten._assert_scalar.default and _is_proved(node.args[0], ranges):
             program.graph.erase_node(node)

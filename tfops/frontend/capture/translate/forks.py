@@ -119,8 +119,9 @@ def _substituted(part: Any, values: Mapping[Value, Value], symbols: Mapping[Symb
         return type(part)(_substituted(item, values, symbols) for item in part)
     if isinstance(part, dict):
         return {key: _substituted(item, values, symbols) for key, item in part.items()}
-    if dataclasses.is_dataclass(part):  # An inner block has names of its own for values.
-        return type(part)(**_substituted(vars(part), {} if isinstance(part, Block) else values, symbols))  # type: ignore[operator]
+    if dataclasses.is_dataclass(part) and not isinstance(part, type):
+        visible = {} if isinstance(part, Block) else values  # An inner block has names of its own for values.
+        return replace(part, **_substituted(vars(part), visible, symbols))
     return part
 
 
