@@ -6,6 +6,8 @@ If the first half of a test fails after an upgrade, the patch may be needless. I
 import ast
 import contextlib
 import inspect
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tfops
+import tfops.frontend.capture.export.interception
 from tfops.frontend.capture import patches
 
 aten = torch.ops.aten
@@ -182,6 +185,30 @@ def test_without_validating_distributions(monkeypatch):
     with patches.without_validating_distributions():
         program = export(density)
     torch.testing.assert_close(program.module()(X), density(X))
+
+
+def test_replacing_fake_quantizers():
+    quantizer = torch.ao.quantization.FakeQuantize()
+    with pytest.raises(GuardOnDataDependentSymNode):
+        export(quantizer)
+    with patches.replacing_fake_quantizers({type(quantizer): lambda module, own, x: -x}):
+        assert targets(export(quantizer)) == [aten.neg.default]
+    assert quantizer(X).min() > 0
+
+
+def test_batched_nms_as_one_op(monkeypatch):
+    def batched_nms(boxes, scores, idxs, iou_threshold):
+        return torch.cat([torch.where(idxs == category)[0] for category in idxs.unique()])
+
+    def suppressing(x):
+        return batched_nms(x, x[:, 0], x[:, 1], 0.5)
+
+    monkeypatch.setitem(sys.modules, "torchvision.ops.boxes", types.SimpleNamespace(batched_nms=batched_nms))
+    with pytest.raises(GuardOnDataDependentSymNode):
+        export(suppressing)
+    with patches.batched_nms_as_one_op():
+        assert torch.ops.tfops.batched_nms.default in targets(export(suppressing))
+    assert suppressing(X).tolist() == [0, 1, 2, 3]
 
 
 class Reversal(torch.autograd.Function):
