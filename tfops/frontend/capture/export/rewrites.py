@@ -83,10 +83,17 @@ def _convolution(function: Function, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def _masked_select(function: Function, input: torch.Tensor, mask: torch.Tensor) -> Any:
+    """PyTorch would assert that the result is no longer than the input, which a broadcast can make it."""
+    return function(*torch.broadcast_tensors(input, mask))
+
+
 REWRITES: dict[Function, Function] = {
     torch.istft: istft.as_one_op,
     torch.Tensor.istft: istft.as_one_op,
     torch.linspace: _linspace,
+    torch.masked_select: _masked_select,
+    torch.Tensor.masked_select: _masked_select,
     torch.tensor_split: _tensor_split,
     torch.Tensor.tensor_split: _tensor_split,
     functional.max_pool1d: _max_pool1d,
