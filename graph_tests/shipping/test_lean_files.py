@@ -90,6 +90,37 @@ def test_a_depthwise_convolution_does_not_grow_with_its_groups(tmp_path):
     assert many.stat().st_size - few.stat().st_size < 1.5 * weights
 
 
+def without_size_check(path):
+    """The ops after those that compare the input's sizes with the fixed ones."""
+    ops = ops_in(path)
+    return ops[ops.index("GATHER") + 1 :] if ops[0] == "SHAPE" else ops
+
+
+def test_a_maximum_with_its_position_is_two_ops(tmp_path):
+    def best(x):
+        return dict(zip(("values", "positions"), x.max(-1), strict=True))
+
+    path = ship(best, tmp_path / "m.tflite", randn(4, 7))
+    assert sorted(without_size_check(path)) == ["ARG_MAX", "REDUCE_MAX"]
+    assert_right(path, best, x=randn(4, 7, seed=1).round())
+
+
+def test_an_embedding_is_one_lookup_that_checks_its_indices(tmp_path):
+    module = nn.Embedding(9, 4, padding_idx=0)
+    path = ship(module, tmp_path / "m.tflite", torch.ones(2, 3, dtype=torch.int64), dynamic=True)
+    assert ops_in(path) == ["GATHER"]
+    assert_same(run_alone(path, input=[[0, 8, 3, 3]])["output"], in_pytorch(module, torch.tensor([[0, 8, 3, 3]])))
+    for index in (-1, 9, 2**32):
+        with pytest.raises(RuntimeError):
+            run_alone(path, input=[[index]])
+
+
+def test_gelu_stays_one_op(tmp_path):
+    path = ship(nn.GELU(), tmp_path / "m.tflite", randn(4, 7), dynamic=True)
+    assert ops_in(path) == ["GELU"]
+    assert_same(run_alone(path, input=3 * randn(5, 2))["output"], nn.GELU()(3 * randn(5, 2)))
+
+
 @pytest.mark.parametrize("dynamic", [[randn(3, 4, 7, 6)], False], ids=["unknown", "fixed"])
 def test_prelu_is_one_op(dynamic, tmp_path):
     module = nn.PReLU(4)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfops.core import exact
 from tfops.core.primitives import cut, flattened, reshape
 from tfops.core.sizes import known, product, replaced, size_of, sizes_of
-from tfops.core.target import current_target, replaceable
+from tfops.core.target import replaceable
 from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Compared, Operand, as_dtype
 from tfops.frontend.execute.registry import Need, lowering
@@ -89,7 +89,7 @@ def _position(find: Callable[..., tf.Tensor], x: tf.Tensor, dim: int | None, kee
     if dim is None or not x.shape.rank:
         return reshape(_position(find, flattened(x), 0, False), [1] * x.shape.rank if keepdim else [])
     position = find(x, dim)
-    if x.dtype.is_floating and current_target().keeps_nan:
+    if x.dtype.is_floating:
         is_nan = tf.math.is_nan(x)
         position = tf.where(tf.reduce_any(is_nan, dim), tf.argmax(tf.cast(is_nan, tf.float32), dim), position)
     return tf.expand_dims(position, dim) if keepdim else position
@@ -97,20 +97,12 @@ def _position(find: Callable[..., tf.Tensor], x: tf.Tensor, dim: int | None, kee
 
 @lowering("aten.max.dim", order=along("dim"))
 def largest_with_position(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
-    return _with_position(largest, argmax, x, dim, keepdim)
+    return with_values(x, dim, argmax(x, dim, keepdim=True), keepdim)
 
 
 @lowering("aten.min.dim", order=along("dim"))
 def smallest_with_position(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
-    return _with_position(smallest, argmin, x, dim, keepdim)
-
-
-def _with_position(
-    reduce: Callable[..., tf.Tensor], find: Callable[..., tf.Tensor], x: tf.Tensor, dim: int, keepdim: bool
-) -> list[tf.Tensor]:
-    if current_target().needs_gradients:
-        return with_values(x, dim, find(x, dim, keepdim=True), keepdim)
-    return [reduce(x, dim, keepdim), find(x, dim, keepdim)]
+    return with_values(x, dim, argmin(x, dim, keepdim=True), keepdim)
 
 
 def with_values(x: tf.Tensor, dim: int, positions: tf.Tensor, keepdim: bool) -> list[tf.Tensor]:
