@@ -3,7 +3,10 @@
 import logging
 from typing import Any, Self
 
+import tensorflow as tf
+
 from tfops.base.errors import Refusal, explain, refusing
+from tfops.graph.nodes import GraphDef
 from tfops.targets.onnx.file import with_subgraphs
 
 _LOG = logging.getLogger("tf2onnx.tfonnx")
@@ -43,6 +46,19 @@ class Complaints(logging.Handler):
         nodes = [node for graph in with_subgraphs(model.graph) for node in graph.node if node.op_type in lacking]
         if nodes:
             raise refusing([_lacking(node.name, node.op_type) for node in nodes])
+
+
+def require_no_bfloat16(graph_def: GraphDef) -> None:
+    """tf2onnx does not complain, but writes float16, which overflows far sooner."""
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    refusals = [
+        Refusal("tf2onnx would turn bfloat16 into float16", node.name, node.op)
+        for nodes in bodies
+        for node in nodes
+        if any(key in node.attr and node.attr[key].type == tf.bfloat16 for key in ("dtype", "DstT"))
+    ]
+    if refusals:
+        raise refusing(refusals)
 
 
 def _lacking(node: str, op: str) -> Refusal:

@@ -13,7 +13,7 @@ from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef
 from tfops.targets.converter import Converter, Job
 from tfops.targets.naming import name_of_output
-from tfops.targets.onnx.complaints import Complaints
+from tfops.targets.onnx.complaints import Complaints, require_no_bfloat16
 from tfops.targets.onnx.file import OnnxFile, port_of, with_subgraphs
 from tfops.targets.onnx.target import ONNX
 from tfops.targets.ports import FindKeys
@@ -71,6 +71,7 @@ def _from_saved_model(job: Job, opset: int) -> Any:
         return_initialized_tables=True,
         return_tensors_to_rename=True,
     )
+    require_no_bfloat16(graph_def)
     if job.find_keys:  # tf2onnx would lose an input whose key is also that of an output.
         input_keys = [keys.get(tensor) for tensor in inputs]
         keys = {tensor: key if tensor in inputs else name_of_output(key, input_keys) for tensor, key in keys.items()}

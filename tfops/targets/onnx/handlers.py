@@ -38,6 +38,12 @@ class _Rewrite:
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self.graph.make_node(kind, list(inputs), attr=attributes, op_name_scope=self.node.name).output[0]
 
+    def reshape(self, x: str, shape: str) -> str:
+        """As in TensorFlow, a size of 0 means 0."""
+        node = self.graph.make_node("Reshape", [x, shape], op_name_scope=self.node.name)
+        node.op.doc_string = _FROM_TENSORFLOW
+        return node.output[0]
+
     def constant(self, value: Any, dtype: int | None = None) -> str:
         array = np.array(value, helper.tensor_dtype_to_np_dtype(dtype or self.dtype))
         return self.graph.make_const(utils.make_name(f"{self.node.name}_constant"), array).output[0]
@@ -237,6 +243,39 @@ def _long_product(rewrite: _Rewrite) -> None:
     else:
         product = rewrite.stock_on(rewrite.inputs[0], rewrite.dtype)
         _finish_if_exact(rewrite, product, rewrite.op("Abs", rewrite.op("Cast", product, to=TensorProto.DOUBLE)))
+
+
+_SEGMENT_REDUCTIONS = {
+    "UnsortedSegmentSum": "add",
+    "UnsortedSegmentProd": "mul",
+    "UnsortedSegmentMax": "max",
+    "UnsortedSegmentMin": "min",
+}
+
+
+@_replaces(*_SEGMENT_REDUCTIONS, dtypes=(TensorProto.FLOAT, TensorProto.DOUBLE, *_LONG), opset=1)
+def _reduce_segments(rewrite: _Rewrite) -> None:
+    """tf2onnx pads every segment to the length of the longest, and fails if there are no values."""
+    if rewrite.graph.opset < 18:
+        return rewrite.stock()
+    op, (values, segments, count) = rewrite.op, rewrite.inputs
+    reduction, dtype = _SEGMENT_REDUCTIONS[rewrite.node.type], helper.tensor_dtype_to_np_dtype(rewrite.dtype)
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    start = rewrite.constant({"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction])
+    zero, one, rest, end = (rewrite.constant([size], TensorProto.INT64) for size in (0, 1, -1, 2**62))
+
+    def vector(integers: str) -> str:
+        return op("Reshape", op("Cast", integers, to=TensorProto.INT64), rest)
+
+    # A first row takes the values of negative segments, which TensorFlow drops.
+    targets, count = op("Max", op("Add", vector(segments), one), zero), vector(count)
+    behind = op("Slice", op("Shape", values), op("Shape", op("Shape", segments)), end)
+    width = op("ReduceProd", op("Concat", one, behind, axis=0))
+    shape = op("Concat", op("Shape", targets), width, axis=0)
+    table = op("Expand", start, op("Concat", op("Add", count, one), width, axis=0))
+    places = op("Expand", op("Unsqueeze", targets, one), shape)
+    table = op("ScatterElements", table, places, rewrite.reshape(values, shape), reduction=reduction)
+    return rewrite.finish(rewrite.reshape(op("Slice", table, one, end), op("Concat", count, behind, axis=0)))
 
 
 @_replaces("Mean", dtypes=(TensorProto.INT64,), opset=1)
