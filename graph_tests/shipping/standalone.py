@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 
+import ml_dtypes
 import numpy as np
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -31,7 +32,7 @@ def load_alone(path):
         import openvino
 
         model = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-        return lambda inputs: {name: value for port, value in model(inputs).items() for name in port.get_names()}
+        return functools.partial(_run_in_openvino, model)
     return lambda inputs: _run_in_tensorflow(path, inputs)
 
 
@@ -73,6 +74,15 @@ def _run_in_litert(interpreter, inputs):
     return {
         key: np.empty(one["shape"], one["dtype"]) if 0 in one["shape"] else interpreter.get_tensor(one["index"])
         for key, one in runner.get_output_details().items()
+    }
+
+
+def _run_in_openvino(model, inputs):
+    """It gives the bits of bfloat16 under the name of float16."""
+    return {
+        name: value.view(ml_dtypes.bfloat16) if port.get_element_type().get_type_name() == "bf16" else value
+        for port, value in model(inputs).items()
+        for name in port.get_names()
     }
 
 

@@ -104,7 +104,7 @@ class Converter(Format):
         if self.quantize and not opened.contents.quantization:
             notes.append(f"{name} is not quantised: the converter found no weights that it takes to be large enough")
         if missing := [key for key in graph.outputs if key not in opened.outputs.positions]:
-            notes.append(f"the converter left out {missing}; OpenVINO does so with an output that is a constant")
+            notes.append(f"the converter left out {missing}")
         file.notes.extend(notes)
         return file
 

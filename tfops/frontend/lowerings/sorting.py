@@ -6,7 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfops.core.primitives import broadcast, cut, flattened, reshape
-from tfops.core.sizes import Size, maximum, product, size_of, sizes_of
+from tfops.core.sizes import Size, maximum, product, size_of, sizes_of, surely
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import on_last_axis
@@ -146,8 +146,10 @@ def _running_best(x: tf.Tensor, dim: int, beats: Callable[[tf.Tensor, tf.Tensor]
             mine, theirs = (tf.gather(rows, each, batch_dims=rows.shape.rank - 1) for each in (best, earlier))
             return reach * 2, tf.ensure_shape(tf.where(beats(mine, theirs) | is_nan(mine), best, earlier), rows.shape)
 
-        start = (tf.constant(1), tf.ensure_shape(broadcast(steps, sizes_of(rows)), rows.shape))
-        return tf.while_loop(lambda reach, _: reach < length, look_back, start)[1]
+        start = tf.ensure_shape(broadcast(steps, sizes_of(rows)), rows.shape)
+        if surely(length <= 1):  # OpenVINO cannot convert that loop.
+            return start
+        return tf.while_loop(lambda reach, _: reach < length, look_back, (tf.constant(1), start))[1]
 
     positions = on_last_axis(find, tf.stop_gradient(x), dim)
     return [gather_own(x, dim, positions), positions]

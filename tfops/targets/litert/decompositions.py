@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from tfops.core.primitives import reshape
+from tfops.core.sizes import equal, sizes_of, surely
 from tfops.frontend.lowerings.indexing import broadcast_together
 from tfops.graph.nodes import NodeDef
 from tfops.targets.decompositions import arrays, einsum, floats, integers, linear_algebra, ranks, special
@@ -42,7 +44,9 @@ def _is_vector_times_computed_matrix(body: Body, node: NodeDef) -> bool:
 @decomposes("MatMul", where=_is_vector_times_computed_matrix)
 def transposed_product(x: tf.Tensor, y: tf.Tensor, *, transpose_a: bool, transpose_b: bool) -> tf.Tensor:
     """The converter would drop the reshapes around it, and then refuse the vector."""
-    return tf.transpose(tf.matmul(y, x, transpose_a=not transpose_b, transpose_b=not transpose_a))
+    product = tf.matmul(y, x, transpose_a=not transpose_b, transpose_b=not transpose_a)
+    rows, columns = sizes_of(product)
+    return reshape(product, [columns, rows]) if surely(equal(columns, 1)) else tf.transpose(product)
 
 
 _FOUR_AXES = (
