@@ -14,7 +14,7 @@ from tfops.frontend.execute.axis_order import along, elementwise
 from tfops.frontend.execute.promotion import Compared, Operand
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir.program import VIEWS
-from tfops.frontend.lowerings import activations, convolution, matrix_products, rearranging
+from tfops.frontend.lowerings import activations, convolution, matrix_products, rearranging, reductions
 
 
 def register(target: Target) -> None:
@@ -22,6 +22,7 @@ def register(target: Target) -> None:
     convolution.grouped.on(target)(grouped)
     matrix_products.times_kernel.on(target)(times_kernel)
     maxima.max_pool_with_borders.on(target)(max_pool_with_borders)
+    reductions.extreme.on(target)(extreme_with_nan)
     lowering("aten._prelu_kernel.default", order=elementwise, targets=[target])(prelu)
     lowering("aten.expand.default", targets=[target])(expand)
     for name, reduce, find in (("max", tf.reduce_max, tf.argmax), ("min", tf.reduce_min, tf.argmin)):
@@ -125,7 +126,7 @@ def _with_position(reduce: Callable[..., tf.Tensor], find: Callable[..., tf.Tens
 
 
 def extreme_with_nan(reduce: Callable[..., tf.Tensor], x: tf.Tensor, axes: list[int], keepdim: bool) -> tf.Tensor:
-    """For a runtime whose maximum passes over NaN. A constant NaN would spoil the range that a quantiser measures."""
+    """The runtimes' maxima pass over NaN. A constant NaN would spoil the range that a quantiser measures."""
     if not x.dtype.is_floating:
         return reduce(x, axes, keepdim)
     total = tf.reduce_sum(tf.abs(x), axes, keepdim)

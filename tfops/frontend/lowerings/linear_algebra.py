@@ -66,7 +66,8 @@ def solve_triangular(
     matrix: Operand, right: Operand, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> tf.Tensor:
     if unitriangular:
-        matrix = tf.linalg.set_diag(matrix, tf.ones_like(tf.linalg.diag_part(matrix)))
+        is_diagonal = tf.equal(diagonal_numbers(*sizes_of(matrix)[-2:]), 0)
+        matrix = tf.where(is_diagonal, tf.ones([], matrix.dtype), matrix)
     if left:
         return tf.linalg.triangular_solve(matrix, right, lower=not upper)
     solution = tf.linalg.triangular_solve(matrix, tf.linalg.adjoint(right), lower=not upper, adjoint=True)
@@ -75,7 +76,8 @@ def solve_triangular(
 
 @lowering("aten.cholesky_solve.default")
 def cholesky_solve(right: Operand, factor: Operand, upper: bool) -> tf.Tensor:
-    return tf.linalg.cholesky_solve(tf.linalg.adjoint(factor) if upper else factor, right)
+    halfway = tf.linalg.triangular_solve(factor, right, lower=not upper, adjoint=upper)
+    return tf.linalg.triangular_solve(factor, halfway, lower=not upper, adjoint=not upper)
 
 
 @lowering("aten.linalg_svdvals.default")

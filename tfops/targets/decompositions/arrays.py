@@ -13,7 +13,7 @@ from tfops.core.sizes import Size, maximum, product, replaced, size_of, sizes_of
 from tfops.graph.nodes import NodeDef
 from tfops.targets.decompositions.bodies import Body
 from tfops.targets.decompositions.loops import bit_length, repeat
-from tfops.targets.decompositions.rewriting import constant, decomposes, ranked
+from tfops.targets.decompositions.rewriting import Remake, constant, decomposes, ranked
 
 Combine: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -67,6 +67,21 @@ def roll(x: tf.Tensor, shifts: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
     return x
 
 
+def _may_move_empty_rows(body: Body, node: NodeDef) -> bool:
+    shape, axes = body.spec(node.input[0]).shape, body.constant(node.input[1])
+    if not shape.rank or axes is None or not axes.size:
+        return False
+    return not all(shape.as_list()[min(axes % shape.rank) + 1 :])
+
+
+@decomposes("ReverseV2", dtypes=None, where=_may_move_empty_rows)
+def reverse(x: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
+    """LiteRT's crashes where a later axis is empty."""
+    for axis in constant(axes) % x.shape.rank:
+        x = tf.gather(x, size_of(x, axis) - 1 - tf.range(size_of(x, axis)), axis=int(axis))
+    return x
+
+
 @decomposes("InvertPermutation", dtypes=[tf.int32])
 def invert_permutation(x: tf.Tensor) -> tf.Tensor:
     return tf.math.top_k(-x, tf.size(x)).indices
@@ -87,6 +102,18 @@ def search_sorted(rows: tf.Tensor, sought: tf.Tensor, *, op: str, out_type: tf.D
 
     zeros = tf.zeros(sizes_of(ranked(sought)), tf.int32)
     return tf.cast(repeat(bit_length(length), halve, (zeros, zeros + length))[0], out_type)
+
+
+def _may_have_no_terms(body: Body, node: NodeDef) -> bool:
+    shape, axes = body.spec(node.input[0]).shape, body.constant(node.input[1])
+    return bool(shape.rank) and axes is not None and not all(shape[int(axis)] for axis in axes.flat)
+
+
+@decomposes("Mean", where=_may_have_no_terms)
+def mean_or_nan(x: tf.Tensor, axes: tf.Tensor, *, remake: Remake) -> tf.Tensor:
+    """In ONNX Runtime and OpenVINO the mean of nothing is 0."""
+    count = product(size_of(x, int(axis)) for axis in constant(axes).flat)
+    return remake(x, axes) + tf.where(count > 0, 0.0, math.nan)
 
 
 def _scan(combine: Combine, rows: tf.Tensor, segments: tf.Tensor | None = None) -> tf.Tensor:

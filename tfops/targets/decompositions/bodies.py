@@ -61,6 +61,10 @@ class Body:
             node = self.producer(node.input[0])
         return node is not None and node.op in ("Const", "ReadVariableOp", "VariableV2")
 
+    def may_be_folded(self, tensor: str) -> bool:
+        """Whether it reads no values of the inputs, so that a converter may make a constant of it."""
+        return node_name(tensor) not in self._fed
+
     def attribute(self, node: NodeDef, name: str) -> Any:
         """A number, a truth value, a string or a dtype."""
         defaults = {attribute.name: attribute.default_value for attribute in self.index.op_def(node).attr}
@@ -77,6 +81,19 @@ class Body:
             for source in self.inputs(node):
                 readers.setdefault(node_name(source), []).append(node)
         return readers
+
+    @functools.cached_property
+    def _fed(self) -> set[str]:
+        found = {node.name for node in self.nodes if node.op == "Placeholder"}
+        if self.function:
+            found |= {name for name, spec in self._arguments.items() if spec.dtype != tf.resource}
+        waiting = list(found)
+        while waiting:
+            for reader in self._readers.get(waiting.pop(), []):
+                if reader.name not in found and reader.op not in ("Shape", "Size", "ZerosLike", "OnesLike"):
+                    found.add(reader.name)
+                    waiting.append(reader.name)
+        return found
 
     @functools.cached_property
     def _arguments(self) -> dict[str, tf.TensorSpec]:

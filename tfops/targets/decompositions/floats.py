@@ -34,6 +34,18 @@ def floor_divide(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.floor(x / tf.where(tf.equal(x, x), y, x))
 
 
+@decomposes("Tan")
+def tan(x: tf.Tensor) -> tf.Tensor:
+    """A runtime's cosine is too rough where it is small, so the nearest multiple of a right angle goes first."""
+    turns = tf.where(tf.abs(x) < 2**13, tf.round(x * (2 / math.pi)), 0.0)
+    # In three parts, of which the first two are so short that their multiples are exact.
+    high = math.floor(math.pi / 2 * 2**10) / 2**10
+    middle = math.floor((math.pi / 2 - high) * 2**21) / 2**21
+    rest = x - turns * high - turns * middle - turns * (math.pi / 2 - high - middle)
+    sine, cosine = tf.sin(rest), tf.cos(rest)
+    return tf.where(turns % 2 > 0, -cosine / sine, sine / cosine)
+
+
 @decomposes("Atan2")
 def atan2(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Converters start from the quotient, which two infinities do not have."""

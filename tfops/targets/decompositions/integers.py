@@ -3,8 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
+from tfops.core.ranks import broadcast_sizes
+from tfops.core.sizes import size_of, sizes_of
 from tfops.targets.decompositions.loops import repeat
-from tfops.targets.decompositions.rewriting import decomposes
+from tfops.targets.decompositions.rewriting import decomposes, ranked
 
 _LONG = (tf.int32, tf.int64)
 
@@ -48,9 +50,9 @@ def absolute(x: tf.Tensor) -> tf.Tensor:
     return tf.maximum(x, -x)
 
 
-@decomposes("Relu", dtypes=_LONG)
-def relu(x: tf.Tensor) -> tf.Tensor:
-    return tf.maximum(x, 0)
+@decomposes("Relu", "Relu6", dtypes=_LONG)
+def relu(x: tf.Tensor, *, op: str) -> tf.Tensor:
+    return tf.maximum(tf.minimum(x, 6) if op == "Relu6" else x, 0)
 
 
 @decomposes("Square", dtypes=_LONG)
@@ -71,6 +73,25 @@ def power(base: tf.Tensor, exponent: tf.Tensor) -> tf.Tensor:
 
     zeros = base * 0 + exponent * 0
     return repeat(bits, step, (zeros + 1, zeros + base, zeros + exponent))[0]
+
+
+@decomposes("MatMul", dtypes=_LONG)
+def matrix_product(x: tf.Tensor, y: tf.Tensor, *, transpose_a: bool, transpose_b: bool) -> tf.Tensor:
+    return batched_product.function(x, y, adj_x=transpose_a, adj_y=transpose_b)
+
+
+@decomposes("BatchMatMulV2", dtypes=_LONG)
+def batched_product(x: tf.Tensor, y: tf.Tensor, *, adj_x: bool, adj_y: bool) -> tf.Tensor:
+    """One term of each sum at a time, so that nothing is larger than the result."""
+    x = tf.linalg.matrix_transpose(ranked(x)) if adj_x else ranked(x)
+    y = tf.linalg.matrix_transpose(ranked(y)) if adj_y else ranked(y)
+    *_, rows, terms = sizes_of(x)
+    sizes = [*broadcast_sizes([sizes_of(x)[:-2], sizes_of(y)[:-2]]), rows, size_of(y, -1)]
+
+    def add_term(total: tf.Tensor, at: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return total + tf.gather(x, at, axis=x.shape.rank - 1) * tf.gather(y, at, axis=y.shape.rank - 2), at + 1
+
+    return repeat(terms, add_term, (tf.zeros(sizes, x.dtype), tf.constant([0])))[0]
 
 
 @decomposes("Invert", dtypes=_LONG)

@@ -6,7 +6,7 @@ from tfops.core.primitives import broadcast, reshape
 from tfops.core.ranks import broadcast_sizes
 from tfops.core.sizes import product, size_of, sizes_of
 from tfops.targets.decompositions.loops import repeat
-from tfops.targets.decompositions.rewriting import decomposes, ranked
+from tfops.targets.decompositions.rewriting import constant, decomposes, ranked
 
 
 def _as_batch(x: tf.Tensor) -> tf.Tensor:
@@ -44,6 +44,17 @@ def _eliminated(matrices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
     result, pivots, _ = repeat(rows, step, (matrices, tf.ones([count, rows, 1]), tf.constant(0)))
     return result, pivots
+
+
+@decomposes("MatrixDiagV3", dtypes=None)
+def diagonal_matrix(
+    diagonal: tf.Tensor, offset: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor, padding: tf.Tensor
+) -> tf.Tensor:
+    """The square one that `tf.eye` makes."""
+    if constant(offset).any() or max(constant(rows), constant(columns)) >= 0:
+        raise NotImplementedError
+    numbers = tf.range(size_of(ranked(diagonal), -1))
+    return tf.where(tf.equal(tf.expand_dims(numbers, 1), numbers), tf.expand_dims(diagonal, -1), padding)
 
 
 @decomposes("MatrixSolve")

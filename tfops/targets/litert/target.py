@@ -17,8 +17,7 @@ from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
-from tfops.frontend.lowerings import arithmetic, reductions, slicing
-from tfops.targets import inference_lowerings
+from tfops.frontend.lowerings import arithmetic, slicing
 from tfops.targets.complex_numbers import ports
 from tfops.targets.complex_numbers.pairs import Pair
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
@@ -57,7 +56,6 @@ def suits_mirror_pad(x: tf.Tensor) -> bool:
     return x.dtype != tf.bool and borders.suits_mirror_pad.default(x)
 
 
-reductions.extreme.on(LITERT)(inference_lowerings.extreme_with_nan)
 expressions.floor_divide.on(TENSORFLOW)(floor_divide_by_estimates)  # LiteRT divides no int64.
 
 
