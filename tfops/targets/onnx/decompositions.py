@@ -3,6 +3,7 @@
 from tfops.targets.decompositions import arrays, floats, integers, linear_algebra, special
 
 DECOMPOSITIONS = [
+    arrays.mean_or_nan,
     arrays.running_log_sum_exp,
     arrays.running_product,
     arrays.search_sorted,

@@ -29,13 +29,18 @@ _UNDEFINED = -(2.0**30)
 
 # The lowest 32 bits of these results are right even if the operands had more.
 _WRAP_AROUND = {"Add", "Subtract", "Multiply", "Negative", "CumSum", "ReduceSum"}
-_EXACT = {
-    *("Add", "Subtract", "Multiply", "Negative", "Abs", "Sign", "Minimum", "Maximum", "CumSum", "Range", "TopK"),
-    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitwiseLeftShift", "Convert"),
+# Each element of these results is one of an operand's.
+_PASSING_ON = {
     *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Broadcast", "Tile", "Concat", "Split", "VariadicSplit", "Roll"),
     *("Slice", "StridedSlice", "Gather", "GatherND", "GatherElements", "ScatterUpdate", "ScatterElementsUpdate"),
-    *("ScatterNDUpdate", "SliceScatter", "ShapeOf", "NonZero", "Result", "Loop", "TensorIterator", "Identity"),
+    *("ScatterNDUpdate", "SliceScatter", "Identity", "Convert", "Minimum", "Maximum", "TopK"),
 }
+_EXACT = {
+    *("Add", "Subtract", "Multiply", "Negative", "Abs", "Sign", "CumSum", "Range"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitwiseLeftShift"),
+    *("ShapeOf", "NonZero", "Result", "Loop", "TensorIterator", *_PASSING_ON),
+}
+COMPARING = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 def replace(new: Value, readers: list[Any]) -> None:
@@ -64,8 +69,12 @@ def make_exact(model: Any, *, is_outermost: bool) -> None:
         if not node.get_input_size():
             continue
         readers = list(node.output(0).get_target_inputs())
+        _refuse_large_constants(node)
+        passes_on_a_limit = overflow.meet_limits(node)
         result = _exact_form(node, overflow) or node.output(0)
         result = overflow.follow(node, result)
+        if passes_on_a_limit:
+            overflow.with_limits |= {result, *node.outputs()}
         if result != node.output(0):
             replace(result, readers)
     overflow.fail_in(model)
@@ -77,11 +86,26 @@ class _Overflow:
     def __init__(self) -> None:
         self._estimates: dict[Value, Value] = {}
         self._checks: dict[tuple[Value, float], Value] = {}
+        self.with_limits: set[Value] = set()
+        """These may hold a limit of int32 that stands for one of int64, as a mask before a maximum does."""
 
     def watch_inputs(self, parameters: list[Any]) -> None:
         for parameter in parameters:
             if parameter.get_element_type() in _HELD_IN_32_BITS:  # Read straight from the input, no bit is lost yet.
                 self._estimates[parameter.output(0)] = _as_float(parameter)
+
+    def meet_limits(self, node: Any) -> bool:
+        """Whether the node may pass on such a limit. If it would compute with one or return it, a call fails."""
+        kind = node.get_type_name()
+        operands = node.inputs()[: 1 if kind in ("Slice", "StridedSlice") else None]
+        passes_on = kind in (*_PASSING_ON, "Select", "Pad", "ReduceMax", "ReduceMin")
+        if passes_on and node.get_output_element_type(0) == Type.i64:
+            self.with_limits.update(filter(None, map(_narrow_limits, operands)))
+            return any(operand.get_source_output() in self.with_limits for operand in operands)
+        if kind not in (*COMPARING, "ShapeOf"):
+            for source in self.with_limits.intersection(operand.get_source_output() for operand in operands):
+                self.require_at_most(_as_float(source), _MOST_IN_32_BITS)
+        return False
 
     def follow(self, node: Any, result: Value) -> Value:
         """What is to stand for the node's result."""
@@ -150,7 +174,6 @@ def _hands_on_an_input(node: Any) -> bool:
 def _exact_form(node: Any, overflow: _Overflow) -> Value | None:
     """Other nodes for one that is not exact on integers. Where there are none, its numbers are checked to be small."""
     kind, dtype = node.get_type_name(), node.get_output_element_type(0)
-    _refuse_large_constants(node)
     if dtype in _SHORT and kind in _WRAP_AROUND - {"CumSum", "ReduceSum"}:  # They would saturate.
         wide = like(node, [ops.convert(source, Type.i32) for source in node.input_values()])
         return output_of(ops.convert(wide, dtype))
@@ -178,6 +201,18 @@ def _refuse_large_constants(node: Any) -> None:
             if (too_large := values[(magnitudes > 2.0**31) & (magnitudes < 2.0**63)]).size:
                 name = node.get_friendly_name()
                 raise UnsupportedError(f"OpenVINO holds integers in 32 bits, which {too_large[0]} exceeds ({name!r})")
+
+
+def _narrow_limits(operand: Any) -> Value | None:
+    """The constant that it now reads, if it read such a limit. OpenVINO would narrow it only after it has negated it."""
+    source, limit = operand.get_source_output().get_node(), np.iinfo(np.int32).max
+    if source.get_type_name() != "Constant" or source.get_element_type() != Type.i64:
+        return None
+    narrow = np.asarray(np.clip(source.get_data(), -limit, limit))
+    if np.array_equal(narrow, source.get_data()):
+        return None
+    operand.replace_source_output(ops.constant(narrow).output(0))
+    return operand.get_source_output()
 
 
 def _as_float(value: Any) -> Value:
@@ -252,12 +287,17 @@ def _extreme(node: Any) -> Any:
     values, axes = node.input_values()
     is_maximum = node.get_type_name() == "ReduceMax"
     upper, lower = _halves(values)
-    best = (ops.reduce_max if is_maximum else ops.reduce_min)(upper, axes, True)
-    lower = ops.select(ops.equal(upper, best), lower, _number(0 if is_maximum else 2**16, lower))
-    upper, lower = like(node, [upper, axes]), like(node, [lower, axes])
+    reduce = ops.reduce_max if is_maximum else ops.reduce_min
+    best = reduce(upper, axes, True)
+    lower = reduce(ops.select(ops.equal(upper, best), lower, _number(0 if is_maximum else 2**16, lower)), axes, True)
     # Of no numbers at all, each half is the far end of the dtype, and that is the result too.
     is_empty = ops.less(lower, _number(0, lower)) if is_maximum else ops.greater(lower, _number(2**16, lower))
-    return ops.select(is_empty, lower, _joined(upper, lower))
+    result = ops.select(is_empty, lower, _joined(best, lower))
+    # The axes go last, since a reduction of integers that drops them goes wrong when it is fused with a product.
+    if node.get_attributes()["keep_dims"]:
+        return result
+    dropped = _constant_axes(node)
+    return ops.squeeze(result, dropped) if dropped and len(values.get_partial_shape()) else like(node, [result, axes])
 
 
 def _constant_axes(node: Any) -> list[int] | None:

@@ -10,10 +10,9 @@ from openvino.frontend import ConversionExtension
 
 from tfops.base.errors import UnsupportedError
 from tfops.targets.inference import next_threshold
-from tfops.targets.openvino.integers import make_exact, replace
+from tfops.targets.openvino.integers import COMPARING, make_exact, replace
 
 _ROUNDING = ("Floor", "Ceiling", "Round", "FloorMod", "Mod")
-_COMPARING = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 _MIXING = ("MatMul", "Convolution", "GroupConvolution", "Softmax", "MVN", "ShapeOf")
 """Their own rounding hides that of a quotient before them."""
 _NEVER_INFINITE = ("Relu", "Clamp", "Sigmoid", "Tanh")
@@ -99,7 +98,7 @@ def _before_steps(model: Any) -> set[Any]:
     found = set()
     for node in reversed(model.get_ordered_ops()):
         kind = node.get_type_name()
-        if _rounds(node) or kind in _COMPARING or (node in found and kind not in _MIXING):
+        if _rounds(node) or kind in COMPARING or (node in found and kind not in _MIXING):
             found |= {source.get_node() for source in node.input_values() if source.get_element_type().is_real()}
     return found
 

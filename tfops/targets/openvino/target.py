@@ -9,7 +9,6 @@ from tfops.core import scaling
 from tfops.core.sizes import Size, known
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.ir import expressions
-from tfops.frontend.lowerings import reductions
 from tfops.targets import inference_lowerings
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
 from tfops.targets.inference import inference_target
@@ -17,7 +16,6 @@ from tfops.targets.openvino.decompositions import DECOMPOSITIONS
 
 OPENVINO = inference_target("openvino", decompositions=DECOMPOSITIONS)
 
-reductions.extreme.on(OPENVINO)(inference_lowerings.extreme_with_nan)
 # OpenVINO keeps 32 bits of an int64. This way it can still divide a product of sizes that has more.
 expressions.floor_divide.on(OPENVINO)(floor_divide_by_estimates)
 
