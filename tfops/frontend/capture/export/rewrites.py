@@ -3,6 +3,7 @@
 Each takes the function and its arguments.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from tfops.frontend.capture.export import istft
+from tfops.frontend.capture.export.decisions import unknown_sizes
+from tfops.frontend.capture.torch_calls import tensors_in
 
 Function = Callable[..., Any]
 
@@ -88,7 +91,15 @@ def _masked_select(function: Function, input: torch.Tensor, mask: torch.Tensor) 
     return function(*torch.broadcast_tensors(input, mask))
 
 
+def _einsum(function: Function, *args: Any) -> Any:
+    """The search for the cheapest order of three or more operands would fix their sizes."""
+    has_unknown_sizes = any(map(unknown_sizes, tensors_in(args)))
+    with torch.backends.opt_einsum.flags(enabled=False) if has_unknown_sizes else contextlib.nullcontext():
+        return function(*args)
+
+
 REWRITES: dict[Function, Function] = {
+    torch.einsum: _einsum,
     torch.istft: istft.as_one_op,
     torch.Tensor.istft: istft.as_one_op,
     torch.linspace: _linspace,
