@@ -1,9 +1,12 @@
 """Run a shipped file with its own runtime alone, by the names in the file, as the user's application would."""
 
 import functools
-import multiprocessing
 import os
+import pickle
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -38,29 +41,15 @@ def load_alone(path):
 
 def run_apart(path, inputs, seconds=120):
     """As `run_alone`, but in a process of its own, since a runtime may crash or hang."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "ai_edge_litert.interpreter", "onnxruntime", "openvino"])
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_send_results, args=(sender, path, inputs))
-    process.start()
-    sender.close()
-    try:
-        reply = receiver.recv() if receiver.poll(seconds) else "the runtime hung"
-    except EOFError:
-        reply = "the runtime crashed"
-    finally:
-        process.kill()
-        process.join()
-    if isinstance(reply, str):
-        raise RuntimeError(reply)
-    return reply
-
-
-def _send_results(sender, path, inputs):
-    try:
-        sender.send(run_alone(path, **inputs))
-    except Exception as error:
-        sender.send(f"when it runs: {error}")
+    with tempfile.TemporaryDirectory() as folder:
+        arrays = Path(folder, "arrays")
+        arrays.write_bytes(pickle.dumps(inputs))
+        done = subprocess.run(
+            [sys.executable, "-P", __file__, path, arrays], capture_output=True, text=True, timeout=seconds
+        )
+        if done.returncode:
+            raise RuntimeError("the runtime crashed" if done.returncode < 0 else f"when it runs: {done.stderr[-600:]}")
+        return pickle.loads(arrays.read_bytes())
 
 
 def _run_in_litert(interpreter, inputs):
@@ -106,3 +95,8 @@ def _run_in_tensorflow(path, inputs):
     model = tf.saved_model.load(str(path))
     outputs = model.signatures["serving_default"](**{key: tf.constant(x) for key, x in inputs.items()})
     return {key: value.numpy() for key, value in outputs.items()}
+
+
+if __name__ == "__main__":
+    model_path, arrays_path = map(Path, sys.argv[1:])
+    arrays_path.write_bytes(pickle.dumps(run_alone(model_path, **pickle.loads(arrays_path.read_bytes()))))

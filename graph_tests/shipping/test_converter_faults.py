@@ -45,6 +45,7 @@ def test_products_and_masks_of_unknown_sizes(suffix, tmp_path):
             "einsum": torch.einsum("ab,cb,a->c", x, x, x[:, 1]),
             "selected": x[0].masked_select(x > 0),
             "constant": torch.arange(3.0),
+            "no_columns": x[:, x[0] > 9].flip(0),
         }
 
     assert_ships(products, tmp_path / f"m{suffix}", randn(4, 5), randn(7, 3), dynamic=[randn(3, 6)])
@@ -70,3 +71,69 @@ def test_the_exact_gelu_of_keras_reaches_onnx(tmp_path):
     tfops.convert(keras.Model(x, keras.activations.gelu(x)), tmp_path / "m.onnx")
     (found,) = run_alone(tmp_path / "m.onnx", x=3 * randn(9, 4)).values()
     np.testing.assert_allclose(found, torch.nn.functional.gelu(3 * randn(9, 4)), atol=1e-6)
+
+
+@pytest.mark.parametrize("dynamic", [False, [randn(2, 3, 4)]], ids=["fixed", "unknown"])
+def test_litert_keeps_a_constant_before_a_transposed_operand(dynamic, tmp_path):
+    row, table = randn(1, 1, 3), randn(4, 5, 3)
+
+    def from_constants(x):
+        return {
+            "difference": 1 - x.permute(2, 0, 1),
+            "quotient": torch.div(3, x.permute(1, 2, 0) + 9),
+            "reciprocal": x.permute(2, 1, 0).reciprocal(),
+            "row": row - x.permute(0, 2, 1),
+            "table": table.exp() / (2 * x[:1, :, :1].expand(5, 3, 4).permute(2, 0, 1)),
+            "sorted": (x * 9).long().sort(0).values,
+        }
+
+    assert_ships(from_constants, tmp_path / "m.tflite", randn(5, 3, 4), randn(5, 3, 4, seed=1), dynamic=dynamic)
+
+
+@pytest.mark.slow(sample=1)
+@formats
+def test_integers_are_multiplied_and_reduced_exactly(suffix, tmp_path):
+    def combined(x):
+        return {
+            "product": x[0] @ x[1].T,
+            "batched": x @ x.mT,
+            "least": x.amin(1) * 3,
+            "greatest": (x - 20).amax(1) * 3,
+            "masked": x.masked_fill(x > x.amin(1, keepdim=True), 2**63 - 1).amin(1),
+        }
+
+    example, other, fresh = ((4 * randn(*sizes)).long() for sizes in [(4, 5, 6), (3, 4, 5), (5, 5, 30)])
+    assert_ships(combined, tmp_path / f"m{suffix}", example, fresh, dynamic=[other])
+
+
+@pytest.mark.parametrize("then", [lambda y: y, lambda y: y // 2, lambda y: y.float()], ids=["out", "half", "float"])
+def test_openvino_fails_where_a_limit_of_int64_is_left_over(then, tmp_path):
+    def greatest_negative(x):
+        return {"y": then(x.masked_fill(x >= 0, -(2**63)).amax(1))}
+
+    path = tmp_path / "m.xml"
+    assert_ships(greatest_negative, path, -torch.ones(2, 2).long(), torch.tensor([[-8, 3], [-2, -5]]))
+    with pytest.raises(RuntimeError, match="an_integer_is_too_large"):
+        run_alone(path, x=[[-8, 3], [2, 5]])
+
+
+@pytest.mark.slow(sample=1)
+@formats
+def test_the_mean_of_nothing_is_nan(suffix, tmp_path):
+    def means(x):
+        return {"none": x[x > 9].mean(), "some": x[x > 0].mean()}
+
+    assert_ships(means, tmp_path / f"m{suffix}", 9 * randn(20), randn(20))
+
+
+def test_a_tangent_in_litert_is_right_near_its_poles(tmp_path):
+    x = torch.cat([torch.arange(-9, 9) * math.pi / 2 + gap for gap in (1e-3, 1e-1, 1)])
+    assert_ships(lambda x: {"y": x.tan()}, tmp_path / "m.tflite", x.cos(), x)
+
+
+def test_openvino_keeps_the_sizes_of_a_select_that_broadcasts(tmp_path):
+    def selected(x):
+        rows, columns = x[:, None], x[None]
+        return {"y": torch.where(columns > 0, rows * columns, rows + columns)}
+
+    assert_ships(selected, tmp_path / "m.xml", randn(4, 5), randn(7, 3), dynamic=[randn(3, 6)])
