@@ -40,6 +40,7 @@ def test_products_and_masks_of_unknown_sizes(suffix, tmp_path):
     def products(x):
         return {
             "zeros": x * 0,
+            "filled": x * torch.zeros(()),
             "dot": x[0] @ x[1],
             "row": x[:, 0] @ x,
             "einsum": torch.einsum("ab,cb,a->c", x, x, x[:, 1]),
@@ -97,6 +98,7 @@ def test_integers_are_multiplied_and_reduced_exactly(suffix, tmp_path):
         return {
             "product": x[0] @ x[1].T,
             "batched": x @ x.mT,
+            "clamped": torch.stack([x.clamp(0, 6), x.clamp(0, 1), x.clamp(-1, 1), torch.nn.functional.relu6(x)]),
             "least": x.amin(1) * 3,
             "greatest": (x - 20).amax(1) * 3,
             "masked": x.masked_fill(x > x.amin(1, keepdim=True), 2**63 - 1).amin(1),
@@ -137,3 +139,26 @@ def test_openvino_keeps_the_sizes_of_a_select_that_broadcasts(tmp_path):
         return {"y": torch.where(columns > 0, rows * columns, rows + columns)}
 
     assert_ships(selected, tmp_path / "m.xml", randn(4, 5), randn(7, 3), dynamic=[randn(3, 6)])
+
+
+class Gated(torch.nn.Module):
+    def __init__(self, is_residual):
+        super().__init__()
+        self.gate, self.is_residual = torch.nn.Parameter(torch.zeros(5)), is_residual
+
+    def forward(self, x):
+        gated = self.gate.tanh() * x.sin()
+        return {"y": x + gated if self.is_residual else gated}
+
+
+@torch.no_grad()
+def test_a_gate_that_is_shut_is_right_in_litert_or_refused(tmp_path):
+    assert_ships(Gated(True), tmp_path / "m.tflite", randn(4, 5), randn(7, 5), dynamic=[randn(3, 5)])
+    with pytest.raises(tfops.ConversionError, match="was not written"):
+        tfops.convert(Gated(False), tmp_path / "n.tflite", randn(4, 5), dynamic=[randn(3, 5)])
+
+
+@pytest.mark.xfail(strict=True, reason="the converter makes an empty constant of a product with a weight of zeros")
+@torch.no_grad()
+def test_a_product_with_a_weight_of_zeros_keeps_unknown_sizes_in_litert(tmp_path):
+    assert_ships(Gated(False), tmp_path / "m.tflite", randn(4, 5), randn(7, 5), dynamic=[randn(3, 5)])

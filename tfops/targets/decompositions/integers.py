@@ -52,7 +52,7 @@ def absolute(x: tf.Tensor) -> tf.Tensor:
 
 @decomposes("Relu", "Relu6", dtypes=_LONG)
 def relu(x: tf.Tensor, *, op: str) -> tf.Tensor:
-    return tf.maximum(tf.minimum(x, 6) if op == "Relu6" else x, 0)
+    return tf.minimum(tf.maximum(x, 0), 6) if op == "Relu6" else tf.maximum(x, 0)
 
 
 @decomposes("Square", dtypes=_LONG)

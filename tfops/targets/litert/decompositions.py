@@ -13,15 +13,31 @@ from tfops.targets.litert import transposes
 
 
 def _has_zero_factor(body: Body, node: NodeDef) -> bool:
-    return any(value is not None and not value.any() for value in map(body.constant, body.inputs(node)))
+    return any(_is_zero(body, tensor) for tensor in body.inputs(node))
+
+
+def _is_zero(body: Body, tensor: str) -> bool:
+    source = body.producer(tensor)
+    if source and source.op in ("Fill", "BroadcastTo", "Cast", "ExpandDims", "Identity", "Reshape"):
+        return _is_zero(body, source.input[1 if source.op == "Fill" else 0])
+    value = body.constant(tensor)
+    return bool(source and source.op == "ZerosLike") or (value is not None and not value.any())
 
 
 @decomposes("Mul", dtypes=[tf.float32, tf.int32, tf.int64], where=_has_zero_factor)
 def multiply_by_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """The converter makes a constant of it, which has no NaN, and no elements where a size is unknown."""
-    value = tf.get_static_value(y)
-    other, zeros = (x, y) if value is not None and not value.any() else (y, x)
-    return (other - other) + zeros
+    return (x - x) + (y - y)
+
+
+def _has_six(body: Body, node: NodeDef) -> bool:
+    return any(value is not None and (value == 6).all() for value in map(body.constant, body.inputs(node)))
+
+
+@decomposes("Minimum", dtypes=[tf.int32, tf.int64], where=_has_six)
+def minimum_by_selecting(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """Beside a maximum with 0 it would become a Relu6, which takes no such integers."""
+    return tf.where(x < y, x, y)
 
 
 def _may_broadcast(body: Body, node: NodeDef) -> bool:
@@ -64,6 +80,7 @@ _SIX_AXES = ("Transpose", "Add", "AddV2", "Sub", "Mul")
 DECOMPOSITIONS = [
     *ranks.within(5, dict.fromkeys(_FOUR_AXES, 4) | dict.fromkeys(_SIX_AXES, 6)),
     atan2_of_equal_shapes,
+    minimum_by_selecting,
     multiply_by_zero,
     transposed_product,
     arrays.invert_permutation,

@@ -74,7 +74,7 @@ def make_exact(model: Any, *, is_outermost: bool) -> None:
         result = _exact_form(node, overflow) or node.output(0)
         result = overflow.follow(node, result)
         if passes_on_a_limit:
-            overflow.with_limits |= {result, *node.outputs()}
+            overflow.with_limits |= {one for one in (result, *node.outputs()) if one.get_element_type() == Type.i64}
         if result != node.output(0):
             replace(result, readers)
     overflow.fail_in(model)
@@ -98,8 +98,8 @@ class _Overflow:
         """Whether the node may pass on such a limit. If it would compute with one or return it, a call fails."""
         kind = node.get_type_name()
         operands = node.inputs()[: 1 if kind in ("Slice", "StridedSlice") else None]
-        passes_on = kind in (*_PASSING_ON, "Select", "Pad", "ReduceMax", "ReduceMin")
-        if passes_on and node.get_output_element_type(0) == Type.i64:
+        passes_on = kind in (*_PASSING_ON, "Select", "Pad", "ReduceMax", "ReduceMin", "Loop")
+        if passes_on and any(result.get_element_type() == Type.i64 for result in node.outputs()):
             self.with_limits.update(filter(None, map(_narrow_limits, operands)))
             return any(operand.get_source_output() in self.with_limits for operand in operands)
         if kind not in (*COMPARING, "ShapeOf"):
