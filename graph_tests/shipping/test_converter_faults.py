@@ -162,3 +162,10 @@ def test_a_gate_that_is_shut_is_right_in_litert_or_refused(tmp_path):
 @torch.no_grad()
 def test_a_product_with_a_weight_of_zeros_keeps_unknown_sizes_in_litert(tmp_path):
     assert_ships(Gated(False), tmp_path / "m.tflite", randn(4, 5), randn(7, 5), dynamic=[randn(3, 5)])
+
+
+def test_onnx_keeps_an_empty_axis_inside_a_branch(tmp_path):
+    def running(x):
+        return {"y": torch.masked.cumprod(x, -1, mask=x[0] > 0)}
+
+    assert_ships(running, tmp_path / "m.onnx", randn(5, 0, 0), randn(6, 0, 0), dynamic=True)

@@ -42,7 +42,7 @@ class Onnx(Converter):
         with Complaints() as complaints:
             model = _from_saved_model(job, opset)
         complaints.require_onnx_ops(model, opset)
-        handlers.allow_empty_axes(list(with_subgraphs(model.graph)), opset)
+        handlers.allow_empty_axes(list(with_subgraphs(model.graph)))
         if job.find_keys:
             _name_by_keys(model.graph, job.find_keys)
         path.write_bytes(model.SerializeToString())

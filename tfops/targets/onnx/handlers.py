@@ -20,7 +20,6 @@ _SIGNED = (TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.I
 _LONG = (TensorProto.INT32, TensorProto.INT64)
 _MOVING = ("Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Gather", "Cast", "MaxPool")
 _NEVER_INFINITE = ("Relu", "Sigmoid", "Tanh")
-_FROM_TENSORFLOW = "a Reshape of TensorFlow's"
 
 
 class _Rewrite:
@@ -41,7 +40,7 @@ class _Rewrite:
     def reshape(self, x: str, shape: str) -> str:
         """As in TensorFlow, a size of 0 means 0."""
         node = self.graph.make_node("Reshape", [x, shape], op_name_scope=self.node.name)
-        node.op.doc_string = _FROM_TENSORFLOW
+        _mark_as_tensorflows(node)
         return node.output[0]
 
     def constant(self, value: Any, dtype: int | None = None) -> str:
@@ -297,17 +296,22 @@ def _finish_if_exact(rewrite: _Rewrite, result: str, size: str) -> None:
 @_replaces("Reshape", dtypes=_LONG, opset=1, position=1)
 def _reshape(rewrite: _Rewrite) -> None:
     rewrite.stock()
-    rewrite.node.op.doc_string = _FROM_TENSORFLOW
+    _mark_as_tensorflows(rewrite.node)
 
 
-def allow_empty_axes(graphs: Sequence[Any], opset: int) -> None:
+def _mark_as_tensorflows(reshape: Any) -> None:
+    """By stating the default. Of a node in a branch, tf2onnx keeps only the attributes that ONNX knows."""
+    if reshape.type == "Reshape" and reshape.graph.opset >= 14:
+        reshape.set_attr("allowzero", 0)
+
+
+def allow_empty_axes(graphs: Sequence[Any]) -> None:
     """Make a size of 0 in a Reshape of these ONNX graphs mean 0, and not "as in the input".
 
     It is done last and for computed sizes only, since tf2onnx's optimiser writes constants with the other meaning.
     """
     stored = {tensor.name for graph in graphs for tensor in graph.initializer}
     for node in (node for graph in graphs for node in graph.node):
-        if node.doc_string == _FROM_TENSORFLOW:
-            node.ClearField("doc_string")
-            if node.op_type == "Reshape" and opset >= 14 and node.input[1] not in stored:
-                node.attribute.append(helper.make_attribute("allowzero", 1))
+        if node.op_type == "Reshape" and node.input[1] not in stored:
+            for allow_zero in node.attribute:
+                allow_zero.i = 1
