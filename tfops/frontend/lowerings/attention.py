@@ -1,12 +1,13 @@
 """Scaled dot-product attention."""
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from tfops import ops
 from tfops.core.dtypes import in_full_precision
-from tfops.core.sizes import size_of
+from tfops.core.sizes import known, size_of
 from tfops.frontend.execute.promotion import Factor
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
@@ -30,7 +31,7 @@ def attention(
     if enable_gqa:
         key, value = (ops.repeat_interleave(x, size_of(query, -3) // size_of(x, -3), -3) for x in (key, value))
     if scale is None:
-        scale = expressions.apply("pow", size_of(query, -1), -0.5)
+        scale = _default_scale(query)
     scores = in_full_precision(tf.matmul(scaled(query, scale), key, transpose_b=True))
     bias = _bias(mask, scores.dtype)
     if is_causal:
@@ -42,6 +43,13 @@ def attention(
     is_shut_out = tf.reduce_all(tf.equal(bias, -math.inf), -1, keepdims=True)
     result = _weighted(scores + tf.where(is_shut_out, tf.zeros([], scores.dtype), bias), value, dropout_rate)
     return result * tf.cast(~is_shut_out, result.dtype)
+
+
+def _default_scale(query: tf.Tensor) -> Any:
+    depth = size_of(query, -1)
+    if known(depth) or query.dtype == tf.float64:
+        return expressions.apply("pow", depth, -0.5)
+    return tf.math.rsqrt(tf.cast(depth, tf.float32))  # LiteRT has no power of float64.
 
 
 def _bias(mask: tf.Tensor | None, dtype: tf.DType) -> tf.Tensor | None:

@@ -11,7 +11,9 @@ from tfops.targets.decompositions.rewriting import decomposes, ranked
 
 
 def _is_unusual(body: Body, node: NodeDef) -> bool:
-    """Converters know a product of two tensors of known sizes, where each letter stands in two or three terms."""
+    """Converters know a product of two floats of known sizes, where each letter stands in two or three terms."""
+    if body.attribute(node, "T").is_integer:
+        return True
     terms = body.attribute(node, "equation").replace("...", "").replace("->", ",").split(",")
     has_sizes = all(body.spec(tensor).shape.is_fully_defined() for tensor in body.inputs(node))
     is_product = len(terms) == 3 and all(terms) and all(len(set(term)) == len(term) for term in terms)

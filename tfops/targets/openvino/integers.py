@@ -204,7 +204,7 @@ def _refuse_large_constants(node: Any) -> None:
 
 
 def _narrow_limits(operand: Any) -> Value | None:
-    """The constant that it now reads, if it read such a limit. OpenVINO would narrow it only after it has negated it."""
+    """The constant that it now reads, if it read such a limit. OpenVINO would negate it before narrowing it."""
     source, limit = operand.get_source_output().get_node(), np.iinfo(np.int32).max
     if source.get_type_name() != "Constant" or source.get_element_type() != Type.i64:
         return None
