@@ -29,7 +29,7 @@ REFUSED = names("""
 
 # With some of their arguments.
 PARTLY_REFUSED = names("""
-    _upsample_bilinear2d_aa linalg.solve masked_select nn.functional.embedding nn.functional.embedding_bag
+    _upsample_bilinear2d_aa linalg.solve nn.functional.embedding nn.functional.embedding_bag
     nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none tensor_split unique
     unique_consecutive
 """)
@@ -54,3 +54,12 @@ NOT_TRIED = names("""
     multinomial new_empty new_empty_strided normal normal.in_place normal.number_mean pca_lowrank randn resize_
     resize_as_ sparse.mm.reduce sparse.sampled_addmm svd_lowrank to_sparse uniform
 """)
+
+# What the manual's table says of each list: whether `from_torch` takes the entry, and why not.
+NOTES = {
+    REFUSED: ("no", "It has no lowering."),
+    PARTLY_REFUSED: ("partly", "Some arguments are refused."),
+    FLOATS_ONLY: ("partly", "Some integer or bool inputs are refused."),
+    NOT_CAPTURED: ("no", "`torch.export` cannot capture it."),
+    NOT_TRIED: ("not tried", "Its samples are random, sparse or without defined values."),
+}

@@ -113,9 +113,13 @@ def try_calls(calls):
     except (tfops.ConversionError, tf.errors.OpError) as error:
         if len(calls) > 1:
             return try_calls(calls[::2]) + try_calls(calls[1::2])
-        not_captured = str(error).startswith(("torch.export could not", "the module returns no tensor"))
-        return [Outcome(NOT_CAPTURED if not_captured else REFUSED, str(error))] * len(calls)
+        return [outcome_of(error)]
     return [judge(call, results) for call, results in zip(calls, actual, strict=True)]
+
+
+def outcome_of(error):
+    not_captured = str(error).startswith(("torch.export could not", "the module returns no tensor"))
+    return Outcome(NOT_CAPTURED if not_captured else REFUSED, str(error))
 
 
 def judge(call, results):
@@ -131,7 +135,7 @@ def assert_close(found, right):
     if right is None:
         assert found is None
         return
-    found = np.asarray(found.numpy())
+    found = np.asarray(found.numpy() if tf.is_tensor(found) else found)
     if torch.is_tensor(right):
         assert found.dtype.name == str(right.dtype).removeprefix("torch."), f"{found.dtype} for {right.dtype}"
         if right.dtype == torch.bfloat16:

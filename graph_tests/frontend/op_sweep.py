@@ -1,4 +1,4 @@
-"""Try every entry of PyTorch's `op_db`, and write the table of supported ops."""
+"""Try every entry of PyTorch's `op_db` in TensorFlow, and write the manual's count of those that convert."""
 
 import collections
 import multiprocessing
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from graph_tests.frontend import op_gaps
 from graph_tests.frontend.op_samples import DTYPES, MATCH, NOT_CAPTURED, REFUSED, WRONG, entries, try_entry, verdict
 from tfops.frontend.execute.registry import LOWERINGS
 
@@ -26,10 +27,6 @@ def sweep(name):
     return outcomes
 
 
-def words(names):
-    return ", ".join(f"`{name}`" for name in sorted(names))
-
-
 def summary(results):
     rows = ["| Input | Entries that can be captured | Match | Refused, in some or all samples | Wrong |"]
     rows.append("|---|--:|--:|--:|--:|")
@@ -43,39 +40,43 @@ def summary(results):
     return "\n".join(rows)
 
 
-def group_of(outcomes):
+def gaps_of(outcomes):
+    """The list in `op_gaps` that the entry belongs in, if any."""
     in_floats = {outcome.status for outcome in outcomes[torch.float32]} - {NOT_CAPTURED}
     if not outcomes[torch.float32]:
-        return "Not tried, as their samples are random, sparse or without defined values"
+        return op_gaps.NOT_TRIED
     if not in_floats:
-        return "`torch.export` cannot capture them"
+        return op_gaps.NOT_CAPTURED
     if in_floats != {MATCH}:
-        return "Some arguments are refused" if MATCH in in_floats else "Refused"
+        return op_gaps.PARTLY_REFUSED if MATCH in in_floats else op_gaps.REFUSED
     is_everywhere = all(verdict(found) in (MATCH, NOT_CAPTURED) for found in outcomes.values())
-    return "They match" if is_everywhere else "They match in float32, and some integer or bool inputs are refused"
+    return None if is_everywhere else op_gaps.FLOATS_ONLY
 
 
-def tables(results):
-    groups = collections.defaultdict(list)
+def write_part(title, text):
+    generated = rf"(?s)(?<=<!-- generated: {title} -->\n).*?(?=\n<!-- end -->)"
+    page = PAGE.read_text(encoding="utf-8")
+    PAGE.write_text(re.sub(generated, lambda _: text, page, count=1), encoding="utf-8")
+
+
+def surprises(results):
     for name, outcomes in results.items():
-        groups[group_of(outcomes)].append(name)
-    ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
-    rows = ["| Result | Entries |", "|---|---|", *(f"| {title} | {words(names)} |" for title, names in ordered)]
-    return f"{summary(results)}\n\n" + "\n".join(rows)
+        verdicts = [verdict(found) for found in outcomes.values()]
+        listed = next((gaps for gaps in op_gaps.NOTES if name in gaps), None)
+        if WRONG in verdicts or gaps_of(outcomes) != listed:
+            yield f"{name}: {', '.join(verdicts)}"
+    in_floats = collections.Counter(verdict(outcomes[torch.float32]) for outcomes in results.values())
+    if in_floats[MATCH] < LEAST_SHARE * (in_floats.total() - in_floats[NOT_CAPTURED]):
+        yield f"only {in_floats[MATCH]} entries match in float32"
 
 
 def main():
     names = list(entries())
     with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=20) as pool:
         results = dict(zip(names, pool.map(sweep, names, chunksize=5), strict=True))
-    page = PAGE.read_text(encoding="utf-8")
-    generated = r"(?s)(?<=<!-- generated -->\n).*(?=\n<!-- end -->)"
-    PAGE.write_text(re.sub(generated, lambda _: tables(results), page), encoding="utf-8")
+    write_part("from_torch", summary(results))
     print(summary(results), f"{len(LOWERINGS)} overloads have a lowering", sep="\n")
-
-    in_floats = collections.Counter(verdict(outcomes[torch.float32]) for outcomes in results.values())
-    is_any_wrong = any(verdict(found) == WRONG for outcomes in results.values() for found in outcomes.values())
-    return is_any_wrong or in_floats[MATCH] < LEAST_SHARE * (in_floats.total() - in_floats[NOT_CAPTURED])
+    return "\n".join(surprises(results)) or None
 
 
 if __name__ == "__main__":

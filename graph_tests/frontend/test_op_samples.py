@@ -1,4 +1,4 @@
-"""`from_torch` on PyTorch's samples of its ops, and the Core ATen ops that those do not reach."""
+"""`from_torch` and each format on PyTorch's samples of its ops, and the Core ATen ops that those do not reach."""
 
 import json
 import re
@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import tfops
-from graph_tests.frontend import op_gaps
+from graph_tests.frontend import file_gaps, op_gaps
 from graph_tests.frontend.comparing import assert_same, randn
+from graph_tests.frontend.file_sweep import is_surprise, table
+from graph_tests.frontend.op_files import FORMATS, VARIANTS
 from graph_tests.frontend.op_samples import MATCH, REFUSED, WRONG
 from graph_tests.frontend.op_sweep import PAGE
 from tfops.frontend.execute.registry import LOWERINGS
@@ -38,20 +40,46 @@ def test_pytorchs_own_samples_match_but_for_the_known_gaps(part, run_script):
             assert in_another_dtype != REFUSED or name in op_gaps.FLOATS_ONLY, name
 
 
+def in_files(run_script, names, variant):
+    """The sweep's records, by name and format. `names` is source code, since only the script imports the entries."""
+    script = f"""
+        import json
+        from graph_tests.frontend.file_sweep import names_to_try, sweep
+        print(json.dumps(sweep({names}, {variant!r})))
+    """
+    return {(one["name"], one["format"]): one for one in json.loads(run_script(script).splitlines()[-1])}
+
+
+@pytest.mark.slow(sample=2)
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_pytorchs_own_samples_match_in_each_file_but_for_the_known_gaps(part, variant, run_script):
+    records = in_files(run_script, f"names_to_try({variant!r})[{part}::{PARTS}]", variant)
+    assert len(records) >= 12 * len(FORMATS)
+    assert [one for key, one in records.items() if is_surprise(*key, variant, one["status"])] == []
+
+
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize(
-    ("title", "gaps"),
+    ("name", "format", "variant"),
     [
-        ("Refused", op_gaps.REFUSED),
-        ("Some arguments are refused", op_gaps.PARTLY_REFUSED),
-        ("They match in float32", op_gaps.FLOATS_ONLY),
-        ("`torch.export` cannot", op_gaps.NOT_CAPTURED),
-        ("Not tried", op_gaps.NOT_TRIED),
+        pytest.param(*case, marks=pytest.mark.xfail(strict=True, raises=NotImplementedError, reason=reason))
+        for case, reason in file_gaps.REASONS.items()
     ],
-    ids=["refused", "partly refused", "floats only", "not captured", "not tried"],
 )
-def test_the_manuals_table_shows_just_the_known_gaps(title, gaps):
-    (row,) = (line for line in PAGE.read_text(encoding="utf-8").splitlines() if line.startswith(f"| {title}"))
-    assert set(re.findall(r"`([\w.]+)`", row.split("|")[2])) == gaps
+def test_a_gap_in_a_file(name, format, variant, run_script):
+    record = in_files(run_script, [name], variant)[name, format]
+    if record["status"] == REFUSED:
+        raise NotImplementedError(record["detail"])
+    assert record["status"] == MATCH
+
+
+def test_the_manuals_table_shows_just_the_known_gaps():
+    page = PAGE.read_text(encoding="utf-8")
+    names = re.findall(r"(?m)^\| `([\w.]+)` \|", page)
+    assert set(names) >= {name for name, _, _ in file_gaps.REASONS}.union(*op_gaps.NOTES)
+    assert len(names) > 600
+    assert table(names) in page
 
 
 def overloads():
