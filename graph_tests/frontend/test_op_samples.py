@@ -76,7 +76,7 @@ def test_a_gap_in_a_file(name, format, variant, run_script):
 
 def test_the_manuals_table_shows_just_the_known_gaps():
     page = PAGE.read_text(encoding="utf-8")
-    names = re.findall(r"(?m)^\| `([\w.]+)` \|", page)
+    names = re.findall(r"(?m)^\| `([\w.-]+)` \|", page)
     assert set(names) >= {name for name, _, _ in file_gaps.REASONS}.union(*op_gaps.NOTES)
     assert len(names) > 600
     assert table(names) in page
