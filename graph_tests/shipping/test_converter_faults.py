@@ -23,10 +23,11 @@ def assert_ships(function, path, example, fresh, **options):
 
 @pytest.mark.slow(sample=1)
 @formats
-def test_reductions_keep_a_nan(suffix, tmp_path):
+def test_reductions_and_comparisons_know_a_nan(suffix, tmp_path):
     def reductions(x):
         names = ("amax", "amin", "argmax", "argmin", "logsumexp")
-        return {name: getattr(x, name)(1) for name in names} | {"median": x.nanmedian(1).values}
+        comparisons = {name: getattr(x, name)(0.5) for name in ("gt", "ge", "lt", "le", "eq", "ne")}
+        return {name: getattr(x, name)(1) for name in names} | {"median": x.nanmedian(1).values} | comparisons
 
     x = randn(4, 5, seed=1)
     x[0, 2] = x[1, 4] = math.nan

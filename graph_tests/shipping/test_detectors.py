@@ -137,4 +137,16 @@ def test_one_file_gives_what_torchvision_gave_for_all_cases_with_its_options(suf
     tfops.convert(function, tmp_path / f"op{suffix}", kwargs=example, dynamic=True, check=False)
     run = load_alone(tmp_path / f"op{suffix}")
     for name in (name for name in CASES if repr(tensors_and_options(name)[1]) == repr(form)):
-        assert_same(run(tensors_and_options(name)[0])["result"], CASES[name][2]["result"])
+        if (suffix, name) != (".tflite", "deform_conv2d-no_images"):  # The next test has that.
+            assert_same(run(tensors_and_options(name)[0])["result"], CASES[name][2]["result"])
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, raises=RuntimeError, reason="XNNPACK fails the call on a product of empty matrices")
+def test_a_deformable_convolution_of_no_images_in_litert(tmp_path):
+    def function(**tensors):
+        return tfops.deform_conv2d(**tensors)
+
+    example, empty = (tensors_and_options(f"deform_conv2d-{name}")[0] for name in ("plain", "no_images"))
+    tfops.convert(function, tmp_path / "op.tflite", kwargs=example, dynamic=True, check=False)
+    assert_same(load_alone(tmp_path / "op.tflite")(empty)["output"], CASES["deform_conv2d-no_images"][2]["result"])

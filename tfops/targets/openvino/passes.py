@@ -40,6 +40,7 @@ def keep_meaning(model: Any) -> None:
             _keep_infinities(node)
             _keep_boxes_at_the_threshold(node)
             _divide_exactly(node, node in before_steps)
+            _compare_by_less(node)
         make_exact(part, is_outermost=part is model)
     model.validate_nodes_and_infer_types()
     for result, own, old in names:  # An output is known by the names of the tensor that it reads.
@@ -91,6 +92,13 @@ def _keep_boxes_at_the_threshold(node: Any) -> None:
     if node.get_type_name() == "NonMaxSuppression" and node.input_value(3).get_node().get_type_name() == "Constant":
         threshold = np.float32(node.input_value(3).get_node().get_data().item())
         node.input(3).replace_source_output(ops.constant(next_threshold(threshold)).output(0))
+
+
+def _compare_by_less(node: Any) -> None:
+    """In OpenVINO a NaN is greater than any number, but not less."""
+    mirrored = {"Greater": ops.less, "GreaterEqual": ops.less_equal}.get(node.get_type_name())
+    if mirrored and node.get_input_element_type(0).is_real():
+        replace(mirrored(*reversed(node.input_values())).output(0), list(node.output(0).get_target_inputs()))
 
 
 def _before_steps(model: Any) -> set[Any]:
