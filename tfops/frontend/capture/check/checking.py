@@ -20,6 +20,7 @@ from tfops.compare.tolerance import after_arithmetic
 from tfops.frontend.capture.check.op_by_op import blaming_ops, check_op
 from tfops.frontend.capture.examples import Example, describe
 from tfops.frontend.capture.export.exporting import failure_message
+from tfops.frontend.capture.export.fake_quantizers import fixed_buffers
 from tfops.frontend.capture.python_state import State, Unknown
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.capture.tensors import Tensors
@@ -248,7 +249,8 @@ class Checker:
                 self.tensors.sources[name].data.copy_(value)
 
         expected = self._on_example(example, f"when it is called again for {_format_example(example)}")
-        state = State.changed_since(before, updated, has_random_numbers=global_random_state() != random_state)
+        harmless = updated | set(map(id, fixed_buffers(self.subject)))
+        state = State.changed_since(before, harmless, has_random_numbers=global_random_state() != random_state)
         changed = set(map(id, self.subject.changed_in_place())) - updated
         names = [name for name, x in self.tensors.sources.items() if id(x) in changed]
         try:

@@ -82,6 +82,14 @@ def require_no_observing(root: torch.nn.Module, format: str) -> None:
         )
 
 
+def fixed_buffers(root: torch.nn.Module) -> Iterator[torch.Tensor]:
+    """Those to which a call writes the numbers that they have."""
+    modules: Iterator[Any] = root.modules()
+    for module in modules:
+        if isinstance(module, _KINDS) and isinstance(module.activation_post_process, observer.FixedQParamsObserver):
+            yield from (module.get_buffer(name) for name in ("scale", "zero_point") if name in module._buffers)
+
+
 def _observes(module: Any) -> bool:
     flag = getattr(module, "static_enabled" if isinstance(module, _LearnableFakeQuantize) else "observer_enabled")
     return bool(flag[0]) and not isinstance(module.activation_post_process, observer.FixedQParamsObserver)
@@ -102,8 +110,7 @@ def _settings_of(module: Any) -> _Settings:
         with torch.no_grad():
             twin(torch.zeros(shape))
         new = {name: getattr(twin, name).detach() for name in ("scale", "zero_point")}
-        rewrites = isinstance(watcher, observer.FixedQParamsObserver) and module.observer_enabled[0]
-        corrections = {name: x for name, x in new.items() if rewrites or not torch.equal(x, getattr(module, name))}
+        corrections = {name: x for name, x in new.items() if not torch.equal(x, getattr(module, name))}
     return _Settings(observes, quantizes, corrections, module.eps.item() if is_learnable else 0)
 
 
