@@ -9,7 +9,7 @@ from tfops.core import exact
 from tfops.core.observing import moving_range, scale_and_zero_point
 from tfops.core.primitives import reshape
 from tfops.core.sizes import product, sizes_of
-from tfops.core.target import current_target
+from tfops.core.target import current_target, replaceable
 from tfops.frontend.execute import axis_order
 from tfops.frontend.execute.promotion import Operand, as_dtype, widened
 from tfops.frontend.execute.registry import Need, lowering
@@ -189,7 +189,12 @@ def quantize_channels(
 def _dequantized(x: tf.Tensor, scale: tf.Tensor, zero: tf.Tensor, needed: Need) -> tf.Tensor:
     if Need.LAST_BIT in needed:
         return exact.rounded_here(exact.rounded_here(x - zero) * scale)
-    return (x - zero) * scale
+    return from_zero(x, zero) * scale
+
+
+@replaceable
+def from_zero(levels: tf.Tensor, zero: tf.Tensor) -> tf.Tensor:
+    return levels - zero
 
 
 @lowering(

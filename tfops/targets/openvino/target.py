@@ -5,10 +5,11 @@ What the stock converter needs of a stored graph is registered for `TENSORFLOW` 
 
 import tensorflow as tf
 
-from tfops.core import scaling
+from tfops.core import exact, scaling
 from tfops.core.sizes import Size, known
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.ir import expressions
+from tfops.frontend.lowerings import quantization
 from tfops.targets import inference_lowerings
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
 from tfops.targets.inference import inference_target
@@ -24,6 +25,12 @@ expressions.floor_divide.on(OPENVINO)(floor_divide_by_estimates)
 def takes_groups() -> bool:
     """Its converter can lose the number of an image's channels, and then takes the groups for one."""
     return False
+
+
+@quantization.from_zero.on(OPENVINO)
+def from_zero(levels: tf.Tensor, zero: tf.Tensor) -> tf.Tensor:
+    """It would multiply both by the scale first, and so miss the grid."""
+    return exact.rounded_here(levels - zero)
 
 
 @scaling.exact_quotient.on(OPENVINO, TENSORFLOW)
