@@ -133,9 +133,9 @@ def test_litert_names_the_dtype_that_its_builtins_lack():
     assert result.reason == "no builtin op for Sigmoid on float64. Remedy: compute it in float32 instead of float64"
 
 
-def test_openvino_drops_a_constant_output():
+def test_openvino_keeps_a_constant_output():
     report = tfops.validate(lambda x: (x + 1, tf.constant(3)), X, runtimes=["openvino"])
-    assert [str(mismatch) for mismatch in report.results["openvino"].mismatches] == ["output[1]: is missing"]
+    assert report.results["openvino"].status == "match"
 
 
 def test_a_missing_converter_gives_its_install_command(monkeypatch):

@@ -79,16 +79,21 @@ def test_onnx_adds_integers_that_a_float64_cannot_hold_and_wraps(a, tmp_path):
     [
         (tf.reduce_prod, -40001 * 39999, np.int64([2**55 + 1, 3])),
         (tf.reduce_prod, -40001 * 39999, np.int32([2**30, 77])),
-        (lambda a: tf.math.unsorted_segment_prod(a, [0, 0], 1), -40001 * 39999, np.int64([2**55 + 1, 3])),
         (tf.reduce_mean, 1, np.int64([2**55 + 2, -(2**55)])),
     ],
-    ids=["a product", "one that wraps", "a product by groups", "a mean"],
+    ids=["a product", "one that wraps", "a mean"],
 )
 def test_onnx_fails_on_an_integer_whose_last_bits_it_would_lose(function, right, large, tmp_path):
     run = shipped(function, tmp_path / "m.onnx", large)
     assert run(np.array([40001, -39999], large.dtype))["output"] == right
     with pytest.raises(Exception, match="an_integer_is_too_large_for_ONNX_Runtime"):
         run(large)
+
+
+def test_onnx_keeps_every_bit_of_a_product_by_groups(tmp_path):
+    large = np.int64([2**55 + 1, 3])
+    run = shipped(lambda a: tf.math.unsorted_segment_prod(a, [0, 0], 1), tmp_path / "m.onnx", large)
+    assert run(large)["output"].tolist() == [3 * 2**55 + 3]
 
 
 def hashed_in_a_loop(a):

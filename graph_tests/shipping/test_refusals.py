@@ -150,7 +150,7 @@ def test_all_nodes_that_onnx_runtime_has_no_kernel_for_are_listed(tmp_path):
 def test_a_remedy_is_given_only_where_it_applies(tmp_path):
     def function(x, z):
         wide = tf.cast(x, tf.float64)
-        return tf.sigmoid(wide, name="a"), beta(wide, name="b"), z[:, :-1], x[..., None]
+        return tf.sigmoid(wide, name="a"), beta(wide, name="b"), tf.math.real(z[:, :-1]), x[..., None]
 
     specs = tf.TensorSpec([None, None]), tf.TensorSpec([None, None], tf.complex128)
     remedies = {one.node: one.remedy for one in refused(function, tmp_path / "m.tflite", *specs).refusals}
