@@ -30,7 +30,7 @@ REFUSED = names("""
 # With some of their arguments.
 PARTLY_REFUSED = names("""
     _upsample_bilinear2d_aa linalg.solve nn.functional.embedding nn.functional.embedding_bag
-    nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none tensor_split unique
+    nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none unique
     unique_consecutive
 """)
 
@@ -38,7 +38,6 @@ PARTLY_REFUSED = names("""
 FLOATS_ONLY = names("""
     linspace linspace.tensor_overload logspace logspace.tensor_overload nn.functional.conv1d nn.functional.conv2d
     nn.functional.conv3d nn.functional.conv_transpose1d nn.functional.conv_transpose2d nn.functional.conv_transpose3d
-    nn.functional.interpolate.bicubic nn.functional.interpolate.bilinear nn.functional.upsample_bilinear
 """)
 
 # `torch.export` fails on them.
