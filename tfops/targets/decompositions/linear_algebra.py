@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfops.core.primitives import broadcast, reshape
 from tfops.core.ranks import broadcast_sizes
-from tfops.core.sizes import product, size_of, sizes_of
+from tfops.core.sizes import Size, product, size_of, sizes_of
 from tfops.targets.decompositions.loops import repeat
 from tfops.targets.decompositions.rewriting import constant, decomposes, ranked
 
@@ -21,6 +21,11 @@ def _at(x: tf.Tensor, position: tf.Tensor, axis: int) -> tf.Tensor:
 
 def _row_numbers(matrices: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.range(size_of(matrices, 1)), [1, size_of(matrices, 1), 1])
+
+
+def _is_diagonal(size: Size) -> tf.Tensor:
+    numbers = tf.range(size)
+    return tf.equal(tf.expand_dims(numbers, 1), numbers)
 
 
 def _eliminated(matrices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -53,8 +58,7 @@ def diagonal_matrix(
     """The square one that `tf.eye` makes."""
     if constant(offset).any() or max(constant(rows), constant(columns)) >= 0:
         raise NotImplementedError
-    numbers = tf.range(size_of(ranked(diagonal), -1))
-    return tf.where(tf.equal(tf.expand_dims(numbers, 1), numbers), tf.expand_dims(diagonal, -1), padding)
+    return tf.where(_is_diagonal(size_of(ranked(diagonal), -1)), tf.expand_dims(diagonal, -1), padding)
 
 
 @decomposes("MatrixSolve")
@@ -68,8 +72,7 @@ def solve(matrix: tf.Tensor, right: tf.Tensor, *, adjoint: bool) -> tf.Tensor:
 
 @decomposes("MatrixInverse")
 def inverse(matrix: tf.Tensor, *, adjoint: bool) -> tf.Tensor:
-    numbers = tf.range(size_of(ranked(matrix), -1))
-    identity = tf.cast(tf.equal(tf.expand_dims(numbers, 1), numbers), tf.float32)
+    identity = tf.cast(_is_diagonal(size_of(ranked(matrix), -1)), tf.float32)
     return tf.linalg.solve(matrix, broadcast(identity, sizes_of(matrix)), adjoint)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfops.base.errors import Refusal, explain, refusing
-from tfops.graph.nodes import GraphDef
+from tfops.graph.nodes import GraphDef, every_node
 from tfops.targets.onnx.file import with_subgraphs
 
 _LOG = logging.getLogger("tf2onnx.tfonnx")
@@ -50,11 +50,9 @@ class Complaints(logging.Handler):
 
 def require_no_bfloat16(graph_def: GraphDef) -> None:
     """tf2onnx does not complain, but writes float16, which overflows far sooner."""
-    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
     refusals = [
         Refusal("tf2onnx would turn bfloat16 into float16", node.name, node.op)
-        for nodes in bodies
-        for node in nodes
+        for node in every_node(graph_def)
         if any(key in node.attr and node.attr[key].type == tf.bfloat16 for key in ("dtype", "DstT"))
     ]
     if refusals:
