@@ -170,3 +170,20 @@ def test_onnx_keeps_an_empty_axis_inside_a_branch(tmp_path):
         return {"y": torch.masked.cumprod(x, -1, mask=x[0] > 0)}
 
     assert_ships(running, tmp_path / "m.onnx", randn(5, 0, 0), randn(6, 0, 0), dynamic=True)
+
+
+@pytest.mark.parametrize(
+    "suffix",
+    [
+        pytest.param(".tflite", marks=pytest.mark.xfail(strict=True, reason="its two ops pass over NaN")),
+        ".onnx",
+        ".xml",
+    ],
+)
+def test_an_extreme_with_its_position_keeps_a_nan(suffix, tmp_path):
+    def extremes(x):
+        return dict(zip(("max", "at_max", "min", "at_min"), (*x.max(1), *x.min(1)), strict=True))
+
+    x = randn(4, 5, seed=1)
+    x[0, 2] = x[1, 4] = math.nan
+    assert_ships(extremes, tmp_path / f"m{suffix}", randn(4, 5), x)

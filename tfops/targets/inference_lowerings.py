@@ -10,8 +10,8 @@ from tfops.core.sizes import Size, known, sizes_of
 from tfops.core.spatial import maxima
 from tfops.core.spatial.windows import Window
 from tfops.core.target import Target, replaceable
-from tfops.frontend.execute.axis_order import along, elementwise
-from tfops.frontend.execute.promotion import Compared, Operand
+from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.promotion import Operand
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir.program import VIEWS
 from tfops.frontend.lowerings import activations, convolution, matrix_products, rearranging, reductions
@@ -25,9 +25,6 @@ def register(target: Target) -> None:
     reductions.extreme.on(target)(extreme_with_nan)
     lowering("aten._prelu_kernel.default", order=elementwise, targets=[target])(prelu)
     lowering("aten.expand.default", targets=[target])(expand)
-    for name, reduce, find in (("max", tf.reduce_max, tf.argmax), ("min", tf.reduce_min, tf.argmin)):
-        lower = _with_position(reduce, find)
-        lowering(f"aten.{name}.dim", order=along("dim"), targets=[target])(lower)
     lowering(*VIEWS, asks=["shape"], targets=[target])(view)
 
 
@@ -112,17 +109,6 @@ def prelu(x: Operand, slopes: Operand) -> tf.Tensor:
         return activations.prelu(x, slopes)
     sizes = [1] * x.shape.rank + sizes_of(slopes)
     return tf.nn.relu(x) + -reshape(slopes, sizes[1 - x.shape.rank :]) * tf.nn.relu(-x)
-
-
-def _with_position(reduce: Callable[..., tf.Tensor], find: Callable[..., tf.Tensor]) -> Callable[..., list[tf.Tensor]]:
-    """Two nodes, as a detector's head wants them for every box. What a NaN does there is left to the runtime."""
-
-    def lower(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
-        if not x.shape.rank:
-            return [x, tf.zeros([], tf.int64)]
-        return [reduce(x, dim, keepdim), tf.expand_dims(find(x, dim), dim) if keepdim else find(x, dim)]
-
-    return lower
 
 
 def extreme_with_nan(reduce: Callable[..., tf.Tensor], x: tf.Tensor, axes: list[int], keepdim: bool) -> tf.Tensor:

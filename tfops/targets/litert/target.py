@@ -4,7 +4,7 @@ What the stock converter needs of a stored graph is registered for `TENSORFLOW` 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -13,7 +13,7 @@ from tfops.core.primitives import cut
 from tfops.core.sizes import Size
 from tfops.core.spatial import borders
 from tfops.core.target import TENSORFLOW
-from tfops.frontend.execute.axis_order import elementwise
+from tfops.frontend.execute.axis_order import along, elementwise
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
@@ -63,6 +63,21 @@ expressions.floor_divide.on(TENSORFLOW)(floor_divide_by_estimates)  # LiteRT div
 def embedding(table: tf.Tensor, index: tf.Tensor, *_for_gradients: object) -> tf.Tensor:
     """LiteRT's gather itself fails on any index that is out of range."""
     return tf.gather(table, ranges.as_int32(index) if ranges.fits_int32(index) else index)
+
+
+def _with_position(reduce: Callable[..., tf.Tensor], find: Callable[..., tf.Tensor]) -> Callable[..., list[tf.Tensor]]:
+    """Two nodes, as a detector's head wants them for every box. What a NaN does there is left to the runtime."""
+
+    def lower(x: Compared, dim: int, keepdim: bool) -> list[tf.Tensor]:
+        if not x.shape.rank:
+            return [x, tf.zeros([], tf.int64)]
+        return [reduce(x, dim, keepdim), tf.expand_dims(find(x, dim), dim) if keepdim else find(x, dim)]
+
+    return lower
+
+
+lowering("aten.max.dim", order=along("dim"), targets=[LITERT])(_with_position(tf.reduce_max, tf.argmax))
+lowering("aten.min.dim", order=along("dim"), targets=[LITERT])(_with_position(tf.reduce_min, tf.argmin))
 
 
 @lowering("aten.abs.default", order=elementwise, targets=[TENSORFLOW])
