@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array
 from tfops.base.dtypes import cast_array, round_array
-from tfops.base.npz import read_arrays
 from tfops.base.progress import showing
 from tfops.graph import Graph
 from tfops.graph.nodes import short_name
 from tfops.validation import Report, validate
 from tfops.validation.inputs.binding import by_name, find_key
+from tfops.validation.inputs.npz import read_arrays
 from tfops.validation.options import Options
 
 

@@ -4,11 +4,11 @@ import argparse
 from dataclasses import replace
 
 from tfops import shipping
-from tfops.base.npz import read_arrays
 from tfops.cli.check import Request, read_request, shared_options
 from tfops.frontend import ConversionError
 from tfops.shipping.sources import is_program_file
 from tfops.validation import Report
+from tfops.validation.inputs.npz import read_arrays
 
 
 def convert(options: argparse.Namespace) -> Report:

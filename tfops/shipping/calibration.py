@@ -14,7 +14,6 @@ import tensorflow as tf
 from tfops.base import structure
 from tfops.base.arrays import Array, Arrays, to_numpy
 from tfops.base.calls import Call, Calls
-from tfops.base.npz import read_arrays
 from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
 from tfops.graph import Graph
@@ -22,6 +21,7 @@ from tfops.graph.graph import layouts
 from tfops.savedmodel.tracing import declared_inputs
 from tfops.validation.inputs import binding
 from tfops.validation.inputs.cases import Case, Examples
+from tfops.validation.inputs.npz import read_arrays
 
 Calibration: TypeAlias = Iterable[Nest] | Callable[[], Iterable[Nest]] | Mapping[str, Any] | str | os.PathLike[str]
 Samples: TypeAlias = list[Nest] | dict[str, Array]
