@@ -45,6 +45,8 @@ class Target:
     """What stands in for the stock nodes that its converter lacks or gets wrong."""
     lowerings: dict[str, Any] = field(default_factory=dict, repr=False)
     """Filled by `@lowering(..., targets=[...])`."""
+    base: "Target | None" = None
+    """The target whose replacements it has too, but for those that it has of its own."""
 
 
 TENSORFLOW = Target("tensorflow", needs_gradients=True, fails_by=Failure.ASSERT | Failure.TRAP | Failure.NAN)
@@ -96,7 +98,10 @@ class replaceable(Generic[P, R]):
         self._replacements: dict[Target, Callable[P, R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._replacements.get(current_target(), self.default)(*args, **kwargs)
+        target = current_target()
+        if target not in self._replacements and target.base:
+            target = target.base
+        return self._replacements.get(target, self.default)(*args, **kwargs)
 
     def on(self, *targets: Target) -> Callable[[Callable[P, R]], Callable[P, R]]:
         """A decorator for the function that takes this one's place for these targets."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfops.core.primitives import transposed
 from tfops.core.sizes import shape_tensor, size_of, sizes_of
+from tfops.core.target import replaceable
 from tfops.frontend.execute.promotion import Operand
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.matrix_products import linear
@@ -70,7 +71,8 @@ def _register(name: str, cell: Cell) -> None:
                 index = layer * directions + direction
                 state = [each[index] for each in initial_states]
                 # The loop always counts upwards, since tf2onnx stacks its outputs in the order of the steps.
-                output, state = _loop(cell, tf.reverse(steps, [0]) if direction else steps, state, weights[index])
+                given = tf.reverse(steps, [0]) if direction else steps
+                output, state = over_steps(cell, given, state, weights[index])
                 outputs.append(tf.reverse(output, [0]) if direction else output)
                 final_states.append(state)
             steps = tf.concat(outputs, 2)
@@ -87,7 +89,13 @@ def _grouped(parameters: Sequence[tf.Tensor], count: int, has_biases: bool) -> l
     return [Weights(**dict(zip(names, group, strict=False))) for group in groups]
 
 
-def _loop(cell: Cell, steps: tf.Tensor, state: State, weights: Weights) -> tuple[tf.Tensor, State]:
+def next_state(cell: Cell, of_input: tf.Tensor, old: State, weights: Weights) -> State:
+    hidden, *others = cell(of_input, linear(old[0], weights.of_state, weights.state_bias), old)
+    return [hidden if weights.projection is None else linear(hidden, weights.projection), *others]
+
+
+@replaceable
+def over_steps(cell: Cell, steps: tf.Tensor, state: State, weights: Weights) -> tuple[tf.Tensor, State]:
     length, dtype = size_of(steps, 0), steps.dtype
     of_inputs = linear(steps, weights.of_input, weights.input_bias)  # For all steps at once.
     inputs = tf.TensorArray(dtype, length, element_shape=of_inputs.shape[1:]).unstack(of_inputs)
@@ -96,8 +104,7 @@ def _loop(cell: Cell, steps: tf.Tensor, state: State, weights: Weights) -> tuple
     empty = tf.raw_ops.TensorListReserve(element_shape=output_shape, num_elements=length, element_dtype=dtype)
 
     def step(time: tf.Tensor, outputs: tf.Tensor, old: State) -> tuple[tf.Tensor, tf.Tensor, State]:
-        hidden, *others = cell(inputs.read(time), linear(old[0], weights.of_state, weights.state_bias), old)
-        new = [hidden if weights.projection is None else linear(hidden, weights.projection), *others]
+        new = next_state(cell, inputs.read(time), old, weights)
         for after, before in zip(new, old, strict=True):
             after.set_shape(before.shape)
         return time + 1, tf.raw_ops.TensorListSetItem(input_handle=outputs, index=time, item=new[0]), new

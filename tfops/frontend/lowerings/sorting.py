@@ -6,7 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfops.core.primitives import broadcast, cut, flattened, reshape
-from tfops.core.sizes import Size, maximum, product, size_of, sizes_of, surely
+from tfops.core.sizes import Size, known, maximum, product, size_of, sizes_of
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.lowerings.axes import on_last_axis
@@ -141,13 +141,15 @@ def _running_best(x: tf.Tensor, dim: int, beats: Callable[[tf.Tensor, tf.Tensor]
         length = size_of(rows, -1)  # Grappler crashes on a loop whose condition reads the size itself.
         steps = tf.range(length)
 
-        def look_back(reach: tf.Tensor, best: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def look_back(reach: Size, best: tf.Tensor) -> tuple[Size, tf.Tensor]:
             earlier = tf.gather(best, tf.maximum(steps - reach, 0), axis=-1)
             mine, theirs = (tf.gather(rows, each, batch_dims=rows.shape.rank - 1) for each in (best, earlier))
             return reach * 2, tf.ensure_shape(tf.where(beats(mine, theirs) | is_nan(mine), best, earlier), rows.shape)
 
         start = tf.ensure_shape(broadcast(steps, sizes_of(rows)), rows.shape)
-        if surely(length <= 1):  # OpenVINO cannot convert that loop.
+        if known(length):
+            for doubling in range(max(length - 1, 0).bit_length()):
+                _, start = look_back(2**doubling, start)
             return start
         return tf.while_loop(lambda reach, _: reach < length, look_back, (tf.constant(1), start))[1]
 

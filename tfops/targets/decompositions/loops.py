@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfops.core.sizes import Size, known, shape_tensor, sizes_of
+from tfops.core.target import replaceable
 
-_MOST_UNROLLED = 20
+
+@replaceable
+def most_unrolled() -> int:
+    return 20
 
 
 def repeat(count: Size, step: Callable[..., Sequence[tf.Tensor]], state: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
     """Apply `step` to the state so many times. Each tensor keeps its shape."""
-    if known(count) and count <= _MOST_UNROLLED:
+    if known(count) and count <= most_unrolled():
         for _ in range(count):
             state = step(*state)
         return state
