@@ -26,7 +26,7 @@ for folder, pids in map(json.loads, sys.stdin):
         folders.setdefault(folder, []).extend(pids)
 for pid in sum(folders.values(), []):
     with contextlib.suppress(OSError):
-        os.kill(pid, 9)
+        getattr(os, "killpg", os.kill)(pid, 9)
 for folder in folders:
     for attempt in range(20):  # A worker may still be writing.
         shutil.rmtree(folder, ignore_errors=True)
@@ -57,7 +57,7 @@ class Scratch:
         self._watch([])
 
     def kill_if_orphaned(self, pid: int) -> None:
-        """If we die before `remove`, that process is killed too, even one that is too busy to notice our end."""
+        """If we die before `remove`, the group that this process leads is killed too, even if it is too busy."""
         self._watch([pid])
 
     def __enter__(self) -> Self:

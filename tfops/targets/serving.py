@@ -1,17 +1,19 @@
 """What runs in the worker. Errors are returned, as plain ones that the parent can unpickle without a converter."""
 
+import contextlib
 import functools
 import importlib
 import os
 import pickle
 import queue
 import re
+import signal
 import sys
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import IO, Any
 
-from tfops.base.errors import UnavailableError, UnsupportedError, explain, refusing
+from tfops.base.errors import CrashError, UnavailableError, UnsupportedError, explain, refusing
 
 _REFUSAL = re.compile(r"not (currently |yet )?(supported|implemented)|unsupported|not_implemented", re.IGNORECASE)
 
@@ -28,6 +30,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             while True:
                 pending.put(pickle.load(requests))
         finally:
+            kill_group(os.getpid())
             os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
@@ -35,6 +38,19 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         function, arguments = pending.get()
         pickle.dump(function(*arguments), replies)
         replies.flush()
+
+
+def kill_group(worker: int) -> None:
+    """The worker leads a group, with the processes of the devices' runtimes. One of those may hang."""
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(worker, signal.SIGKILL)
+
+
+def adopt(environment: Mapping[str, str]) -> None:
+    """The user may have said where a runtime is since the worker started."""
+    os.environ.clear()
+    os.environ.update(environment)
 
 
 def import_modules(modules: Sequence[str]) -> Exception | None:
@@ -63,6 +79,8 @@ def free_all_but(numbers: Collection[int]) -> None:
 def convert(converter: Callable[..., None], arguments: Sequence[Any]) -> Exception | None:
     try:
         converter(*arguments)
+    except UnavailableError as error:
+        return error
     except ImportError as error:
         return UnavailableError(f"it is installed but cannot be imported: {error}")
     except Exception as error:
@@ -77,7 +95,7 @@ def call(number: int, make: Callable[[], Any], method: str, arguments: Sequence[
         if number not in _models:
             _models[number] = make()
         return getattr(_models[number], method)(*arguments)
-    except UnsupportedError as error:
+    except (CrashError, UnavailableError, UnsupportedError) as error:
         return error
     except Exception as error:
         _print(error)

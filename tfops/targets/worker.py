@@ -54,7 +54,7 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=sink,
-                env={**os.environ, "TMPDIR": str(self._scratch.path), "CUDA_VISIBLE_DEVICES": "-1"},
+                env=self.environment,
                 start_new_session=True,  # Ctrl-C reaches only the parent, which then stops the worker in order.
             )
         self._scratch.kill_if_orphaned(self.process.pid)
@@ -62,6 +62,11 @@ class _Worker:
         self._was_stopped = False
         # Not in `stop`, which may come while another thread is reading from them.
         weakref.finalize(self, _close, self.process.stdin, self.process.stdout, self._printed)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        own = {"TMPDIR": str(self._scratch.path), "CUDA_VISIBLE_DEVICES": "-1", "ORT_DISABLE_TELEMETRY": "1"}
+        return os.environ | own
 
     def ask(self, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(*arguments)`, in the worker. It returns its errors, and they are raised here."""
@@ -80,7 +85,7 @@ class _Worker:
 
         def expire() -> None:
             timed_out.set()
-            self.process.kill()
+            self._kill()
 
         watchdog = threading.Timer(min(timeout, threading.TIMEOUT_MAX), expire)
         watchdog.start()
@@ -106,9 +111,14 @@ class _Worker:
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return CrashError(f"the runtime's process died: {cause}")
 
+    def _kill(self) -> None:
+        if self.process.returncode is None:  # Afterwards its number may be another's.
+            serving.kill_group(self.process.pid)
+        self.process.kill()
+
     def stop(self) -> None:
         self._was_stopped = True
-        self.process.kill()
+        self._kill()
         # With a limit, because a signal handler may have interrupted another wait, which then holds Popen's lock.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(5)
@@ -175,6 +185,7 @@ def _fresh_worker(modules: Sequence[str]) -> _Worker:
     """The worker, ready for a new model."""
     _free_unused_models()
     worker = _running_worker()
+    worker.ask(_IMPORT_TIMEOUT, serving.adopt, worker.environment)
     _import(worker, modules)
     return worker
 
