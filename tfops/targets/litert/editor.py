@@ -6,14 +6,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-_TYPES: dict[np.dtype[Any], int] = {
-    np.dtype(np.float32): schema.TensorType.FLOAT32,
-    np.dtype(np.int32): schema.TensorType.INT32,
-    np.dtype(np.int16): schema.TensorType.INT16,
-    np.dtype(np.int8): schema.TensorType.INT8,
-    np.dtype(bool): schema.TensorType.BOOL,
-}
-DTYPES = {code: dtype for dtype, code in _TYPES.items()}
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+TYPES: dict[np.dtype[Any], int] = {np.dtype(name): getattr(schema.TensorType, name.upper()) for name in _NAMES.split()}
+DTYPES = {code: dtype for dtype, code in TYPES.items()}
+_OPTIONS = {name.upper(): name for name in vars(schema.BuiltinOptions)}
+_OPTIONS |= {f"{op}OPTIONS": "ReducerOptions" for op in ("MEAN", "SUM", "REDUCEMAX", "REDUCEMIN", "REDUCEPROD")}
 # The byte that held an op's number in the first schema cannot hold a greater one.
 _LAST_OLD_CODE = 127
 
@@ -44,7 +41,7 @@ class Editor:
 
     def tensor(self, name: str, dtype: type, shape: list[int], buffer: int = 0) -> int:
         tensor = schema.TensorT()
-        tensor.name, tensor.type, tensor.shape, tensor.buffer = name.encode(), _TYPES[np.dtype(dtype)], shape, buffer
+        tensor.name, tensor.type, tensor.shape, tensor.buffer = name.encode(), TYPES[np.dtype(dtype)], shape, buffer
         tensor.hasRank = True
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
@@ -66,11 +63,7 @@ class Editor:
         """A builtin op that is not yet among the graph's. `options` are the fields of its options, if it has any."""
         operator = schema.OperatorT()
         operator.opcodeIndex, operator.inputs, operator.outputs = self._code_of(op), inputs, [output]
-        kind = "ReducerOptions" if op == "REDUCE_MAX" else f"{op.title().replace('_', '')}Options"
-        if hasattr(schema.BuiltinOptions, kind):
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
-            operator.builtinOptions = getattr(schema, f"{kind}T")()
-            vars(operator.builtinOptions).update(options)
+        set_options(operator, options_of(op, **options))
         return operator
 
     def replace(self, old: Any, new: list[Any]) -> None:
@@ -81,9 +74,30 @@ class Editor:
         codes = self.model.operatorCodes
         names = [flatbuffer_utils.opcode_to_name(self.model, number) for number in range(len(codes))]
         if op not in names:
-            code = schema.OperatorCodeT()
-            code.builtinCode = getattr(schema.BuiltinOperator, op)
-            code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_OLD_CODE)
-            codes.append(code)
+            codes.append(new_code(op))
             names.append(op)
         return names.index(op)
+
+
+def new_code(op: str) -> Any:
+    """An entry for a model's table of ops."""
+    code = schema.OperatorCodeT()
+    code.builtinCode = getattr(schema.BuiltinOperator, op)
+    code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_OLD_CODE)
+    return code
+
+
+def options_of(op: str, **fields: Any) -> Any:
+    """None for an op that has none."""
+    kind = _OPTIONS.get(f"{op.replace('_', '')}OPTIONS")
+    if kind is None:
+        return None
+    options = getattr(schema, f"{kind}T")()
+    vars(options).update(fields)
+    return options
+
+
+def set_options(operator: Any, options: Any) -> None:
+    if options is not None:
+        operator.builtinOptions = options
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
