@@ -34,13 +34,21 @@ def keep_meaning(model: Any) -> None:
             _mend_at_infinity(editor, operator)
             _start_afresh(editor, operator)
             _check_range(editor, operator)
-            _settle_pool_border(editor, operator)
+            _settle_pool_border(editor, operator, -np.inf)
             _keep_boxes_at_the_threshold(editor, operator)
     for number in {signature.subgraphIndex for signature in model.signatureDefs or ()}:
         editor = Editor(model, model.subgraphs[number])
         _check_fixed_sizes(editor)
         for tensor in editor.graph.outputs:
             _let_be_empty(editor, int(tensor))
+
+
+def with_pool_borders(model: Any, lowest_float: float) -> None:
+    """All that a device needs of `keep_meaning`. It resizes no fixed input, and has other kernels."""
+    for graph in model.subgraphs:
+        editor = Editor(model, graph)
+        for operator in list(graph.operators):
+            _settle_pool_border(editor, operator, lowest_float)
 
 
 def _check_fixed_sizes(editor: Editor) -> None:
@@ -88,7 +96,9 @@ def _check_range(editor: Editor, operator: Any) -> None:
         return
     source, limit = int(operator.inputs[0]), np.array([_LARGEST_INPUT[op]], np.float32)
     values = editor.graph.tensors[source]
-    if values.type != schema.TensorType.FLOAT32:
+    cast = editor.made_by(source, "CAST")
+    is_pixel = cast and editor.graph.tensors[cast.inputs[0]].type == schema.TensorType.UINT8
+    if values.type != schema.TensorType.FLOAT32 or is_pixel:
         return
     name = f"{values.name.decode()}/is_too_large_for_{op}"
     sizes, largest = editor.tensor_like(source, "size"), editor.tensor(f"{name}/largest", np.float32, [])
@@ -106,7 +116,7 @@ def _check_range(editor: Editor, operator: Any) -> None:
     editor.replace(operator, [*added, operator])
 
 
-def _settle_pool_border(editor: Editor, operator: Any) -> None:
+def _settle_pool_border(editor: Editor, operator: Any, lowest_float: float) -> None:
     """The lowest number of its dtype serves as well as the image's least element, and takes no pass over the image."""
     graph = editor.graph
     if editor.name_of(operator) != "PADV2" or not (least := editor.made_by(operator.inputs[2], "REDUCE_MIN")):
@@ -116,7 +126,7 @@ def _settle_pool_border(editor: Editor, operator: Any) -> None:
         return
     dtype = DTYPES[old.type]
     lowest = editor.constant(
-        f"{old.name.decode()}/lowest", dtype.type(-np.inf if dtype.kind == "f" else np.iinfo(dtype).min)
+        f"{old.name.decode()}/lowest", dtype.type(lowest_float if dtype.kind == "f" else np.iinfo(dtype).min)
     )
     graph.tensors[lowest].quantization = graph.tensors[operator.outputs[0]].quantization
     operator.inputs = [*operator.inputs[:2], lowest]
