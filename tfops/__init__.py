@@ -1,6 +1,7 @@
 """Move a model from PyTorch to TensorFlow: `from_torch`, `convert`, PyTorch-exact ops, and `validate`."""
 
 from tfops import graph, layers, ops, runtimes, testing
+from tfops.base.image import Image
 from tfops.frontend import ConversionError, from_torch
 from tfops.ops import *  # noqa: F403
 from tfops.savedmodel import export, load
@@ -9,6 +10,7 @@ from tfops.validation import run, validate
 
 __all__ = [
     "ConversionError",
+    "Image",
     "convert",
     "export",
     "from_torch",

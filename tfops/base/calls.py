@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfops.base import structure
-from tfops.base.structure import Nest
+from tfops.base.image import Image
+from tfops.base.structure import Nest, Position
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ class Calls:
     others: tuple[Call, ...] = ()
     is_dynamic: bool = False
     """Whether sizes are to be unknown: those that differ in `others`, or all if there are none."""
+    images: Mapping[Position, Image] = field(default_factory=dict)
+    """The inputs that were marked so, by their position in the first call's `arguments`. That has their pixels."""
+    channels_last_outputs: bool = False
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.images) or self.channels_last_outputs
 
     @property
     def all(self) -> tuple[Call, ...]:
@@ -92,6 +100,14 @@ def read_calls(
         raise TypeError(f"dynamic must be True, False or a list of examples, got {type(dynamic).__name__}")
     form = first if first.arguments else Call.from_arguments(declared)
     return Calls(first, tuple(map(form.read_another, dynamic)), is_dynamic=bool(dynamic))
+
+
+def with_images_read(calls: Calls, *, channels_last_outputs: bool) -> Calls:
+    """For the functions that take an `Image`."""
+    images = {at: x for at, x in structure.leaves(calls.first.arguments).items() if isinstance(x, Image)}
+    if images:
+        calls = calls.map(lambda call: call.map_leaves(lambda x: x.example if isinstance(x, Image) else x))
+    return replace(calls, images=images, channels_last_outputs=channels_last_outputs)
 
 
 def common_shape(examples: Iterable[Any]) -> tf.TensorShape:

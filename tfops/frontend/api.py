@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfops.base.calls import read_calls
+from tfops.base.calls import read_calls, with_images_read
 from tfops.base.structure import Nest
 from tfops.frontend.errors import needing_torch
 from tfops.frontend.model import ConvertedModel
@@ -14,6 +14,7 @@ def from_torch(
     *inputs: Nest,
     kwargs: Mapping[str, Nest] | None = None,
     dynamic: bool | Sequence[Nest] = False,
+    channels_last_outputs: bool = False,
     training: bool | None = None,
     lowerings: Mapping[str, Callable[..., Any]] | None = None,
     check: bool = True,
@@ -23,10 +24,11 @@ def from_torch(
     Args:
         module: A `torch.nn.Module`, a function of tensors, or a `torch.export.ExportedProgram`.
         inputs: An example of its positional arguments: tensors, arrays, None and Python constants, which may be
-            nested in tuples, lists and dicts.
+            nested in tuples, lists and dicts. `tfops.Image` marks one as a picture's pixels.
         kwargs: The example's keyword arguments.
         dynamic: More examples; the sizes that differ among them become unknown. Each is a tuple of the positional
             arguments, a dict of the keyword arguments, or a pair of both. True frees every size that the module allows.
+        channels_last_outputs: Give each output of four axes as [batch, height, width, channels].
         training: Also capture training mode (dropout, batch statistics), for `fit` and `model(x, training=True)`.
             False makes those train the eval mode. By default they raise if the two modes differ.
         lowerings: For an op's name, such as `"aten.foo.default"`, a function of TensorFlow tensors with its arguments.
@@ -39,7 +41,7 @@ def from_torch(
     >>> model(tf.ones((5, 3))).shape
     TensorShape([5, 2])
     """
-    calls = read_calls(inputs, kwargs, dynamic)
+    calls = with_images_read(read_calls(inputs, kwargs, dynamic), channels_last_outputs=channels_last_outputs)
     with needing_torch("tfops.from_torch"):
         from tfops.frontend.capture.conversion import capture
 

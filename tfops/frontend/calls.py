@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfops.base import structure
 from tfops.base.calls import Call
 from tfops.base.dtypes import cast_tensor
+from tfops.base.image import hint_for_pixels
 from tfops.base.structure import Nest
 from tfops.frontend.ir.program import Program, Spec
 from tfops.savedmodel import nest_file
@@ -74,6 +75,9 @@ def as_input(value: Any, spec: Spec) -> Any:
     if isinstance(value, keras.KerasTensor):
         return value
     tensor = cast_tensor(value, tf.as_dtype(spec.dtype), may_round=True)
+    hint = hint_for_pixels(spec.dtype, spec.shape, tensor.dtype.name, tensor.shape if tensor.shape.rank else ())
     if tensor.dtype != spec.dtype:
-        raise TypeError(f"input {spec.name!r} must be {spec.dtype}, got {tensor.dtype.name}")
+        raise TypeError(f"input {spec.name!r} must be {spec.dtype}, got {tensor.dtype.name}{hint}")
+    if hint and tensor.shape[-1] is not None:
+        raise ValueError(f"{spec.name}.shape[3] must be {spec.shape[3]}{hint}")
     return tf.ensure_shape(tensor, [None] * len(spec.shape)) if tensor.shape.rank is None else tensor

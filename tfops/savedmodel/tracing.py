@@ -16,6 +16,7 @@ from tfops._internals import eager_mode, keras_inference, resource_of
 from tfops.base import provenance, structure
 from tfops.base.calls import Call, positional_parameters
 from tfops.base.graph_mode import detach
+from tfops.base.image import Image
 from tfops.base.structure import Nest, Position
 from tfops.core.target import Target, current_target, targeting
 
@@ -146,6 +147,8 @@ def as_spec(value: Any) -> tf.TensorSpec:
         # Keras numbers the names that it makes up, so they would change from one run to the next.
         is_made_up = re.fullmatch(r"(keras_tensor|input_layer)(_\d+)?", value.name)
         return tf.TensorSpec(value.shape, value.dtype, None if is_made_up else value.name)
+    if isinstance(value, Image):
+        raise TypeError("tfops.Image is for from_torch and convert; give their result the plain pixels")
     if isinstance(value, np.ndarray | tf.Tensor | tf.Variable):
         return tf.TensorSpec(value.shape, tf.as_dtype(value.dtype).base_dtype)
     try:

@@ -68,13 +68,18 @@ def capture(
         raise ConversionError("an ExportedProgram has one mode only: for training=True, pass the module itself")
     calls = replace(calls, first=example_call(source, calls.first))
     parameters = parameters_of(source)
+    if calls.has_images and isinstance(source, torch.export.ExportedProgram):
+        source = source.module()  # It is exported again, with the steps around it.
     keywords = _own_training(source, parameters[: len(calls.first.args)]) | dict(calls.first.kwargs)
     signature = read_signature(parameters, Call(calls.first.args, keywords))
     examples = read_examples(signature, calls)
     first, *others = (Call.from_arguments(structure.unflatten(signature.layout, example)) for example in examples)
     calls = replace(calls, first=first, others=tuple(others))
 
-    subject, modes = Subject(source, signature), [False, True] if training else [False]
+    subject, modes = (
+        Subject(source, signature, calls.images, calls.channels_last_outputs),
+        [False, True] if training else [False],
+    )
     lacks_training_mode = False
     if subject.program is None:
         with showing("running the module"):

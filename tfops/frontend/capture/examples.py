@@ -64,6 +64,8 @@ def read_examples(signature: CallSignature, calls: Calls) -> list[Example]:
             example = read_example(signature, call)
         except (TypeError, ValueError) as error:
             raise ConversionError(f"dynamic[{number}] is not a call like the first: {error}") from None
+        for position, image in calls.images.items():
+            image.read(example[key := structure.leaves(signature.layout)[position]], f"{key} in dynamic[{number}]")
         for key, x in example.items():
             if (x.dtype, x.ndim) != (first[key].dtype, first[key].ndim):
                 raise ConversionError(

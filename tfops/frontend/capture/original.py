@@ -54,12 +54,20 @@ class _Function(torch.nn.Module):
 def as_converted(subject: Subject, source: Any) -> Iterator[torch.nn.Module]:
     """The source as a module that computes and returns what its converted model does. Afterwards it is as it was."""
     module = subject.root if subject.program or source is subject.root else _Function(subject)
-    with subject.in_mode(training=False), module.register_forward_hook(_as_in_file):
+
+    def before(_: torch.nn.Module, args: tuple[Nest, ...], kwargs: dict[str, Nest]) -> Any:
+        arguments = structure.map_with_position(subject.as_module_takes, structure.join_keywords(args, kwargs))
+        return structure.split_keywords(arguments)
+
+    def after(_: torch.nn.Module, inputs: Nest, output: Any) -> Nest:
+        # A string among the results is a constant in the model, but an output like any other in a file.
+        return structure.without_wrappers(structure.map_leaves(subject.as_result_gives, as_nest(output, ())))
+
+    with (
+        subject.in_mode(training=False),
+        module.register_forward_pre_hook(before, with_kwargs=True, prepend=True),
+        module.register_forward_hook(after),
+    ):
         for submodule in module.modules() if subject.program else [module]:  # An exported program has no `eval`.
             submodule.training = False
         yield module
-
-
-def _as_in_file(module: torch.nn.Module, inputs: Nest, output: Any) -> Nest:
-    """A string among the results is a constant in the model, but an output like any other in a file."""
-    return structure.without_wrappers(as_nest(output, ()))

@@ -17,10 +17,11 @@ from torch.autograd.graph import saved_tensors_hooks
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
 from tfops.base.calls import positional_parameters
+from tfops.base.image import Image
 from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import CallSignature
-from tfops.frontend.capture import patches
+from tfops.frontend.capture import images, patches
 from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example
 from tfops.frontend.capture.python_state import State
@@ -34,8 +35,15 @@ Around: TypeAlias = Callable[[Callable[[], Nest], Sequence[torch.Tensor], Sequen
 class Subject(torch.nn.Module):
     """`root` has the weights that go by their own names. `others` has those that the call reaches in other ways."""
 
-    def __init__(self, source: Any, signature: CallSignature) -> None:
+    def __init__(
+        self,
+        source: Any,
+        signature: CallSignature,
+        marked: Mapping[Position, Image] | None = None,
+        channels_last_outputs: bool = False,
+    ) -> None:
         super().__init__()
+        self._images, self._channels_last_outputs = marked or {}, channels_last_outputs
         self.program = source if isinstance(source, torch.export.ExportedProgram) else None
         function = source.module() if self.program else source
         module = module_behind(function)
@@ -66,8 +74,9 @@ class Subject(torch.nn.Module):
                 self._reach(value, path)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        keys = structure.leaves(self.signature.layout).values()
-        arguments = structure.unflatten(self.signature.layout, dict(zip(keys, tensors, strict=True)))
+        keys = structure.leaves(self.signature.layout)
+        tensors = tuple(map(self.as_module_takes, keys, tensors))
+        arguments = structure.unflatten(self.signature.layout, dict(zip(keys.values(), tensors, strict=True)))
         args, kwargs = structure.plain_arguments(arguments)
         buffers = [(module, name, x) for module in self.modules() for name, x in module.named_buffers(recurse=False)]
         outputs = self.around_call(
@@ -80,7 +89,16 @@ class Subject(torch.nn.Module):
             _write_back(replaced)
         layout = structure.output_layout(outputs)
         self.note_layout(layout)
-        return tuple(structure.flatten(layout, outputs, "output").values())
+        return tuple(map(self.as_result_gives, structure.flatten(layout, outputs, "output").values()))
+
+    def as_module_takes(self, position: Position, x: torch.Tensor) -> torch.Tensor:
+        if position not in self._images:
+            return x
+        floats = (weight.dtype for weight in self.parameters() if weight.is_floating_point())
+        return images.prepared(x, self._images[position], next(floats, torch.float32))
+
+    def as_result_gives(self, output: torch.Tensor) -> torch.Tensor:
+        return images.channels_last(output) if self._channels_last_outputs else output
 
     def run(self, example: Example) -> tuple[torch.Tensor, ...]:
         inputs = {key: x.clone() for key, x in example.items()}

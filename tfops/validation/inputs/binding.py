@@ -9,6 +9,7 @@ from tfops.base import structure
 from tfops.base.arrays import Array, as_array
 from tfops.base.calls import Call
 from tfops.base.dtypes import cast_array, round_array
+from tfops.base.image import hint_for_pixels
 from tfops.base.structure import Nest
 from tfops.base.text import describe
 from tfops.graph import Graph
@@ -75,7 +76,12 @@ def _checked(key: str, value: Any, spec: tf.TensorSpec) -> Array | tf.TensorSpec
         return tf.TensorSpec(spec.shape.merge_with(value.shape), spec.dtype)
     array = cast_array(value, spec.dtype)
     if array is None:
-        raise ValueError(f"input {key!r} is {spec.dtype.name}, which cannot hold these {as_array(value).dtype} values")
+        problem = f"input {key!r} is {spec.dtype.name}, which cannot hold these {as_array(value).dtype} values"
+        raise ValueError(problem + _hint(spec, as_array(value)))
     if not spec.shape.is_compatible_with(array.shape):
-        raise ValueError(f"input {key!r} is {describe(spec)}, got shape {list(array.shape)}")
+        raise ValueError(f"input {key!r} is {describe(spec)}, got shape {list(array.shape)}{_hint(spec, array)}")
     return array
+
+
+def _hint(spec: tf.TensorSpec, array: Array) -> str:
+    return hint_for_pixels(spec.dtype.name, spec.shape if spec.shape.rank else (), array.dtype.name, array.shape)
