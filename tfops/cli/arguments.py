@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
 from tfops.shipping import api as shipping
+from tfops.targets import TARGETS
 from tfops.targets.onnx.converter import DEFAULT_OPSET
 from tfops.targets.open_file import Quantization
 from tfops.validation.catalogue import NAMES, is_converted_file
@@ -90,7 +91,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_verdict_options(convert, "none beside the file", shipping.DEFAULT_TIMEOUT)
 
     inspect = command("inspect", help="show signatures, inputs, outputs and ops")
-    inspect.add_argument("path", type=Path, metavar="PATH", help=_GRAPH_FILES)
+    inspect.add_argument("path", type=Path, metavar="PATH", help=f"{_GRAPH_FILES}; or a .tflite, .onnx or .xml file")
     return parser
 
 
@@ -110,6 +111,7 @@ def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str
         metavar="NAME",
         help=f"{', '.join(NAMES)}, all, or a converted file; may be repeated (default: {default_runtimes})",
     )
+    option("--target", choices=TARGETS, default="cpu", help="where a .tflite file is to run (default: cpu)")
     option("--signature", metavar="KEY", help="a SavedModel's signature (default: serving_default)")
     option("--output", action="append", metavar="NAME", help="an output key or any tensor; may be repeated")
     option("--shape", action="append", type=parse_shape, metavar="NAME=2,3", help="the shape of a generated input")

@@ -1,8 +1,8 @@
 """What a runtime is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from tfops.base.arrays import Arrays
 from tfops.core.target import TENSORFLOW, Target
@@ -36,6 +36,8 @@ class Remarks:
 
     notes: Sequence[str] = ()
     repairs: Sequence[str] = ()
+    device: Mapping[str, Any] | None = None
+    """What it ran on, if that was not this machine's CPU."""
 
 
 @runtime_checkable

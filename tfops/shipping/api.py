@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tfops._internals import eager_mode
-from tfops.base.calls import read_calls
+from tfops.base.calls import read_calls, with_images_read
+from tfops.base.errors import UnavailableError
 from tfops.base.paths import local_path
 from tfops.base.progress import showing
 from tfops.base.structure import Nest
@@ -28,6 +29,7 @@ from tfops.validation import Report, catalogue, pipeline
 from tfops.validation.inputs.cases import Examples
 from tfops.validation.options import Options
 from tfops.validation.refusals import rehearsal
+from tfops.validation.report.result import Result
 from tfops.validation.report.verdict import report_on_failed_write
 from tfops.validation.subject import declared_arguments
 
@@ -42,6 +44,8 @@ def convert(
     *inputs: Nest,
     kwargs: Mapping[str, Nest] | None = None,
     dynamic: bool | Sequence[Nest] = False,
+    channels_last_outputs: bool = False,
+    target: str = "cpu",
     quantize: Quantization | None = None,
     calibration: Calibration | None = None,
     opset: int | None = None,
@@ -56,8 +60,11 @@ def convert(
         subject: A `torch.nn.Module`, an `ExportedProgram`, a .pt2 file, or whatever `validate` takes.
         path: Its suffix chooses the format: .tflite, .onnx, .xml (OpenVINO), .keras, .pb, or none for a SavedModel.
         inputs: Examples, as for `from_torch` or `validate`. Without them, the calibration examples serve.
+            `tfops.Image` marks one as a picture's pixels.
         kwargs: The example's keyword arguments.
         dynamic: More examples, or True, as for `from_torch` or `validate`.
+        channels_last_outputs: Give each output of four axes, which has its channels first, with them last.
+        target: What a .tflite file is made for and proved on: "cpu", "gpu", "web" or "micro".
         quantize: For .tflite: "float16" weights, "dynamic" (int8 weights), or "int8" weights and activations.
         calibration: For "int8": a list of examples, or an .npz file whose first axis counts them.
         opset: For .onnx. By default 18.
@@ -73,15 +80,18 @@ def convert(
     >>> report.ok, report.file
     (True, 'square.pb')
     """
-    settings = Options(**{"timeout": DEFAULT_TIMEOUT, **options})
+    settings = Options(**{"timeout": DEFAULT_TIMEOUT, "target": target, **options})
     destination, name = local_path(path), os.fspath(path)
     if name in catalogue.NAMES:  # The report has a row for each name.
         name = f"./{name}"
-    format = format_of(destination)(settings.timeout, settings.allow_unsafe, quantize, opset)
+    format = format_of(destination, target)(settings.timeout, settings.allow_unsafe, quantize, opset)
     format.check_request(destination, is_calibrated=calibration is not None)
     sources.require_other_path(subject, format.places(destination))
     calls = read_calls(inputs, kwargs, dynamic, declared_arguments(subject))
+    calls = with_images_read(calls, channels_last_outputs=channels_last_outputs)
     samples = calibrating.read(calibration)
+    if check and settings.is_for_device and isinstance(format, Converter):
+        _require_runtime(name, format)
 
     with format.publishing(destination, overwrite) as draft:
         # 1. Capture.
@@ -89,7 +99,8 @@ def convert(
             source = sources.captured(subject, calls, format, settings, lowerings, check=check)
         format.check_source(source.graph)
         rng = np.random.default_rng(settings.seed)
-        others, required = catalogue.choose(settings.runtimes or (), settings.timeout, is_callable=source.is_callable)
+        wanted = settings.runtimes or ()
+        others, required = catalogue.choose(wanted, settings.timeout, target, is_callable=source.is_callable)
         feeds = calibrating.as_feeds(samples, source.graph)
         calls = calibrating.filled(source.calls, feeds, source.graph)
         examples = pipeline.complete_calls(source.graph, calls, others.values(), settings, rng, may_run=check)
@@ -110,10 +121,18 @@ def convert(
         # 3. Validate.
         if check:
             examples = calibrating.with_cases(examples, feeds)
-            with source.as_reference() as reference:
-                if settings.reference is None and settings.expected is None:
-                    settings = replace(settings, reference=reference)
-                report = pipeline.examine(examples, {name: file, **others}, settings, rng, like_examples=True)
+
+            def examine(file: Runtime) -> Report:
+                with source.as_reference() as reference:
+                    has_answer = settings.reference is not None or settings.expected is not None
+                    options = settings if has_answer else replace(settings, reference=reference)
+                    return pipeline.examine(examples, {name: file, **others}, options, rng, like_examples=True)
+
+            report = examine(file)
+            if _is_too_coarse(report.results[name]) and (finer := format.more_exact()):
+                with refusing(), showing(f"writing {name} again, more exactly"):
+                    file = finer.write(examples.graph, draft, name, feeds)
+                report = examine(file)
             report = replace(report, required=frozenset({name, *required}))
             if not report.ok:
                 raise _refusal(name, report)
@@ -130,6 +149,18 @@ def _refusing(name: str, examples: Examples, format: Format, options: Options) -
         yield
     except Exception as error:
         raise _refusal(name, report_on_failed_write(name, error, examples, format, options)) from None
+
+
+def _is_too_coarse(result: Result) -> bool:
+    return result.status == "mismatch" and bool(result.snr) and not result.refusals
+
+
+def _require_runtime(name: str, converter: Converter) -> None:
+    try:
+        converter.require_runtime()
+    except UnavailableError as error:
+        report = Report({name: Result("unavailable", str(error))}, "nothing", required=frozenset({name}))
+        raise _refusal(name, replace(report, not_run={name: "unavailable"})) from None
 
 
 def _refusal(name: str, report: Report) -> ConversionError:

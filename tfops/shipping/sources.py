@@ -9,18 +9,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
 from tfops.base.calls import Calls
 from tfops.base.paths import with_home
-from tfops.base.structure import Nest
 from tfops.base.torch_modules import is_torch_module
 from tfops.core.target import TENSORFLOW
 from tfops.frontend.errors import needing_torch
+from tfops.frontend.model import ConvertedModel
 from tfops.graph import Graph
 from tfops.graph.graph import from_trace
 from tfops.savedmodel.paths import require_apart
 from tfops.savedmodel.tracing import Traced, declared_inputs
+from tfops.shipping import images
 from tfops.targets.converter import Converter
 from tfops.targets.formats import Format
 from tfops.validation import pipeline
@@ -61,10 +64,12 @@ def captured(
     *,
     check: bool,
 ) -> Source:
-    if not (is_program_file(subject) or _is_from_pytorch(subject, calls.first.arguments)):
+    if not (is_program_file(subject) or _is_from_pytorch(subject, calls)):
         if lowerings:
             raise ValueError("lowerings are for a PyTorch module, and the subject is none")
-        calls = _for_validator(subject, calls)
+        if calls.has_images:
+            return _taking_pixels(subject, calls, options)
+        calls = _for_validator(subject, calls, options)
         return Source(_exportable(pipeline.read_graph(subject, calls, options)), calls)
     if is_program_file(subject) and not options.allow_unsafe:
         raise ValueError(
@@ -91,10 +96,24 @@ def captured(
     assert capture.traced
     graph = replace(from_trace(capture.traced), origin=capture.traced)
     as_reference = functools.partial(original.as_converted, capture.subject, module)
-    return Source(graph, _for_validator(capture.model, capture.calls), capture.pending_check, as_reference)
+    calls = _for_validator(capture.model, capture.calls, options)
+    return Source(graph, calls, capture.pending_check, as_reference)
 
 
-def _is_from_pytorch(subject: object, examples: Nest) -> bool:
+def _taking_pixels(subject: Subject, calls: Calls, options: Options) -> Source:
+    if calls.channels_last_outputs and isinstance(subject, keras.Layer) and not isinstance(subject, ConvertedModel):
+        raise ValueError(
+            "channels_last_outputs is for a model with PyTorch's order of axes; Keras has them last already"
+        )
+    calls = pipeline.marked(subject, calls.map(lambda call: call.map_leaves(_without_torch)))
+
+    def read_graph(prepared: Calls) -> Graph:
+        return pipeline.read_graph(subject, _for_validator(subject, prepared, options), options)
+
+    return Source(images.taking_pixels(subject, calls, read_graph, fixes_sizes=options.is_for_device), calls)
+
+
+def _is_from_pytorch(subject: object, calls: Calls) -> bool:
     """A plain function is taken for PyTorch's if its examples are PyTorch's tensors."""
     torch = sys.modules.get("torch")
     if torch is None:
@@ -102,11 +121,13 @@ def _is_from_pytorch(subject: object, examples: Nest) -> bool:
     if is_torch_module(subject) or isinstance(subject, torch.export.ExportedProgram):
         return True
     is_plain = callable(subject) and not hasattr(subject, "input_signature") and not hasattr(subject, "weights")
-    return is_plain and any(map(torch.is_tensor, structure.leaves(examples).values()))
+    examples = [*structure.leaves(calls.first.arguments).values(), *(image.given for image in calls.images.values())]
+    return is_plain and any(map(torch.is_tensor, examples))
 
 
-def _for_validator(subject: Subject, calls: Calls) -> Calls:
-    if declared_inputs(subject):  # Otherwise the examples would fix the sizes that the model itself leaves unknown.
+def _for_validator(subject: Subject, calls: Calls, options: Options) -> Calls:
+    # Otherwise the examples would fix the sizes that the model itself leaves unknown, as only a device wants.
+    if declared_inputs(subject) and not options.is_for_device:
         calls = replace(calls, is_dynamic=True)
     return pipeline.marked(subject, calls.map(lambda call: call.map_leaves(_without_torch)))
 

@@ -3,13 +3,15 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays
+from tfops.base.dtypes import cast_array
+from tfops.base.errors import Refusal, UnsupportedError
 from tfops.base.scratch import Scratch
 from tfops.base.text import format_shape
 from tfops.graph import Graph
@@ -18,10 +20,12 @@ from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, worker
-from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, require_installed
+from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, Run, require_installed
 from tfops.targets.ports import Namings, Pairing
 from tfops.targets.samples import InnerTensor
 
+OUTPUT = "output:"
+"""Before a key, in the place of a refusal's node, it stands for the node that computes this output."""
 _OTHER_MODEL = "it seems to be another model's file"
 
 
@@ -81,6 +85,9 @@ class ConvertedFile:
             return Remarks(self.notes)
         notes = [f"in {self.name}, {note}" for note in opened.notes()]
         repairs = [f"in {self.name}, {repair}" for repair in (*opened.outputs.repairs, *opened.contents.repairs)]
+        if run := opened.last_run():
+            device = {"target": self.file_type.device, **run.facts}
+            return Remarks((*self.notes, *notes, f"{self.name} {run.note}"), repairs, device)
         return Remarks((*self.notes, *notes), repairs)
 
     @functools.cached_property
@@ -93,7 +100,7 @@ class PairedFile:
         self._graph = graph
         self._scratch = file.scratch  # A runner may outlive `file`, and a new worker must still find the folder.
         signature = graph.origin.key if isinstance(graph.origin, SavedSignature) else SIGNATURE
-        opener = functools.partial(_open, file.file_type, file.path, signature)
+        opener = functools.partial(open_file, file.file_type, file.path, signature)
         self._model = worker.Model(
             file.file_type.modules, opener, file.timeout, is_stateful=changes_stored_state(graph)
         )
@@ -102,6 +109,7 @@ class PairedFile:
         namings, by_shape = file.namings or ports.usual_namings(graph, inputs, len(outputs)), file.namings is None
         self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, namings.inputs, by_shape=by_shape)
         self.outputs: Pairing = ports.pair("output", graph.outputs, outputs, namings.outputs, by_shape=by_shape)
+        self._is_for_device = bool(file.file_type.device)
         if file.namings is None:
             self._require_same_model("the converter wrote another model" if file.for_parts else _OTHER_MODEL)
         self.quantization = file.quantize if file.for_parts else self._recognised_quantization()
@@ -111,10 +119,14 @@ class PairedFile:
         return {key: self.contents.inputs[position] for key, position in self.inputs.positions.items()}
 
     def start(self) -> None:
-        self._model.call("start")
+        with self._naming_outputs():
+            self._model.call("start")
 
-    def run(self, inputs: Arrays) -> Arrays:
-        results, specs = self._model.call("run", self._feeds(inputs)), self._graph.outputs
+    def run(self, inputs: Arrays, *, float32: bool = False) -> Arrays:
+        """`float32` is for a runtime with a `precision` of its own."""
+        with self._naming_outputs():
+            results = self._model.call("run_in_float32" if float32 else "run", self._feeds(inputs))
+        specs = self._graph.outputs
         return {
             key: _from_port(results[position], self.contents.outputs[position], specs[key].dtype)
             for key, position in self.outputs.positions.items()
@@ -122,6 +134,31 @@ class PairedFile:
 
     def inner_tensors(self, inputs: Arrays) -> list[InnerTensor]:
         return self._model.call("inner_tensors", self._feeds(inputs))
+
+    def last_run(self) -> Run | None:
+        return self._model.call("last_run") if self._is_for_device else None
+
+    def overflows(self, inputs: Arrays) -> list[Refusal]:
+        """For a runtime with a `precision` of its own, as `miscomputed` is."""
+        return list(map(self._with_output_key, self._model.call("overflows", self._feeds(inputs))))
+
+    def miscomputed(self, inputs: Arrays) -> list[Refusal]:
+        return list(map(self._with_output_key, self._model.call("miscomputed", self._feeds(inputs))))
+
+    @contextlib.contextmanager
+    def _naming_outputs(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            error.refusals = tuple(map(self._with_output_key, error.refusals))
+            raise
+
+    def _with_output_key(self, refusal: Refusal) -> Refusal:
+        """A converter names the last op before an output after that output."""
+        for key, position in self.outputs.positions.items():
+            if any(f"{refusal.node}/".startswith(f"{name}/") for name in self.contents.outputs[position].names):
+                return replace(refusal, node=f"{OUTPUT}{key}")
+        return refusal
 
     def notes(self) -> Iterator[str]:
         yield from (*self.inputs.notes, *self.outputs.notes)
@@ -138,6 +175,8 @@ class PairedFile:
         ]:
             if keys := [key for key, n in pairing.positions.items() if ports.holds_pairs(found[n], wanted[key].dtype)]:
                 yield f"the complex {side} {keys} have their real and imaginary parts along a last axis of size 2"
+            if keys := [key for key, n in pairing.positions.items() if ports.is_narrowed(found[n], wanted[key].dtype)]:
+                yield f"the {side} {keys} are int32"
         if others := [ports.name_of(outputs[n]) for n in ports.unpaired(outputs, self.outputs.positions)]:
             yield f"the outputs {others} were not compared: the source has none like them"
         if self.contents.other_signatures:
@@ -153,6 +192,10 @@ class PairedFile:
                 raise ValueError(
                     f"it takes input {key!r} only at {format_shape(port.shape)}, not {format_shape(array.shape)}"
                 )
+            if ports.is_narrowed(port, self._graph.inputs[key].dtype):
+                if (narrowed := cast_array(array, tf.int32)) is None:
+                    raise ValueError(f"it takes input {key!r} as int32, which cannot hold these values")
+                array = narrowed
             feeds[position] = _to_port(array, port)
         return feeds
 
@@ -186,7 +229,7 @@ class PairedFile:
         return None if any(tf.float16 in index.output_dtypes(node) for node in index.nodes.values()) else "float16"
 
 
-def _open(file_type: type[OpenFile], path: Path, signature: str) -> OpenFile:
+def open_file(file_type: type[OpenFile], path: Path, signature: str) -> OpenFile:
     try:
         return file_type(path, signature)
     except OSError:
@@ -209,6 +252,8 @@ def _from_port(array: Array, port: Port, dtype: tf.DType) -> Array:
     if ports.holds_pairs(port, dtype) and array.shape[-1:] == (2,):
         parts = np.ascontiguousarray(_from_port(array, port, dtype.real_dtype))
         return parts.view(np.result_type(parts, np.complex64))[..., 0]
+    if ports.is_narrowed(port, dtype):
+        return array.astype(dtype.as_numpy_dtype)
     if not (dtype.is_floating and ports.stands_for_floats(port)):
         return array
     real = (array.astype(np.float64) - port.zero_point) * port.scale if port.scale else array

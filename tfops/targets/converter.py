@@ -1,6 +1,7 @@
 """A format that a stock converter writes. It is a runtime too, which converts a graph and then runs the file."""
 
 import abc
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,8 +76,29 @@ class Converter(Format):
     def all_modules(self) -> tuple[str, ...]:
         return (*self.modules, *self.file_type.modules)
 
+    @classmethod
+    def type_of_other_files(cls) -> type[OpenFile]:
+        """What opens a file of this format that was made elsewhere."""
+        return cls.file_type
+
+    def require_runtime(self) -> None:
+        """Raise `UnavailableError` now, rather than after minutes of converting."""
+        require_installed((*self.all_modules, *self.file_type.modules), self.file_type.extra)
+
     def load(self, graph: Graph) -> Runner:
-        return self._temporary_file(graph).load(graph)
+        self.require_runtime()
+        file = self._temporary_file(graph)
+        if self.file_type.device and not self._first_file:
+            self._first_file[graph] = file
+        return file.load(graph)
+
+    def file_for(self, graph: Graph) -> ConvertedFile | None:
+        """The file that it has run on a device, which may be asked where. Not those for parts of the graph."""
+        return self._first_file.get(graph)
+
+    @functools.cached_property
+    def _first_file(self) -> dict[Graph, ConvertedFile]:
+        return {}
 
     def rehearse(self, graph: Graph, *, must_start: bool) -> None:
         """Convert the graph only to see whether that raises. With `must_start`, the runtime has its say too."""
@@ -122,6 +144,9 @@ class Converter(Format):
         elif graph.is_from_saved_model and not has_run:
             advice = "if more than this signature is in its way, try a new export of it: Graph.load(path).save(other)"
             notes.append(f"{self.name} got the folder itself; {advice}")
+        if has_run and (file := self.file_for(graph)):
+            of_file = file.remarks(graph, has_run=True)
+            return replace(of_file, notes=[*notes, *of_file.notes])
         return Remarks(notes)
 
     def _temporary_file(self, graph: Graph) -> ConvertedFile:
@@ -129,7 +154,7 @@ class Converter(Format):
         scratch = Scratch()
         path = scratch.path / f"model{self.suffixes[0]}"
         namings = self._convert_graph(graph, path, (), by_keys=False)
-        return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, self)
+        return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, replace(self))
 
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
         """The SavedModel, if the converter can be given the folder itself."""
@@ -177,4 +202,5 @@ class Converter(Format):
 
     def _run(self, job: Job, path: Path) -> None:
         with source_model.with_decompositions(job.folder, self.target) as folder:
-            worker.convert(self.all_modules, self.timeout, self.convert, replace(job, folder=folder), path)
+            convert = replace(self).convert  # A copy, since what it has kept cannot be sent.
+            worker.convert(self.all_modules, self.timeout, convert, replace(job, folder=folder), path)

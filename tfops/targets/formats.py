@@ -64,6 +64,10 @@ class Format(abc.ABC):
     def check_source(self, graph: Graph) -> None:  # noqa: B027  # Most formats take any graph.
         """Raise for a subject that is a mistake in the call, and no failure of the file."""
 
+    def more_exact(self) -> "Format | None":
+        """A slower way to write the file, for when rounding alone keeps it from the demanded signal-to-noise ratio."""
+        return None
+
     def places(self, path: Path) -> list[Path]:
         return [path, *places_beside(path, self.companions)]
 

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Port:
     limits: tuple[float, float] | None = None
     """The range of an input that the file was calibrated for. Values outside it are clipped."""
     is_used: bool = True
+    is_on_device: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,17 @@ class Contents:
     """The sizes of the narrow integers that it scales to floats. They are quantised unless the source has them too."""
     repairs: Sequence[str] = ()
     """What running it takes that the runtime would not do by itself."""
+    signature: str | None = None
+    """The key of the one that it describes, in a format that has them."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where a file has run, if that was not this machine's CPU."""
+
+    note: str
+    """It follows the file's name."""
+    facts: Mapping[str, Any]
 
 
 class OpenFile(Protocol):
@@ -55,11 +67,18 @@ class OpenFile(Protocol):
     packages: ClassVar[tuple[str, ...]]
     """The distributions whose versions a report should give."""
     keeps_state: ClassVar[bool]
+    device: ClassVar[str | None] = None
+    """The `target` that it is run for, unless that is the CPU. A device has int32 in the place of wider integers."""
+    precision: ClassVar[Quantization | None] = None
+    """What its runtime computes in, if that is coarser than the file says."""
 
     def __init__(self, path: Path, signature: str) -> None:
         """Read the file, and fail if it is damaged. Only `start` and `run` need the runtime to support its ops."""
 
     def contents(self) -> Contents: ...
+
+    def ops(self) -> list[str]:
+        """The kind of each, those in branches and loops too."""
 
     def start(self) -> None:
         """Have the runtime look for its kernels now, if it can do so without inputs. `run` does so by itself."""
@@ -69,6 +88,9 @@ class OpenFile(Protocol):
 
     def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
         """Samples of all that a run computes, in order."""
+
+    def last_run(self) -> Run | None:
+        return None
 
 
 def integer_limits(dtype: np.dtype, scale: float, zero_point: int) -> tuple[float, float]:

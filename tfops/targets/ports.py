@@ -81,7 +81,9 @@ def fits(spec: tf.TensorSpec, port: Port) -> bool:
     if holds_pairs(port, spec.dtype):
         spec = tf.TensorSpec(spec.shape.concatenate([2]), spec.dtype.real_dtype)
     return spec.shape.is_compatible_with(port.shape) and (
-        port.dtype in (None, spec.dtype.as_numpy_dtype) or (spec.dtype.is_floating and stands_for_floats(port))
+        port.dtype in (None, spec.dtype.as_numpy_dtype)
+        or (spec.dtype.is_floating and stands_for_floats(port))
+        or is_narrowed(port, spec.dtype)
     )
 
 
@@ -89,6 +91,11 @@ def holds_pairs(port: Port, dtype: tf.DType) -> bool:
     """Whether the port has complex numbers of this dtype as real and imaginary parts, along a last axis."""
     is_real = port.dtype is not None and port.dtype.kind == "f"
     return dtype.is_complex and is_real and (port.shape is None or port.shape[-1:] in ((2,), (None,)))
+
+
+def is_narrowed(port: Port, dtype: tf.DType) -> bool:
+    """Whether the port has int32 in the place of integers or truth values that its device lacks."""
+    return port.is_on_device and port.dtype == np.int32 and dtype != tf.int32 and (dtype.is_integer or dtype.is_bool)
 
 
 def stands_for_floats(port: Port) -> bool:

@@ -31,6 +31,7 @@ def validate(
     reference: Callable[..., Nest] | None = None,
     expected: Nest = None,
     runtimes: Choice | Iterable[Choice] | None = None,
+    target: str = "cpu",
     expect_ops: str | Iterable[str] = (),
     dynamic: bool | Sequence[Nest] = False,
     gradients: bool = False,
@@ -54,6 +55,8 @@ def validate(
         expected: The right answer itself. With neither, the v1 session is the reference.
         runtimes: Names, `"all"`, paths of .tflite, .onnx or .xml files made from the subject, or objects that follow
             `tfops.runtimes.Runtime`. By default, TensorFlow's five.
+        target: Where "litert" and .tflite files run: "cpu", "gpu", "web" or "micro". With a device, the default
+            runtime is "litert".
         expect_ops: Node types that must be in the graph.
         dynamic: True builds the graph with unknown sizes. A list of examples frees the sizes that differ among them,
             and feeds it each. Each is a tuple of the inputs, a dict of the `kwargs`, or a pair of both.
@@ -73,8 +76,11 @@ def validate(
     >>> report.ok, report.results["xla"].status
     (True, 'match')
     """
+    target = catalogue.target_among(runtimes, target)
     options = Options(**Options.among(locals()))
-    chosen, required = catalogue.choose(runtimes, timeout, is_callable=callable(subject))
+    if options.is_for_device:
+        runtimes = catalogue.for_device(runtimes, target)
+    chosen, required = catalogue.choose(runtimes, timeout, target, is_callable=callable(subject))
     calls = pipeline.marked(subject, read_calls(inputs, kwargs, dynamic, declared_arguments(subject)))
     try:
         graph = pipeline.read_graph(subject, calls, options)
@@ -96,7 +102,8 @@ def run(
     subject: Subject,
     *inputs: Nest,
     kwargs: Mapping[str, Nest] | None = None,
-    runtime: Choice = "session",
+    runtime: Choice | None = None,
+    target: str = "cpu",
     seed: int = 0,
     timeout: float = DEFAULT_TIMEOUT,
     tags: str | Iterable[str] | None = None,
@@ -104,13 +111,17 @@ def run(
 ) -> Nest:
     """Run `subject` in one runtime, and return its result with a NumPy array for each tensor.
 
-    `runtime` is one of the `runtimes` that `validate` takes. The other arguments are those of `validate`.
+    `runtime` is one of the `runtimes` that `validate` takes: by default "session", or "litert" for a device.
+    The other arguments are those of `validate`.
 
     >>> tfops.run(tf.square, np.float32([2, 3]), runtime="xla").tolist()
     [4.0, 9.0]
     """
+    target = catalogue.target_among(runtime, target)
     options = Options(**Options.among(locals()))
-    chosen = catalogue.resolve(runtime, timeout)
+    if options.is_for_device:
+        (runtime,) = catalogue.for_device(runtime, target)
+    chosen = catalogue.resolve("session" if runtime is None else runtime, timeout, target)
     calls = pipeline.marked(subject, read_calls(inputs, kwargs))
     graph = pipeline.read_graph(subject, calls, options)
     # There is no report in which to say that an input was rounded.

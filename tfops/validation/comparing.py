@@ -87,11 +87,11 @@ def check_outputs(plan: Plan) -> Outcome:
         ignored,
         NoiseMeter(lambda: graph.frozen, calls, plan.session),
     )
-    opened = files.opened(graph, plan.runtimes) if plan.options.judges_by_snr else {}
+    approximate = files.approximations(graph, plan.runtimes) if plan.options.judges_by_snr else {}
 
     def finding_of(name: str) -> Finding:
-        if name in opened and opened[name].quantization:
-            return judge_quantized(name, runs[name], truth, graph.frozen, opened[name], plan.options)
+        if name in approximate:
+            return judge_quantized(name, runs[name], truth, graph.frozen, approximate[name], plan.options)
         return judge(name, runs[name], truth)
 
     return Outcome(truth, runs, {name: finding_of(name) for name in runs})

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfops.base.structure import Nest
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
+from tfops.targets import litert_for
 from tfops.validation.catalogue import Choice
 
 
@@ -15,6 +16,7 @@ class Options:
     reference: Callable[..., Nest] | None = None
     expected: Nest = None
     runtimes: Choice | Iterable[Choice] | None = None
+    target: str = "cpu"
     expect_ops: str | Iterable[str] = ()
     gradients: bool = False
     extremes: bool = False
@@ -33,6 +35,7 @@ class Options:
         return {field.name: values[field.name] for field in fields(cls) if field.name in values}
 
     def __post_init__(self) -> None:
+        litert_for(self.target)
         if self.reference is not None and self.expected is not None:
             raise ValueError("give reference or expected, not both")
         if self.reference is not None and not callable(self.reference):
@@ -48,6 +51,10 @@ class Options:
             raise ValueError(f"timeout must be more than 0 seconds, got {self.timeout}")
 
     @property
+    def is_for_device(self) -> bool:
+        return self.target != "cpu"
+
+    @property
     def has_fixed_tolerances(self) -> bool:
         return (self.rtol, self.atol) != (None, None)
 
@@ -60,6 +67,8 @@ class Options:
         """The flags that `tfops check` needs to repeat a verdict."""
         numbers = {"rtol": self.rtol, "atol": self.atol, "min-snr": self.min_snr}
         flags = [f"--{name}={value}" for name, value in numbers.items() if value is not None]
+        if self.is_for_device:
+            flags.append(f"--target={self.target}")
         if self.timeout != DEFAULT_TIMEOUT:
             flags.append(f"--timeout={self.timeout}")
         if self.allow_unsafe:

@@ -55,6 +55,7 @@ def complete_calls(
         rng,
         options.reference,
         may_round=may_round,
+        fixes_sizes=options.is_for_device,
         fixed_shapes=lambda graph: files.fixed_shapes(graph, runtimes),
     )
 
@@ -71,6 +72,8 @@ def examine(
     graph, session, chosen = examples.graph, Session(options.timeout), list(runtimes.values())
     reference = None if options.reference is None else Reference(options.reference, graph)
     cases, skipped = all_cases(examples, session, reference, options, like_examples=like_examples)
+    if options.is_for_device:
+        cases = [case for case in cases if not case.is_extra or files.fits_int32(case.inputs)]
     scaled, on_ranges = files.cases_for_quantized(examples, cases, chosen, np.random.default_rng([options.seed, 2]))
     plan = Plan(graph, [*cases, *scaled], session, chosen, reference, examples.generated, options)
 

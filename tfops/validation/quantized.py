@@ -12,7 +12,6 @@ from tfops.compare.comparison import Mismatch
 from tfops.graph.dataflow import downstream_of, is_float
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, data_inputs
-from tfops.targets.converted_file import PairedFile
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case
 from tfops.validation.judging import Finding, GroundTruth, judge
@@ -25,11 +24,10 @@ _REARRANGING_OPS = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims",
 
 
 def judge_quantized(
-    name: str, run: Run, truth: GroundTruth, frozen: FrozenGraph, file: PairedFile, options: Options
+    name: str, run: Run, truth: GroundTruth, frozen: FrozenGraph, file: files.Approximation, options: Options
 ) -> Finding:
     """An output that no float goes into is still compared exactly, and so are all dtypes and shapes."""
     index, quantization = frozen.flat_index, file.quantization
-    assert quantization is not None
     floats = [tensor for node in index.nodes.values() for tensor in data_inputs(node) if is_float(index.dtype(tensor))]
     reached = downstream_of(index, floats)
     keys = [key for key, spec in frozen.outputs.items() if spec.name in reached or is_float(spec.dtype)]
@@ -38,13 +36,14 @@ def judge_quantized(
         return replace(finding, result=replace(finding.result, quantization=quantization))
 
     needed = snr.MIN_SNR[quantization] if options.min_snr is None else options.min_snr
+    judged_calls = [n for n in range(len(run.outputs)) if not (file.computes_in_float16 and is_beyond(truth.cases[n]))]
     ratios, worst_call = [], 0
     wrong: dict[str, Mismatch] = {}
     for key in keys:
         if key in truth.ignored:
             continue
         kind = _kind_of(index, frozen.outputs[key])
-        calls = [n for n, answer in enumerate(truth.answers) if key in answer.values.keys() - answer.varies]
+        calls = [n for n in judged_calls if key in truth.answers[n].values.keys() - truth.answers[n].varies]
         pairs = {n: (truth.answers[n].values[key], run.outputs[n][key]) for n in calls}
         measured = []
         for group in _groups(calls, truth.cases, file, kind, options.expected is not None):
@@ -67,6 +66,11 @@ def judge_quantized(
     return Finding(result, worst_call, list(wrong), finding.passed)
 
 
+def is_beyond(case: Case) -> bool:
+    """Whether tfops has made it of numbers that float16 cannot hold, or not to the last digit that counts."""
+    return case.is_wide or case.is_extreme
+
+
 @dataclass(frozen=True)
 class _Group:
     """Calls that must pass together."""
@@ -80,7 +84,7 @@ class _Group:
 
 
 def _groups(
-    calls: list[int], cases: Sequence[Case], file: PairedFile, kind: snr.Kind, is_recorded: bool
+    calls: list[int], cases: Sequence[Case], file: files.Approximation, kind: snr.Kind, is_recorded: bool
 ) -> list[_Group]:
     is_calibrated = file.quantization == "int8"
     usual = pool = [n for n in calls if not cases[n].is_unusual]
@@ -94,7 +98,10 @@ def _groups(
     groups = [_Group(usual, pool), _Group(own, pool), _Group(clipped, clipped)]
     groups.append(_Group([n for n in usual if cases[n].is_resized], pool, 0.5, " at other sizes"))
     if not is_calibrated and kind == "magnitudes":
-        groups.append(_Group([n for n in calls if n not in usual and n not in own], calls, 0.5, " with made-up inputs"))
+        made_up = [n for n in calls if n not in usual and n not in own]
+        groups.append(_Group(made_up, calls, 0.5, " with made-up inputs"))
+        if file.computes_in_float16:  # Padding is no less usual than the example, and it is where masks overflow.
+            groups += [_Group([n], calls, label=cases[n].label) for n in made_up if cases[n].is_padded]
     return [group for group in groups if group.calls]
 
 

@@ -44,7 +44,9 @@ def as_graph(
             "or use tfops.convert"
         )
     if callable(subject):
-        traced = trace(subject, _with_unknown_sizes(subject, calls) if calls.is_dynamic else calls.first.arguments)
+        traced = trace(
+            subject, _with_unknown_sizes(subject, calls) if calls.is_dynamic else _with_names(subject, calls)
+        )
         return replace(from_trace(traced), origin=traced)
     return _with_keywords(_stored_graph(subject, allow_unsafe, tags, expected), calls.first)
 
@@ -76,6 +78,17 @@ def _with_keywords(graph: Graph, call: Call) -> Graph:
     if len(args) != len(others):
         raise ValueError(f"beside the keywords the graph has the inputs {others}, but {len(args)} were given")
     return replace(graph, input_layout=structure.join_keywords(others, keys))
+
+
+def _with_names(function: Callable[..., Nest], calls: Calls) -> tuple[Nest, ...]:
+    """Specs for the first call, with the names that the model has for its inputs."""
+    names = {position: spec.name for position, spec in structure.leaves(declared_inputs(function)).items()}
+
+    def named(position: Position, value: Any) -> tf.TensorSpec:
+        spec = as_spec(value)
+        return tf.TensorSpec(spec.shape, spec.dtype, spec.name or names.get(position))
+
+    return structure.map_with_position(named, calls.first.arguments)
 
 
 def _with_unknown_sizes(function: Callable[..., Nest], calls: Calls) -> tuple[Nest, ...]:
@@ -119,6 +132,13 @@ def with_free_sizes(graph: Graph, examples: Sequence[Mapping[str, Any]]) -> Grap
         return graph
     repair = f"the graph's sizes are fixed; tfops checked a copy with {', '.join(changes)}"
     return replace(freed, origin=None, repairs=(*graph.repairs, repair))
+
+
+def with_sizes_of(graph: Graph, example: Mapping[str, Any]) -> Graph:
+    """A stored graph with the sizes of these arrays or specs."""
+    own = {key: spec.shape for key, spec in graph.inputs.items()}
+    shapes = own | {key: own[key].merge_with(value.shape) for key, value in example.items()}
+    return graph if isinstance(graph.origin, Traced) or shapes == own else _reshaped(graph, shapes)
 
 
 def with_defaults(graph: Graph, given: Iterable[str]) -> Graph:

@@ -2,13 +2,10 @@
 
 import collections
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import flatbuffers
-import numpy as np
 import tensorflow as tf
 
-from tfops.base.arrays import Array
 from tfops.base.errors import refusing
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef
@@ -27,21 +24,21 @@ class LiteRT(Converter):
     file_type = LiteRTFile
     can_quantize = True
     holds_signatures = True
+    halves_weights_itself: ClassVar[bool] = False
 
     def convert(self, job: Job, path: Path) -> None:
         from ai_edge_litert.tools import flatbuffer_utils
 
-        from tfops.targets.litert import complex_outputs, passes
+        from tfops.targets.litert.subgraph import serialized
 
         signatures = None if job.with_other_signatures else [job.signature]
         converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         # By default an infinite constant becomes the largest finite number. Only a range of integers needs that.
         converter.canonicalizing_inf_as_min_max_float = self.quantize == "int8"
-        if self.quantize:
+        if self.quantize and not (self.quantize == "float16" and self.halves_weights_itself):
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if self.quantize == "float16":
-            converter.target_spec.supported_types = [tf.float16]
+            converter.target_spec.supported_types = [tf.float16] if self.quantize == "float16" else []
         if self.quantize == "int8":
             converter.representative_dataset = lambda: ((_OwnKey(job.signature), dict(one)) for one in job.calibration)
         try:
@@ -51,12 +48,18 @@ class LiteRT(Converter):
                 raise refusing(refusals) from error
             raise
         parsed = flatbuffer_utils.read_model_from_bytearray(model)
-        passes.keep_meaning(parsed)
-        if job.complex_outputs:
-            complex_outputs.join_pairs(parsed, job.complex_outputs)
+        self.finish(parsed, job)
         if job.find_keys:
             _name_by_keys(parsed, job.signature, job.find_keys)
-        path.write_bytes(_serialized(parsed))
+        path.write_bytes(serialized(parsed))
+
+    def finish(self, model: Any, job: Job) -> None:
+        """Change the stock converter's model into the one that ships."""
+        from tfops.targets.litert import complex_outputs, passes
+
+        passes.keep_meaning(model)
+        if job.complex_outputs:
+            complex_outputs.join_pairs(model, job.complex_outputs)
 
     def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
         return complaints.remedy(node, frozen)
@@ -72,6 +75,9 @@ def _name_by_keys(model: Any, key: str, find_keys: FindKeys) -> None:
     for entries, positions in zip(sides, find_keys(inputs, outputs), strict=True):
         for name, position in positions.items():
             entry = entries[position]
+            for tensor in tensors:  # Some are named after the output that they lead up to.
+                if tensor.name.startswith(entry.name + b"/") and entries is signature.outputs:
+                    tensor.name = name.encode() + tensor.name.removeprefix(entry.name)
             entry.name = name.encode()
             if uses[entry.tensorIndex] == 1:  # For those who run the file without its signature.
                 tensors[entry.tensorIndex].name = entry.name
@@ -81,21 +87,6 @@ def _port(entry: Any, tensor: Any) -> Port:
     sizes = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
     shape = None if sizes is None or not len(sizes) else tuple(None if size < 0 else int(size) for size in sizes)
     return Port((entry.name.decode(), tensor.name.decode()), None, shape)
-
-
-class _AligningBuilder(flatbuffers.Builder):
-    """The schema wants a tensor's bytes aligned to 16, which the Python builder ignores. LiteRT would copy them."""
-
-    def CreateNumpyVector(self, x: Array) -> int:
-        if x.dtype == np.uint8:
-            self.Prep(16, x.nbytes)
-        return super().CreateNumpyVector(x)
-
-
-def _serialized(model: Any) -> bytes:
-    builder = _AligningBuilder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return builder.Output()
 
 
 class _OwnKey(str):

@@ -1,9 +1,10 @@
 """Open and run a .tflite file, with builtin ops only."""
 
+import collections
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,8 +20,8 @@ _RESET = "a fused op goes on from its last call; tfops called reset_all_variable
 class LiteRTFile(OpenFile):
     title = "LiteRT"
     extra = "litert"
-    modules = ("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils")
-    packages = ("ai-edge-litert",)
+    modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils")
+    packages: ClassVar[tuple[str, ...]] = ("ai-edge-litert",)
     keeps_state = True
 
     def __init__(self, path: Path, signature: str) -> None:
@@ -46,7 +47,30 @@ class LiteRTFile(OpenFile):
             self._quantization(),
             self._other_signatures,
             repairs=[_RESET] if self._needs_reset else [],
+            signature=self._key,
         )
+
+    def ops(self) -> list[str]:
+        of_signatures = {one.subgraphIndex for one in self._model.signatureDefs or ()} - {self._number}
+        graphs = (graph for number, graph in enumerate(self._model.subgraphs) if number not in of_signatures)
+        return [op for graph in graphs for op, _ in self._operators(graph)]
+
+    def in_xnnpack(self) -> dict[str, Any]:
+        """How many partitions of the first graph LiteRT's CPU delegate runs, and the ops that lie between them."""
+        self._interpreter.allocate_tensors()
+        nodes = self._interpreter._get_ops_details()  # noqa: SLF001  # Nothing public shows the delegate's nodes.
+        partitions = [node for node in nodes if node["op_name"] == "DELEGATE"]
+        producers = {int(tensor): node for node in nodes if node["op_name"] != "DELEGATE" for tensor in node["outputs"]}
+        taken = set()
+        for partition in partitions:  # It stands for the ops between its inputs and its outputs.
+            edge, waiting = set(map(int, partition["inputs"])), list(map(int, partition["outputs"]))
+            while waiting:
+                node = producers.get(waiting.pop())
+                if node and node["index"] not in taken:
+                    taken.add(node["index"])
+                    waiting += [int(tensor) for tensor in node["inputs"] if tensor not in edge]
+        left = [node["op_name"] for node in nodes if node["index"] not in taken and node["op_name"] != "DELEGATE"]
+        return {"partitions": len(partitions), "ops_outside": dict(collections.Counter(left).most_common())}
 
     def run(self, feeds: Feeds) -> list[Array]:
         outputs = self._invoke(self._interpreter, feeds)
@@ -137,7 +161,7 @@ class LiteRTFile(OpenFile):
                 inputs, outputs = ([graph.tensors[n] for n in side] for side in (operator.inputs, operator.outputs))
                 if any(map(_has_scale, outputs)):
                     kinds.add("int8")
-                elif any(map(_has_scale, inputs)):
+                elif any(map(_has_scale, inputs)) and not _reads_bytes(op, inputs):
                     kinds.add("dynamic")
                 elif op == "DEQUANTIZE" and inputs[0].type == TensorType.FLOAT16:
                     kinds.add("float16")
@@ -159,6 +183,13 @@ def _carries_state(graph: Any) -> bool:
 
 def _has_scale(tensor: Any) -> bool:
     return tensor.quantization is not None and bool(np.any(tensor.quantization.scale))
+
+
+def _reads_bytes(op: str, inputs: list[Any]) -> bool:
+    """Whether it is a mere cast, as the Micro interpreter needs it for uint8."""
+    return (
+        op == "DEQUANTIZE" and list(inputs[0].quantization.scale) == [1] and not any(inputs[0].quantization.zeroPoint)
+    )
 
 
 def _as_feed(array: Array) -> Array:

@@ -44,6 +44,9 @@ class OnnxFile(OpenFile):
         outputs = self._model.graph.output
         return Contents(list(map(self._port, self._inputs)), list(map(self._port, outputs)), self._quantization())
 
+    def ops(self) -> list[str]:
+        return [node.op_type for graph in with_subgraphs(self._model.graph) for node in graph.node]
+
     def start(self) -> None:
         _ = self._session
 

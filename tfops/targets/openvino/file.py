@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,9 @@ class OpenVinoFile(OpenFile):
 
     def contents(self) -> Contents:
         return Contents(*ports_of(self._model), self._quantization(), integer_weights=self._integer_weights())
+
+    def ops(self) -> list[str]:
+        return list(_op_types(self._model))
 
     def start(self) -> None:
         _ = self._compiled
@@ -94,6 +98,15 @@ class OpenVinoFile(OpenFile):
             and op.input_value(0).get_node().get_type_name() == "Constant"
             and op.input_value(0).get_element_type().get_type_name() in dtypes
         ]
+
+
+def _op_types(model: Any) -> Iterator[str]:
+    for op in model.get_ops():
+        if op.get_type_name() not in ("Parameter", "Constant", "Result"):
+            yield op.get_type_name()
+        for getter in ("get_function", "get_then_body", "get_else_body"):
+            if hasattr(op, getter) and (getter != "get_function" or op.get_type_name() != "If"):
+                yield from _op_types(getattr(op, getter)())
 
 
 def _compile(model: Any) -> Any:

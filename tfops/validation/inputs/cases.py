@@ -40,6 +40,9 @@ class Case:
     """False if the inputs mean nothing to the model, so that the runtimes need only agree with each other."""
     is_unusual: bool = False
     """Whether it was made from the examples to be unlike them, so that no calibration has prepared a file for it."""
+    is_padded: bool = False
+    is_wide: bool = False
+    """Whether its values were made far larger than any that were given."""
     is_resized: bool = False
     """Whether it is an example at other sizes."""
     may_be_refused: bool = False
@@ -85,9 +88,13 @@ def example_cases(
     reference: Callable[..., Nest] | None,
     *,
     may_round: bool,
+    fixes_sizes: bool,
     fixed_shapes: Callable[[Graph], Mapping[str, tf.TensorShape]],
 ) -> Examples:
-    """`fixed_shapes` says at which sizes alone the runtimes can take a graph's inputs."""
+    """`fixed_shapes` says at which sizes alone the runtimes can take a graph's inputs.
+
+    With `fixes_sizes`, a stored graph gets the sizes of the one example, as a function does.
+    """
     given = [binding.by_key(graph, call) for call in calls.all]
     rounded = [binding.rounded(values, graph.inputs) if may_round else {} for values in given]
     given = [values | arrays for values, arrays in zip(given, rounded, strict=True)]
@@ -96,6 +103,8 @@ def example_cases(
     declared = graph.inputs
     if calls.is_dynamic:
         graph = subject.with_free_sizes(graph, given[1:])
+    elif fixes_sizes:
+        graph = subject.with_sizes_of(graph, first)
     if undeclared := [key for values in given[1:] for key in values if key not in declared]:
         key = undeclared[0]
         raise ValueError(f"the optional input {key!r} is given in `dynamic`, so it must be given in the first call too")

@@ -38,14 +38,15 @@ class ExtraCases:
         self.add(moderate)
         odd = self._resized("odd sizes", sizes.other_shapes(specs, first_shapes, parity=1))
         wide = self.varied("wide values", odd, {key: values.wide(usages[key], odd[key], rng) for key in keys})
-        self.add(wide)
+        self.add(wide, is_wide=True)
         has_branches = any(op.endswith(("If", "Switch")) for op in self._examples.graph.op_types)
         if has_branches or any(wide[key].size < _FEW_VALUES for key in keys):
-            self.add(self.varied("the other sign", wide, {k: values.mirrored(usages[k], wide[k]) for k in keys}))
+            mirrored = {key: values.mirrored(usages[key], wide[key]) for key in keys}
+            self.add(self.varied("the other sign", wide, mirrored), is_wide=True)
         flags = [key for key in keys if wide[key].dtype == bool and wide[key].size == 1]
         if len(flags) > 1:  # So far they were all off, and all on.
             for key in flags[:_MOST_SINGLED_OUT]:
-                self.add(self.varied("one flag off", wide, {key: [np.asarray(~wide[key])]}))
+                self.add(self.varied("one flag off", wide, {key: [np.asarray(~wide[key])]}), is_wide=True)
         rounds = {key: values.with_constants(usages[key], moderate[key], rng) for key in keys}
         for arrays in _each_round(rounds):
             with_constants = self.varied("its own constants", moderate, {key: [array] for key, array in arrays.items()})

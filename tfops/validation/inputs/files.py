@@ -1,15 +1,19 @@
 """Inputs for a converted file, which may fix sizes that its source leaves open, and clip values that it takes."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays
+from tfops.base.dtypes import cast_array
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
 from tfops.targets.converted_file import ConvertedFile, PairedFile
+from tfops.targets.converter import Converter
+from tfops.targets.open_file import Quantization
 from tfops.validation.inputs.cases import Case, Examples
 
 # Given values may pass a calibrated range by this share of it before a note says so.
@@ -26,6 +30,31 @@ def opened(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, PairedFile]:
     return {name: file for name, file in files.items() if file}
 
 
+@dataclass(frozen=True)
+class Approximation:
+    """How a runtime falls short of float32, so that it is judged by its signal-to-noise ratio."""
+
+    quantization: Quantization
+    limits: Mapping[str, tuple[float, float]]
+    """The range that each input was calibrated for, if it was."""
+    computes_in_float16: bool
+
+
+def approximations(graph: Graph, runtimes: Sequence[Runtime]) -> dict[str, Approximation]:
+    files, found = opened(graph, runtimes), {}
+    for runtime in runtimes:
+        file = files.get(runtime.name)
+        precision = runtime.file_type.precision if isinstance(runtime, ConvertedFile | Converter) else None
+        if quantization := (file and file.quantization) or precision:
+            limits = {key: port.limits for key, port in file.input_ports.items() if port.limits} if file else {}
+            found[runtime.name] = Approximation(quantization, limits, precision == "float16")
+    return found
+
+
+def fits_int32(inputs: Arrays) -> bool:
+    return all(cast_array(x, tf.int32) is not None for x in inputs.values() if x.dtype == np.int64)
+
+
 def fixed_shapes(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, tf.TensorShape]:
     """What the files fix of each input's shape. If they disagree, the first one decides."""
     shapes = dict.fromkeys(graph.inputs, tf.TensorShape(None))
@@ -37,11 +66,11 @@ def fixed_shapes(graph: Graph, runtimes: Iterable[Runtime]) -> dict[str, tf.Tens
 
 
 def cases_for_quantized(
-    examples: Examples, cases: Sequence[Case], runtimes: Iterable[Runtime], rng: np.random.Generator
+    examples: Examples, cases: Sequence[Case], runtimes: Sequence[Runtime], rng: np.random.Generator
 ) -> tuple[list[Case], list[str]]:
     """More calls, with generated floats that a quantised file can be expected to take; and notes on their ranges."""
-    quantized = {name: file for name, file in opened(examples.graph, runtimes).items() if file.quantization}
-    limits = {key: port.limits for file in quantized.values() for key, port in file.input_ports.items() if port.limits}
+    quantized = approximations(examples.graph, runtimes)
+    limits = {key: span for one in quantized.values() for key, span in one.limits.items()}
     notes = list(_on_clipping(examples, quantized.values()))
     keys = [key for key, spec in examples.generated.items() if spec.dtype.is_floating]
     if not (quantized and keys):
@@ -78,19 +107,18 @@ def _scaled(array: Array, limits: tuple[float, float] | None) -> Array:
     return np.asarray(values).astype(array.dtype)
 
 
-def clipped_inputs(file: PairedFile, inputs: Arrays) -> dict[str, tuple[float, float]]:
+def clipped_inputs(file: Approximation, inputs: Arrays) -> dict[str, tuple[float, float]]:
     """The calibrated range of each of these inputs that has values well outside it, or most of them outside."""
     found = {}
-    for key, port in file.input_ports.items():
-        if port.limits and key in inputs:
-            low, high = port.limits
+    for key, (low, high) in file.limits.items():
+        if key in inputs:
             beyond = np.maximum(low - inputs[key], inputs[key] - high) / (high - low)
             if np.any(beyond > _MARGIN) or np.count_nonzero(beyond > _STEP) > beyond.size / 2:
-                found[key] = port.limits
+                found[key] = low, high
     return found
 
 
-def _on_clipping(examples: Examples, files: Iterable[PairedFile]) -> Iterator[str]:
+def _on_clipping(examples: Examples, files: Iterable[Approximation]) -> Iterator[str]:
     clipped: dict[str, tuple[float, float]] = {}
     for file, case in itertools.product(files, examples.cases):
         clipped |= clipped_inputs(file, {key: x for key, x in case.inputs.items() if key not in examples.generated})

@@ -54,7 +54,8 @@ class CasesFromExamples:
             if self._is_surely_mask(key) or (values.may_be_mask(examples) and not is_blank):
                 masks[key] = values.padded(examples, self._rng)
         for name in dict.fromkeys(name for kinds in masks.values() for name in kinds):
-            self._add_varied(name, base, {key: [kinds[name]] for key, kinds in masks.items() if name in kinds})
+            choices = {key: [kinds[name]] for key, kinds in masks.items() if name in kinds}
+            self._add_varied(name, base, choices, is_padded=True)
 
     def _add_integers(self, base: Arrays) -> None:
         usages, rng = self._extra.usages, self._rng
@@ -63,8 +64,11 @@ class CasesFromExamples:
         negative = {key: values.negative(usages[key], base[key], rng) for key in self._numbers}
         self._add_varied("negative integers", base, negative, are_wide=True)
         for number, (name, top) in enumerate(_LARGE_INTEGERS.items()):
-            large = {key: values.large(usages[key], base[key], top, rng) for key in self._numbers}
-            if self._add_varied(name, base, large, are_wide=True, may_be_refused=number > 0) is base:
+            keys = [key for key in self._numbers if not number or base[key].itemsize > 1]  # Bytes go no further.
+            large = {key: values.large(usages[key], base[key], top, rng) for key in keys}
+            numbers = (base[key] for key in keys if not usages[key].index_limit)
+            is_wide = any(x.dtype.kind in "iu" and x.itemsize > 1 for x in numbers)
+            if self._add_varied(name, base, large, are_wide=True, is_wide=is_wide, may_be_refused=number > 0) is base:
                 break
 
     def _add_varied(

@@ -1,8 +1,10 @@
 """Step four: say where it went wrong. A runtime's fault lies at a node, and a port's fault at a submodule."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import tensorflow as tf
 
 from tfops.base.arrays import Arrays, is_inexact
@@ -16,12 +18,13 @@ from tfops.graph.graph import graph_for_target, provenance_of, submodule_of
 from tfops.graph.nodes import NodeDef
 from tfops.noise.rounding import Tolerances
 from tfops.runtimes.protocol import Runtime, can_be_bisected, for_parts, keeps_state, target_of
+from tfops.targets.converted_file import OUTPUT, ConvertedFile, PairedFile
 from tfops.targets.converter import Converter
 from tfops.validation.answers import Answer
 from tfops.validation.comparing import Outcome, Plan
 from tfops.validation.inputs import files
 from tfops.validation.judging import Finding, compare_call
-from tfops.validation.locate import bisection, collapse, submodules
+from tfops.validation.locate import bisection, collapse, overflow, submodules
 from tfops.validation.locate.submodule_calls import submodule_calls
 from tfops.validation.quantized import source_of
 from tfops.validation.refusals import listing
@@ -29,12 +32,15 @@ from tfops.validation.report.result import Result
 
 # In decibels. Inside a file the offsets count as signal, so more is asked than of an output.
 _SOUND_TENSOR = 12.0
+_SOUND_IN_FLOAT32 = 50.0
 
 
 def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
     """The runtime's finding, with the node at fault where one can be named."""
     finding, run = outcome.findings[runtime.name], outcome.runs[runtime.name]
     result, inputs = finding.result, plan.cases[finding.call].inputs
+    if finding.wrong_keys and (file := _file_in_float16(plan.graph, runtime)):
+        return _in_float16(plan, outcome, runtime, file) if bisect else finding
     if result.snr:
         return _at_collapse(plan, outcome, runtime) if bisect and finding.wrong_keys else finding
     bisect = bisect and can_be_bisected(runtime)
@@ -66,6 +72,7 @@ def with_refused_nodes(result: Result, graph: Graph, inputs: Arrays, runtime: Ru
         return result
     with showing(f"looking for the nodes that {runtime.name} does not support"):
         graph = as_given(graph, runtime)
+        result = replace(result, refusals=[_at_output(refusal, graph) for refusal in result.refusals])
         refusals = listing.listed(result, graph, runtime, search=search) if isinstance(runtime, Converter) else []
         is_placed = any(refusal.node for refusal in refusals)
         if search and not is_placed and (node := bisection.unsupported_node(graph.frozen, reason, inputs, runtime)):
@@ -75,9 +82,14 @@ def with_refused_nodes(result: Result, graph: Graph, inputs: Arrays, runtime: Ru
         return result
     refusals = [_with_provenance(refusal, graph) for refusal in refusals]
     # What stands around the refusals, such as the name of the inputs, is kept.
-    reason = reason.replace(summary(result.refusals) or reason, summary(refusals))
-    first = refusals[0]
-    return replace(result, reason=reason, refusals=refusals, node=first.node, op=first.op, submodule=first.submodule)
+    return _with_refusals(result, refusals, reason.replace(summary(result.refusals) or reason, summary(refusals)))
+
+
+def _at_output(refusal: Refusal, graph: Graph) -> Refusal:
+    if not (refusal.node and refusal.node.startswith(OUTPUT)):
+        return refusal
+    output = graph.frozen.outputs[refusal.node.removeprefix(OUTPUT)]
+    return replace(refusal, node=source_of(graph.frozen.flat_index, output.name).name)
 
 
 def _with_provenance(refusal: Refusal, graph: Graph) -> Refusal:
@@ -92,6 +104,50 @@ def as_given(graph: Graph, runtime: Runtime) -> Graph:
         return graph_for_target(graph, target_of(for_parts(runtime)))
     except Exception:  # The runtime met that error too, and its row in the report has it.
         return graph
+
+
+def _file_in_float16(graph: Graph, runtime: Runtime) -> PairedFile | None:
+    """Its file, if that is a float file which a GPU has run."""
+    file = runtime.file_for(graph) if isinstance(runtime, Converter) else runtime
+    opened = file.peek(graph) if isinstance(file, ConvertedFile) and file.file_type.precision else None
+    return opened if opened and opened.quantization in (None, "float16") else None
+
+
+def _in_float16(plan: Plan, outcome: Outcome, runtime: Runtime, file: PairedFile) -> Finding:
+    """The finding with the ops that overflow, or else those that the GPU gets wrong."""
+    finding, graph = outcome.findings[runtime.name], as_given(plan.graph, runtime)
+    inputs, key = plan.cases[finding.call].inputs, finding.wrong_keys[0]
+
+    def is_right(outputs: Arrays) -> bool:
+        right = outcome.truth.answers[finding.call].values[key]
+        if right.shape != outputs[key].shape or not is_inexact(right):
+            return np.array_equal(right, outputs[key])
+        return not snr.measure(key, [(right, outputs[key])], _SOUND_IN_FLOAT32)[1]
+
+    with showing(f"looking for what goes wrong in float16 in {runtime.name}"):
+        try:
+            if not is_right(plan.session.load(Graph(graph.frozen))(inputs)):
+                return finding  # It is the graph itself that differs from the reference.
+            found = file.overflows(inputs)
+            if not found and is_right(file.run(inputs, float32=True)):
+                return replace(finding, result=replace(finding.result, reason=_on_rounding(graph)))
+            found = [_at_output(refusal, graph) for refusal in found or file.miscomputed(inputs)]
+            found = [_with_provenance(one, graph) for one in overflow.placed(found, graph.frozen, inputs, plan.session)]
+        except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
+            return finding
+    return replace(finding, result=_with_refusals(finding.result, found, summary(found))) if found else finding
+
+
+def _on_rounding(graph: Graph) -> str:
+    reason = "no value overflows, and in float32 the GPU is right, so float16 is too coarse for this model"
+    if any(op.startswith(("TopK", "ArgM")) for op in graph.op_types):
+        reason += ", whose topk or argmax may choose otherwise among near-ties"
+    return f"{reason}; `min_snr` sets the demand"
+
+
+def _with_refusals(result: Result, refusals: Sequence[Refusal], reason: str) -> Result:
+    first = refusals[0]
+    return replace(result, reason=reason, refusals=refusals, node=first.node, op=first.op, submodule=first.submodule)
 
 
 def _at_collapse(plan: Plan, outcome: Outcome, runtime: Runtime) -> Finding:

@@ -21,7 +21,7 @@ def with_remedies(
     tried: dict[Hashable, str | None] = {}
     for refusal in refusals:
         node = nodes.get(refusal.node or "")
-        remedy = converter.remedy(node, frozen) if node else None
+        remedy = refusal.remedy or (converter.remedy(node, frozen) if node else None)
         if node and may_try and not remedy and node.name in index.nodes and can_stand_alone(index, node):
             kind = kind_of(frozen, node, with_values=False)
             if kind not in tried:

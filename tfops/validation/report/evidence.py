@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -19,7 +19,9 @@ from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.targets.converter import Converter
 from tfops.validation.comparing import Outcome, Plan
 from tfops.validation.inputs.cases import Case
+from tfops.validation.inputs.files import approximations
 from tfops.validation.judging import is_excused
+from tfops.validation.quantized import is_beyond
 from tfops.validation.report.training_mode import batch_statistics
 
 _NAMES_SHOWN = 3
@@ -54,14 +56,21 @@ def versions(runtimes: Iterable[object], *, with_torch: bool) -> dict[str, str]:
 
 
 def repairs(plan: Plan, forward: Outcome) -> list[str]:
-    return [*plan.graph.repairs, *(repair for remarks in _remarks(plan, forward) for repair in remarks.repairs)]
+    of_runtimes = _remarks(plan, forward).values()
+    return [*plan.graph.repairs, *(repair for remarks in of_runtimes for repair in remarks.repairs)]
 
 
-def _remarks(plan: Plan, forward: Outcome) -> Iterator[Remarks]:
+def devices(plan: Plan, forward: Outcome) -> dict[str, Mapping[str, Any]]:
+    return {name: remarks.device for name, remarks in _remarks(plan, forward).items() if remarks.device}
+
+
+def _remarks(plan: Plan, forward: Outcome) -> dict[str, Remarks]:
+    found = {}
     for runtime in plan.runtimes:
         run = forward.runs[runtime.name]
         if isinstance(runtime, RemarkingRuntime) and run.failure != "unavailable":
-            yield runtime.remarks(plan.graph, has_run=bool(run.outputs))
+            found[runtime.name] = runtime.remarks(plan.graph, has_run=bool(run.outputs))
+    return found
 
 
 def not_run(forward: Outcome, backward: Outcome | None) -> dict[str, str]:
@@ -121,6 +130,7 @@ def notes(plan: Plan, forward: Outcome, backward: Outcome | None) -> list[str]:
         *_on_the_outputs(forward),
         *_on_the_noise(forward),
         *_on_quantized(forward),
+        *_on_float16(plan, forward),
     ]
     if plan.options.gradients:
         found += _on_the_gradients(backward)
@@ -146,7 +156,7 @@ def _on_the_graph(plan: Plan, forward: Outcome) -> Iterator[str]:
             f"the graph is stateful because of node {describe(writer)}; "
             f"each runtime started from the same state and was called {len(plan.cases)} times"
         )
-    for remarks in _remarks(plan, forward):
+    for remarks in _remarks(plan, forward).values():
         yield from remarks.notes
     for name, run in forward.runs.items():
         if is_excused(run, plan.cases):
@@ -190,6 +200,13 @@ def _on_quantized(forward: Outcome) -> Iterator[str]:
                 f"too few inputs to judge {name} well: it takes {FEWEST_INPUTS} different ones to tell an offset from "
                 f"signal, and there were {count}; give a larger batch, or more examples in `dynamic`"
             )
+
+
+def _on_float16(plan: Plan, forward: Outcome) -> Iterator[str]:
+    beyond = [case.name for case in plan.cases if is_beyond(case)]
+    for name, approximation in approximations(plan.graph, plan.runtimes).items():
+        if beyond and approximation.computes_in_float16 and forward.findings[name].result.snr:
+            yield f"the floats of {name} were not judged on what is too large for float16: {_some(beyond)}"
 
 
 def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:

@@ -41,6 +41,8 @@ class Report:
     unchecked_signatures: Sequence[str] = ()
     repairs: Sequence[str] = ()
     """What tfops changed so that the file would run."""
+    devices: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For each runtime that ran on a device: its `target`, and the GPU's `adapter` or the Micro `arena_size`."""
     versions: Mapping[str, str] = field(default_factory=dict)
     first_wrong_submodule: str | None = None
     """The first submodule of a PyTorch reference whose output is found nowhere in the graph."""

@@ -31,7 +31,8 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
     first_wrong = last_right = None
     # The submodules are looked for in the graph, which says nothing of a file that was made elsewhere or quantised.
     files = {file.name for file in _files(plan) if file.quantize or not file.for_parts}
-    unexplained = [one for name, one in findings.items() if one.wrong_keys and not (one.result.node or name in files)]
+    wrong = [one for name, one in findings.items() if one.wrong_keys and name not in files]
+    unexplained = [one for one in wrong if not (one.result.node or one.result.reason)]
     if unexplained and locate:
         first_wrong, last_right = blame.wrong_submodule(plan, unexplained[0])
 
@@ -65,6 +66,7 @@ def make_report(plan: Plan, forward: Outcome, backward: Outcome | None) -> Repor
         not_run=evidence.not_run(forward, backward),
         unchecked_signatures=list(plan.graph.other_signatures),
         repairs=evidence.repairs(plan, forward),
+        devices=evidence.devices(plan, forward),
         versions=evidence.versions(plan.runtimes, with_torch=bool(plan.reference and plan.reference.is_torch)),
         first_wrong_submodule=first_wrong,
         last_right_submodule=last_right,

@@ -40,6 +40,8 @@ def fault_of(
         return "the runtime is not installed"
     if result.status == "timeout":
         return "each trial would wait for the timeout"
+    if options.is_for_device and getattr(runtime, "file_type", None) and runtime.file_type.device:  # type: ignore[attr-defined]
+        return "a device is given the whole graph only, and the report names the ops at fault"
     meaning = "Either the graph itself is at fault, or the fault needs earlier calls or the model's own files"
     stand_in = for_parts(runtime)
     if isinstance(stand_in, ConvertedFile):
