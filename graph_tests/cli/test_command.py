@@ -181,7 +181,7 @@ BAD_FILES = {
     "cut.keras": (b"PK\x03\x04 and no more", "truncated"),
     "comment.pbtxt": (b"# nothing", "holds no graph"),
     "lfs.pb": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
-    "model.onnx": (b"\x08\x08\x12\x07tf2onnx", "an ONNX model"),
+    "onnx.pb": (b"\x08\x08\x12\x07tf2onnx", "an ONNX model"),
     "lite.pb": (b"\x1c\0\0\0TFL3\x14\0", "a TFLite model"),
     "model.h5": (b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
     "wide.pbtxt": ("node {}".encode("utf-16"), "give a .pb, .pbtxt"),

@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfops._internals import eager_mode
-from tfops.base.text import describe as describe_spec
+from tfops.base.paths import with_home
+from tfops.base.text import format_shape
 from tfops.graph.effects import is_random, state_writer
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.functions import freeze
@@ -18,11 +19,16 @@ from tfops.graph.load.keras_file import KerasFile
 from tfops.graph.load.signatures import StoredModel
 from tfops.graph.load.source import bare_source
 from tfops.graph.nodes import GraphDef, describe, every_node, short_name
+from tfops.targets import format_of
+from tfops.targets.inspection import inspect_file
+from tfops.validation.catalogue import is_converted_file
 
 
 @eager_mode()
 def inspect(path: Path, tags: Sequence[str] | None = None, allow_unsafe: bool = False) -> dict[str, Any]:
     """The top level describes the graph, or a SavedModel's default signature or else its first."""
+    if is_converted_file(path):
+        return inspect_file(with_home(path), format_of(path).file_type)  # type: ignore[attr-defined]
     content = loading.read(path, None, tags, allow_unsafe)
     if isinstance(content, StoredModel):
         return _stored_model(content)
@@ -82,12 +88,45 @@ def as_lines(description: Mapping[str, Any]) -> Iterator[str]:
         width = max(map(len, [*summary["inputs"], *summary["outputs"]]))
         for side in ("input", "output"):
             for key, tensor in summary[f"{side}s"].items():
-                details = [describe_spec(tf.TensorSpec(tensor["shape"], tensor["dtype"]))]
+                details = [f"{tensor['dtype']}{format_shape(tensor['shape'])}"]
+                if "scale" in tensor:
+                    details.append(f"scale {tensor['scale']:g}, zero point {tensor['zero_point']}")
                 if tensor.get("optional"):
                     details.append("optional")
                 if key != short_name(tensor["tensor"]):
                     details.append(f"tensor {tensor['tensor']}")
                 yield f"  {side:6}  {key:{width}}  {', '.join(details)}"
-        counts = ", ".join(f"{op} {count}" for op, count in summary["ops"].items())
-        yield f"  ops     {sum(summary['ops'].values())} nodes: {counts}"
+        yield f"  ops     {sum(summary['ops'].values())} nodes: {_counts(summary['ops'])}"
         yield from (f"  note    {note}" for note in summary["notes"])
+    if "quantization" in description:
+        yield from ("", f"quantisation: {description['quantization'] or 'none'}")
+    if "xnnpack" in description:
+        yield f"XNNPACK: {_in_xnnpack(description['xnnpack'])}"
+        yield from _on_gpu(description["gpu"])
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.items())
+
+
+def _in_xnnpack(found: Mapping[str, Any]) -> str:
+    if "error" in found:
+        return f"LiteRT cannot prepare the file: {found['error']}"
+    outside = f"outside them: {_counts(found['ops_outside'])}" if found["ops_outside"] else "no op is left outside"
+    return f"{found['partitions']} partition{'s' * (found['partitions'] != 1)}; {outside}"
+
+
+def _on_gpu(found: Mapping[str, Any]) -> Iterator[str]:
+    tensors: dict[str, list[str]] = {}
+    for obstacle in found["obstacles"]:
+        tensors.setdefault(obstacle["reason"], []).append(obstacle["tensor"])
+    if tensors:
+        yield 'GPU: these keep the file off it; converting with target="gpu" avoids most'
+    elif found["takes_all"]:
+        yield "GPU: the accelerator takes every op; `tfops check --target gpu` says whether it is right there"
+    else:
+        yield "GPU: no op is known to keep the file off it"
+    for reason, (first, *others) in tensors.items():
+        yield f"  {reason}" + (f", at {first!r}" if first else "") + (f" and {len(others)} more" if others else "")
+    if found["not_asked"]:
+        yield f"  the accelerator itself was not asked, and may refuse more: {found['not_asked']}"
