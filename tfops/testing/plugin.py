@@ -1,4 +1,4 @@
-"""The pytest fixtures `runtime`, `graph_runtime` and `seed`, and the option `--tfops-runtime`.
+"""The pytest fixtures `runtime`, `graph_runtime`, `target` and `seed`, with `--tfops-runtime` and `--tfops-target`.
 
 The names are common ones, so a user's fixture of the same name always comes first. Which definition a test gets is
 known only to private attributes of pytest.
@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from tfops.targets import TARGETS
 from tfops.validation import catalogue
 
 __all__: list[str] = []
@@ -22,13 +23,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=[*catalogue.NAMES, "all"],
         help="a runtime for tests that use the `runtime` fixture; repeat it for several (default: TensorFlow's five)",
     )
+    parser.getgroup("tfops").addoption(
+        "--tfops-target",
+        action="append",
+        choices=TARGETS,
+        help="where LiteRT runs for the `runtime` and `target` fixtures; repeat it for several (default: cpu)",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection(session: pytest.Session) -> None:
     """Among plugins, the fixture that was registered last wins. Where that is ours, register the other one again."""
     where: Any = session if pytest.version_tuple[:2] >= (8, 1) else session.nodeid
-    for name in ("runtime", "graph_runtime", "seed"):
+    for name in ("runtime", "graph_runtime", "target", "seed"):
         definitions = session._fixturemanager.getfixturedefs(name, where) or ()
         if len(definitions) > 1 and _is_ours(definitions[-1]):
             theirs: Any = definitions[-2]
@@ -52,12 +59,21 @@ def pytest_generate_tests_last(metafunc: pytest.Metafunc) -> None:
 
 
 def _parametrize(metafunc: pytest.Metafunc) -> None:
-    wanted = metafunc.config.getoption("--tfops-runtime") or catalogue.TENSORFLOW
+    chosen = metafunc.config.getoption("--tfops-target") or []
+    targets = [target for target in TARGETS if target in (chosen or ["cpu"])]
+    wanted = [*(metafunc.config.getoption("--tfops-runtime") or ()), *["litert"][: len(chosen)]] or catalogue.TENSORFLOW
     names = [name for name in catalogue.NAMES if name in wanted or ("all" in wanted and name in catalogue.installed())]
     for_graphs = [name for name in catalogue.for_stored_graphs() if name in names]
-    for fixture, values in {"runtime": names, "graph_runtime": for_graphs}.items():
+    if chosen and not _reaches_ours(metafunc, "target"):
+        names, for_graphs = (_on_each_target(each, targets) for each in (names, for_graphs))
+    for fixture, values in {"runtime": names, "graph_runtime": for_graphs, "target": targets}.items():
         if _reaches_ours(metafunc, fixture) and not _has_values(metafunc, fixture):
-            metafunc.parametrize(fixture, values, indirect=True)
+            ids = [f"{name}-{name.target}" if isinstance(name, catalogue.OnDevice) else name for name in values]
+            metafunc.parametrize(fixture, values, indirect=True, ids=ids)
+
+
+def _on_each_target(names: list[str], targets: list[str]) -> list[str]:
+    return [one for name in names for one in (map(catalogue.OnDevice.of, targets) if name == "litert" else [name])]
 
 
 def _is_ours(definition: Any) -> bool:
@@ -107,6 +123,15 @@ def runtime(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def graph_runtime(request: pytest.FixtureRequest) -> str:
     """`runtime` without "eager", for a test whose subject is a graph or a file."""
+    return request.param
+
+
+@pytest.fixture
+def target(request: pytest.FixtureRequest) -> str:
+    """Runs the test once for each chosen target, with its name. Of the runtimes, only LiteRT goes with a device."""
+    given = request.node.callspec.params
+    if request.param != "cpu" and given.get("runtime", given.get("graph_runtime", "litert")) != "litert":
+        pytest.skip("only LiteRT runs on a device")
     return request.param
 
 
