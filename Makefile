@@ -17,15 +17,23 @@ RACES := race costs models
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-slow test-oldest test-wheel lint bench
+# tfops looks there for the runtimes that pip does not install.
+RUNTIMES := $(or $(TFOPS_RUNTIMES),$(HOME)/.tfops)
+
+.PHONY: demo runtimes browser test test-slow test-oldest test-wheel lint bench
 
 demo: .venv/.demo
 	$(WARM_ALLOCATOR) $(BIN)/python demo.py
 
+runtimes: .venv/.micro $(RUNTIMES)/vulkan/share/vulkan $(RUNTIMES)/node_modules/@litertjs/core
+
+browser:
+	command -v chromium || { $(if $(filter 0,$(shell id -u)),,sudo) sh -c "apt-get update -q && apt-get install -qy chromium"; }
+
 test: .venv/.dev
 	$(BIN)/$(PYTEST) -m "not slow" $(SUBJECT) $(ARGS)
 
-test-slow: .venv/.dev
+test-slow: .venv/.dev runtimes browser
 	$(BIN)/$(PYTEST) -m slow $(SUBJECT) $(ARGS)
 
 test-oldest: .venv-oldest/.dev
@@ -58,6 +66,16 @@ bench: .venv/.dev
 .venv/.dev: .venv/.base
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
+
+.venv/.micro: .venv/.base
+	$(BIN)/pip install -q -e ".[micro]"
+	touch $@
+
+$(RUNTIMES)/vulkan/share/vulkan:
+	micromamba create -q -y -p "$(RUNTIMES)/vulkan" -c conda-forge mesa-lavapipe libvulkan-loader
+
+$(RUNTIMES)/node_modules/@litertjs/core:
+	npm install --prefix "$(RUNTIMES)" --no-audit --no-fund @litertjs/core@2.5.3
 
 .venv-oldest/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest

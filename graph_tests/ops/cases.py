@@ -65,8 +65,6 @@ class Entry:
     """The arguments that may be fed as tensors."""
     dtypes: list = field(default_factory=lambda: DTYPES)
     takes_num: bool = False
-    gaps: dict = field(default_factory=dict)
-    """By runtime, why the op cannot run there."""
     rounds: object = False
     """Whether the op computes, so that its result may differ from PyTorch's by rounding. Or a function of the case."""
     extremes: bool = True

@@ -1,5 +1,7 @@
 """Every example in every runtime. The support table in the docs is generated from what is expected here."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +9,7 @@ import tensorflow as tf
 import tfops
 from graph_tests.ops.cases import filled, map_arrays, to_numpy, to_torch
 from graph_tests.ops.catalogue import EXAMPLES
-from graph_tests.ops.support_table import CONVERTERS, PAGE, with_current_table
+from graph_tests.ops.support_table import CONVERTERS, DEVICES, PAGE, gap_on, with_current_table
 from tfops.graph import Graph
 from tfops.testing import assert_valid
 
@@ -29,14 +31,15 @@ def both_dtypes(example, length):
     return ours, theirs, [one.arrays for one in bound]
 
 
-def validate_example(example, sizes, runtimes):
+def validate_example(example, sizes, runtimes, target="cpu"):
     ours, theirs, inputs = both_dtypes(example, 4)
     dynamic = sizes == "unknown" and [both_dtypes(example, 5)[2]]
     if dynamic:  # Every size, and not only those that differ between the two calls.
         ours.input_signature = map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), inputs)
     entry, make = EXAMPLES[example]
-    exactly = {"rtol": 0} if entry.is_exact(make(4)) else {}
-    report = assert_valid(ours, *inputs, reference=theirs, runtimes=runtimes, dynamic=dynamic, locate=False, **exactly)
+    exactly = {"rtol": 0} if entry.is_exact(make(4)) and target != "gpu" else {}  # A GPU rounds its inputs.
+    options = dict(runtimes=runtimes, target=target, dynamic=dynamic, locate=False)
+    report = assert_valid(ours, *inputs, reference=theirs, **options, **exactly)
     assert {result.status for result in report.results.values()} == {"match"}
 
 
@@ -47,19 +50,25 @@ def test_in_tensorflow(example, sizes):
     validate_example(example, sizes, ["session", "eager", "function", "xla", "savedmodel"])
 
 
-def matrix():
-    for converter in CONVERTERS:
-        for example, (entry, _) in EXAMPLES.items():
-            gap = entry.gaps.get(converter)
-            marks = [pytest.mark.xfail(reason=gap, raises=AssertionError)] if gap else []
-            yield pytest.param(converter, example, marks=marks)
-
-
 @pytest.mark.slow(sample=60)
 @pytest.mark.parametrize("sizes", ["known", "unknown"])
-@pytest.mark.parametrize(("converter", "example"), list(matrix()))
+@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("converter", CONVERTERS)
 def test_in_a_converter(converter, example, sizes):
     validate_example(example, sizes, [converter])
+
+
+def on_devices():
+    for device, example in itertools.product(DEVICES, EXAMPLES):
+        gap = gap_on(device, example)
+        marks = [pytest.mark.xfail(reason=gap, raises=AssertionError)] if gap else []
+        yield pytest.param(device, example, marks=marks, id=f"litert-{device}-{example}")
+
+
+@pytest.mark.slow(sample=12)
+@pytest.mark.parametrize(("device", "example"), list(on_devices()))
+def test_on_a_device(device, example):
+    validate_example(example, "known", ["litert"], device)
 
 
 def test_the_support_table_is_current():

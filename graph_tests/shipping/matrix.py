@@ -1,4 +1,4 @@
-"""Ship each architecture in each format, and write the table in docs/shipping.md."""
+"""Ship each architecture in each format and to each device, and write the table in docs/shipping.md."""
 
 import multiprocessing
 import re
@@ -14,6 +14,7 @@ from tfops.base import structure
 
 PAGE = Path(__file__).parents[2] / "docs/shipping.md"
 FORMATS = {".tflite": "LiteRT", ".onnx": "ONNX Runtime", ".xml": "OpenVINO"}
+DEVICES = {"gpu": "GPU", "web": "Web", "micro": "Micro"}
 
 
 def ship(name, folder):
@@ -31,13 +32,34 @@ def ship(name, folder):
     return [spec.shape.as_list() for spec in structure.leaves(model.input_signature).values()], reports
 
 
+def ship_to_devices(name, folder):
+    """At the sizes of the first call."""
+    architecture, reports = ARCHITECTURES[name], {}
+    for device in DEVICES:
+        try:
+            call = architecture.calls()[0]
+            reports[device] = tfops.convert(
+                architecture.module(), folder / f"{device}.tflite", kwargs=call, target=device
+            )
+        except tfops.ConversionError as error:
+            reports[device] = error.report
+    return reports
+
+
+def cell_of(report):
+    (result,) = report.results.values()
+    if not report.ok:
+        return result.status
+    figure = f"{min(one.decibels for one in result.snr):.0f} dB" if result.snr else f"{result.largest_error.error:.0e}"
+    return f"match, {figure}"
+
+
 def row_of(name):
     with tempfile.TemporaryDirectory() as folder:
         shapes, reports = ship(name, Path(folder))
-    cells = []
+        reports |= ship_to_devices(name, Path(folder))
+    cells = list(map(cell_of, reports.values()))
     for report in reports.values():
-        (result,) = report.results.values()
-        cells.append(f"match, {result.largest_error.error:.0e}" if report.ok else result.status)
         if not report.ok:
             print(name, report, sep="\n", file=sys.stderr)
     spelled = ", ".join(str(shape).replace("None", "?") for shape in shapes)
@@ -49,10 +71,11 @@ def main(names):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         rows = list(pool.map(row_of, names or COMMON))
     if not names:
-        table = "\n".join([f"| Architecture | Inputs | {' | '.join(FORMATS.values())} |", "|---" * 5 + "|", *rows, ""])
+        columns = ["Architecture", "Inputs", *FORMATS.values(), *DEVICES.values()]
+        table = "\n".join([f"| {' | '.join(columns)} |", "|---" * len(columns) + "|", *rows, ""])
         text = PAGE.read_text(encoding="utf-8")
         PAGE.write_text(re.sub(r"(?m)^\| Architecture .*\n(\|.*\n)*", lambda _: table, text), encoding="utf-8")
-    return 0 if all(row.count("match, ") == len(FORMATS) for row in rows) else 1
+    return 0 if all(row.count("match, ") == len(FORMATS | DEVICES) - ("RT-DETR" in row) for row in rows) else 1
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ from tfops.targets import worker
 
 RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
 PHOTOGRAPHS = ["astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "immunohistochemistry", "retina"]
+IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+"""The mean and the standard deviation of each channel."""
 SENTENCES = ["A man is eating food.", "The quick brown fox jumps over the lazy dog", "Ship the file that was proved."]
 
 
@@ -35,7 +37,7 @@ def crops(count, seed):
         top, left = (random.integers(size - side + 1) for size in photograph.shape[:2])
         square = torch.from_numpy(photograph[top : top + side, left : left + side].copy()).permute(2, 0, 1)[None]
         found.append(torch.nn.functional.interpolate(square / 255, (224, 224), mode="bicubic", antialias=True))
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]  # ImageNet's.
+    mean, deviation = IMAGENET[:, :, None, None]
     return [(crop - mean) / deviation for crop in found]
 
 
@@ -51,7 +53,26 @@ def minilm(quantize):
     return hf.AutoModel.from_pretrained(MINILM), [], {"kwargs": first, "dynamic": [second], "quantize": quantize}
 
 
+def resnet_for_gpu(quantize):
+    mean, deviation = IMAGENET[:, :, None, None]
+    pixels = ((torch.cat(crops(8, seed=1)) * deviation + mean) * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+    return (
+        hf.AutoModelForImageClassification.from_pretrained(RESNET),
+        [tfops.Image(pixels, *IMAGENET)],
+        {"target": "gpu"},
+    )
+
+
+def minilm_for_gpu(quantize):
+    tokens = hf.AutoTokenizer.from_pretrained(MINILM)(
+        SENTENCES, padding="max_length", max_length=32, return_tensors="pt"
+    )
+    return hf.AutoModel.from_pretrained(MINILM), [], {"kwargs": dict(tokens), "target": "gpu"}
+
+
 JOBS = {
+    "resnet-gpu.tflite": (resnet_for_gpu, None),
+    "minilm-gpu.tflite": (minilm_for_gpu, None),
     "resnet-int8.tflite": (resnet, "int8"),
     "minilm.tflite": (minilm, None),
     "minilm.onnx": (minilm, None),
