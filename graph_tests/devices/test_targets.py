@@ -1,5 +1,6 @@
 """`target`, from `convert`, `validate` and the command line."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -38,7 +39,7 @@ def stock_file(path, function, *specs):
 def assert_architecture_ships(name, device, folder):
     architecture, path = ARCHITECTURES[name], folder / "m.tflite"
     module, first = architecture.module(), architecture.call(*architecture.sizes[0])
-    assert tfops.convert(module, path, kwargs=first | architecture.constants, target=device).ok
+    assert tfops.convert(module, path, kwargs=first | architecture.constants, target=device, min_snr=25).ok
     call = architecture.call(*architecture.sizes[0])
     if "attention_mask" in call:
         call["attention_mask"] = call["attention_mask"].flip(1)
@@ -78,13 +79,39 @@ def test_a_recurrent_layer_is_unrolled(device, tmp_path):
 @slow
 def test_the_report_names_the_adapter_and_the_gpu_keeps_unknown_sizes(tmp_path):
     module, path = convolutional(), tmp_path / "m.tflite"
-    report = tfops.convert(module, path, torch.randn(1, 3, 16, 16), dynamic=[torch.randn(3, 3, 16, 16)], target="gpu")
+    report = tfops.convert(module, path, torch.randn(1, 3, 16, 16), dynamic=[torch.randn(3, 3, 20, 13)], target="gpu")
     device = json.loads(report.to_json())["devices"][str(path)]
     assert device["target"] == "gpu"
     assert device["adapter"] in str(report)
     assert report.results[str(path)].snr[0].needed == 30
-    x = torch.randn(7, 3, 16, 16)
+    x = torch.randn(7, 3, 33, 18)
     assert_near(run_on("gpu", path, {"input": x})[0]["output"], module(x).numpy(), "gpu")
+
+
+@slow
+def test_sizes_that_take_another_branch_fail_on_the_gpu(tmp_path):
+    def function(x):
+        return x / x.shape[1] if x.shape[1] % 2 == 0 else -x
+
+    path, even, odd = tmp_path / "m.tflite", torch.randn(2, 10), torch.randn(2, 7)
+    tfops.convert(function, path, torch.randn(2, 4), dynamic=[torch.randn(2, 6)], target="gpu")
+    right, failed = run_on("gpu", path, {"x": even}, {"x": odd})
+    assert_near(right["output"], even.numpy() / 10, "gpu")
+    assert np.isnan(failed["output"]).all()
+
+
+@slow(sample=3)
+@pytest.mark.parametrize(
+    ("device", "quantize"), [*itertools.product(["gpu", "web"], ["float16", "dynamic", "int8"]), ("micro", "int8")]
+)
+def test_a_quantised_file_from_tokens(device, quantize, tmp_path):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Embedding(300, 32), nn.Linear(32, 64), nn.LayerNorm(64), nn.GELU(), nn.Linear(64, 32))
+    *examples, fresh = torch.randint(300, (31, 4, 9))
+    calibration = {"calibration": examples} if quantize == "int8" else {}
+    tfops.convert(module, tmp_path / "m.tflite", examples[0], target=device, quantize=quantize, **calibration)
+    assert (tmp_path / "m.tflite").stat().st_size < 0.7 * 4 * sum(map(torch.numel, module.parameters()))
+    assert decibels(run_on(device, tmp_path / "m.tflite", {"input": fresh})[0]["output"], module(fresh).detach()) > 20
 
 
 @slow
@@ -245,6 +272,9 @@ def test_a_file_of_ones_own_that_the_gpu_takes_and_gets_wrong(tmp_path):
     assert [result.status for result in report.results.values()] == ["mismatch", "match"]
     assert "takes this CUMSUM, but computes it wrongly" in str(report)
     assert "--target=gpu" in report.save_failure(tmp_path / "failure")
+    on_web = tfops.validate(function, tf.TensorSpec([8, 6]), runtimes=[own, "litert"], target="web")
+    assert on_web.ok
+    assert [device["fits_webgpu"] for device in on_web.devices.values()] == [False, True]
 
 
 @slow

@@ -1,4 +1,4 @@
-"""Ship each architecture in each format and to each device, and write the table in docs/shipping.md."""
+"""Ship each architecture in each format and to each device, and write its row in docs/shipping.md."""
 
 import multiprocessing
 import re
@@ -15,6 +15,7 @@ from tfops.base import structure
 PAGE = Path(__file__).parents[2] / "docs/shipping.md"
 FORMATS = {".tflite": "LiteRT", ".onnx": "ONNX Runtime", ".xml": "OpenVINO"}
 DEVICES = {"gpu": "GPU", "web": "Web", "micro": "Micro"}
+LEAST_SNR = 25
 
 
 def ship(name, folder):
@@ -39,7 +40,7 @@ def ship_to_devices(name, folder):
         try:
             call = architecture.calls()[0]
             reports[device] = tfops.convert(
-                architecture.module(), folder / f"{device}.tflite", kwargs=call, target=device
+                architecture.module(), folder / f"{device}.tflite", kwargs=call, target=device, min_snr=LEAST_SNR
             )
         except tfops.ConversionError as error:
             reports[device] = error.report
@@ -70,11 +71,10 @@ def row_of(name):
 def main(names):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         rows = list(pool.map(row_of, names or COMMON))
-    if not names:
-        columns = ["Architecture", "Inputs", *FORMATS.values(), *DEVICES.values()]
-        table = "\n".join([f"| {' | '.join(columns)} |", "|---" * len(columns) + "|", *rows, ""])
-        text = PAGE.read_text(encoding="utf-8")
-        PAGE.write_text(re.sub(r"(?m)^\| Architecture .*\n(\|.*\n)*", lambda _: table, text), encoding="utf-8")
+    text = PAGE.read_text(encoding="utf-8")
+    for name, row in zip(names or COMMON, rows, strict=True):
+        text = re.sub(rf"(?m)^\| {re.escape(name)} \| .*", lambda _, row=row: row, text)
+    PAGE.write_text(text, encoding="utf-8")
     return 0 if all(row.count("match, ") == len(FORMATS | DEVICES) - ("RT-DETR" in row) for row in rows) else 1
 
 

@@ -20,7 +20,7 @@ from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, worker
-from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, Run, require_installed
+from tfops.targets.open_file import Contents, Feeds, OpenFile, Place, Port, Quantization, require_installed
 from tfops.targets.ports import Namings, Pairing
 from tfops.targets.samples import InnerTensor
 
@@ -85,9 +85,9 @@ class ConvertedFile:
             return Remarks(self.notes)
         notes = [f"in {self.name}, {note}" for note in opened.notes()]
         repairs = [f"in {self.name}, {repair}" for repair in (*opened.outputs.repairs, *opened.contents.repairs)]
-        if run := opened.last_run():
-            device = {"target": self.file_type.device, **run.facts}
-            return Remarks((*self.notes, *notes, f"{self.name} {run.note}"), repairs, device)
+        if place := opened.where_it_ran():
+            device = {"target": self.file_type.device, **place.facts}
+            return Remarks((*self.notes, *notes, f"{self.name} {place.note}"), repairs, device)
         return Remarks((*self.notes, *notes), repairs)
 
     @functools.cached_property
@@ -135,8 +135,8 @@ class PairedFile:
     def inner_tensors(self, inputs: Arrays) -> list[InnerTensor]:
         return self._model.call("inner_tensors", self._feeds(inputs))
 
-    def last_run(self) -> Run | None:
-        return self._model.call("last_run") if self._is_for_device else None
+    def where_it_ran(self) -> Place | None:
+        return self._model.call("where_it_ran") if self._is_for_device else None
 
     def overflows(self, inputs: Arrays) -> list[Refusal]:
         """For a runtime with a `precision` of its own, as `miscomputed` is."""

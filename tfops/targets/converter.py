@@ -83,7 +83,7 @@ class Converter(Format):
 
     def require_runtime(self) -> None:
         """Raise `UnavailableError` now, rather than after minutes of converting."""
-        require_installed((*self.all_modules, *self.file_type.modules), self.file_type.extra)
+        require_installed(self.all_modules, self.file_type.extra)
 
     def load(self, graph: Graph) -> Runner:
         self.require_runtime()

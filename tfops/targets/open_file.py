@@ -50,7 +50,7 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Run:
+class Place:
     """Where a file has run, if that was not this machine's CPU."""
 
     note: str
@@ -89,7 +89,7 @@ class OpenFile(Protocol):
     def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
         """Samples of all that a run computes, in order."""
 
-    def last_run(self) -> Run | None:
+    def where_it_ran(self) -> Place | None:
         return None
 
 

@@ -84,6 +84,7 @@ def new_code(op: str) -> Any:
     code = schema.OperatorCodeT()
     code.builtinCode = getattr(schema.BuiltinOperator, op)
     code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_OLD_CODE)
+    code.version = 2 if op == "BROADCAST_TO" else 1  # That one never had a first.
     return code
 
 

@@ -20,7 +20,7 @@ _RESET = "a fused op goes on from its last call; tfops called reset_all_variable
 class LiteRTFile(OpenFile):
     title = "LiteRT"
     extra = "litert"
-    modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils")
+    modules = ("ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils")
     packages: ClassVar[tuple[str, ...]] = ("ai-edge-litert",)
     keeps_state = True
 

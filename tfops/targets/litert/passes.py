@@ -43,9 +43,10 @@ def keep_meaning(model: Any) -> None:
             _let_be_empty(editor, int(tensor))
 
 
-def with_pool_borders(model: Any, lowest_float: float) -> None:
+def for_device(model: Any, lowest_float: float) -> None:
     """All that a device needs of `keep_meaning`. It resizes no fixed input, and has other kernels."""
     for graph in model.subgraphs:
+        detach_traps(Editor(model, graph))
         editor = Editor(model, graph)
         for operator in list(graph.operators):
             _settle_pool_border(editor, operator, lowest_float)

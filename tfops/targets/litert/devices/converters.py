@@ -31,10 +31,6 @@ class ForDevice(LiteRT):
         """A device takes a part of a graph otherwise than the whole, in which the weights are constants."""
         self._temporary_file(graph)
 
-    @property
-    def all_modules(self) -> tuple[str, ...]:
-        return (*self.modules, *LiteRT.file_type.modules)
-
     def _convert_graph(
         self, graph: Graph, path: Path, calibration: Sequence[Arrays], *, by_keys: bool
     ) -> Namings | None:

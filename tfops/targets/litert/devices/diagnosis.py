@@ -46,12 +46,14 @@ def miscomputed(graph: Subgraph, values: Values, accelerator: DeviceRuntime) -> 
             with contextlib.suppress(UnsupportedError, RuntimeError, CrashError):
                 arrays = [values(x) for x in dict.fromkeys(op.inputs) if x.value is None]
                 results = accelerator.run_alone(op, arrays, float32=True)
-                is_wrong[form] = not all(map(_is_near, results, map(values, op.outputs), op.outputs))
+                pairs = zip(results, op.outputs, strict=True)
+                is_wrong[form] = not all(are_near(found, values(x), 2 * bool(x.quantization)) for found, x in pairs)
         if is_wrong[form]:
             yield op
 
 
-def _is_near(found: Array, right: Array, tensor: Tensor) -> bool:
+def are_near(found: Array, right: Array, steps: int = 0) -> bool:
+    """As two results in float32 are. Integers may differ by so many steps."""
     size = np.abs(right[np.isfinite(right)].astype(float)).max(initial=0)
-    allowed = 2 if tensor.quantization else _TOLERANCE * size * (right.dtype.kind == "f")
+    allowed = _TOLERANCE * size if right.dtype.kind == "f" else steps
     return found.size == right.size and np.allclose(found.ravel(), right.ravel(), 0, allowed, equal_nan=True)

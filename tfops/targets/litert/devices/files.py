@@ -12,7 +12,7 @@ from tfops.base.arrays import Array
 from tfops.base.errors import CrashError, Refusal, UnavailableError, UnsupportedError, refusing
 from tfops.base.text import format_shape
 from tfops.targets.litert.file import LiteRTFile
-from tfops.targets.open_file import Contents, Feeds, Port, Run
+from tfops.targets.open_file import Contents, Feeds, Place, Port
 
 if TYPE_CHECKING:
     from tfops.targets.litert.devices.runtimes import DeviceRuntime
@@ -98,10 +98,10 @@ class GpuFile(DeviceFile):
     precision = "float16"
     keeps_state = False
 
-    def last_run(self) -> Run:
+    def where_it_ran(self) -> Place:
         facts = self._runtime.facts
         kind = "the software driver" if facts["is_software"] else "the adapter"
-        return Run(f"ran wholly on LiteRT's GPU accelerator, in float16, on {kind} {facts['adapter']}", facts)
+        return Place(f"ran wholly on LiteRT's GPU accelerator, in float16, on {kind} {facts['adapter']}", facts)
 
     def obstacles(self) -> list[Refusal]:
         """What keeps it off the GPU."""
@@ -158,60 +158,70 @@ class WebFile(DeviceFile):
     def __init__(self, path: Path, signature: str) -> None:
         super().__init__(path, signature)
         self._on_gpu = GpuFile(path, signature)
+        self._off_webgpu: list[Refusal] | None = None
+        """What keeps it off WebGPU, once that has been looked for."""
+        self._was_on_webgpu = False
 
     def start(self) -> None:
         from tfops.targets.litert.devices.limits import WEB_DTYPES
 
-        _ = self._runtime
         for port in (*self._ports.inputs, *self._ports.outputs):
+            name = port.names[0]
             if str(port.dtype) not in WEB_DTYPES:
-                raise UnsupportedError(
-                    f"{port.names[0]!r} is {port.dtype}, and LiteRT.js takes only {', '.join(WEB_DTYPES)}"
-                )
+                raise UnsupportedError(f"{name!r} is {port.dtype}, and LiteRT.js takes only {', '.join(WEB_DTYPES)}")
             if None in (port.shape or ()):
-                problem = f"{port.names[0]!r} is {format_shape(port.shape)}, and LiteRT.js takes no unknown size"
+                problem = f"{name!r} is {format_shape(port.shape)}, and LiteRT.js takes no unknown size"
                 raise UnsupportedError(f"{problem}. Remedy: convert the model with fixed sizes")
         super().start()
 
-    def last_run(self) -> Run:
-        refusals, was_asked = self._off_webgpu
-        if refusals:
-            fitness = (
-                f"WebGPU would leave some of it to the CPU: {'; '.join(dict.fromkeys(one.reason for one in refusals))}"
-            )
-        elif was_asked:
-            fitness = "LiteRT's WebGPU accelerator takes all of it"
-        else:
-            fitness = "it has only ops that WebGPU has too, but there was no GPU driver to ask"
-        facts = self._runtime.facts | {"fits_webgpu": False if refusals else was_asked or None}
-        return Run(f"ran in LiteRT.js {facts['version']} under Node, on Wasm; {fitness}", facts)
+    def run(self, feeds: Feeds) -> list[Array]:
+        """The first call runs on WebGPU too."""
+        results = super().run(feeds)
+        if self._off_webgpu is None:
+            self._off_webgpu = self._faults_on_webgpu(feeds, results)
+        return results
 
-    @functools.cached_property
-    def _off_webgpu(self) -> tuple[list[Refusal], bool]:
-        """What keeps it off WebGPU, and whether the accelerator was asked."""
+    def where_it_ran(self) -> Place:
+        if self._off_webgpu:
+            fitness = f"it is not fit for WebGPU: {'; '.join(dict.fromkeys(one.reason for one in self._off_webgpu))}"
+        elif self._was_on_webgpu:
+            fitness = "LiteRT's WebGPU accelerator takes all of it"
+            fitness += "" if self._ports.quantization else ", and gave the same for the first inputs"
+        else:
+            fitness = "it has only ops that WebGPU has too, but there was no GPU driver to try it on"
+        facts = self._runtime.facts | {"fits_webgpu": False if self._off_webgpu else self._was_on_webgpu or None}
+        return Place(f"ran in LiteRT.js {facts['version']} under Node, on Wasm; {fitness}", facts)
+
+    def _faults_on_webgpu(self, feeds: Feeds, on_wasm: list[Array]) -> list[Refusal]:
+        from tfops.targets.litert.devices.diagnosis import are_near
+
         try:
-            return self._on_gpu.obstacles(), True
+            if obstacles := self._on_gpu.obstacles():
+                return obstacles
         except UnavailableError:
-            return self._on_gpu.plain_obstacles(), False
-        finally:
-            del self._on_gpu
+            return self._on_gpu.plain_obstacles()
+        self._was_on_webgpu = True
+        if self._ports.quantization or all(map(are_near, self._on_gpu.run_in_float32(feeds), on_wasm)):
+            return []  # A GPU computes quantised ops in floats, and so differs.
+        return self._on_gpu.miscomputed(feeds) or [Refusal("WebGPU gives other results than Wasm")]
 
 
 class FileForWebGpu(WebFile):
     """One that tfops writes must be fit for both back ends."""
 
-    def start(self) -> None:
+    def run(self, feeds: Feeds) -> list[Array]:
         _ = self._runtime
-        if refusals := self._off_webgpu[0]:
-            raise refusing(refusals)
-        super().start()
+        if self._off_webgpu is None and self._on_gpu.plain_obstacles():  # LiteRT.js might not even load it.
+            self._off_webgpu = self._faults_on_webgpu(feeds, [])
+        results = [] if self._off_webgpu else super().run(feeds)
+        if self._off_webgpu:
+            raise refusing(self._off_webgpu)
+        return results
 
 
 class MicroFile(DeviceFile):
     device = "micro"
     runtime_name = "MicroInterpreter"
-    extra = "micro"
-    modules = (*LiteRTFile.modules, "tflite_micro")
     packages = (*LiteRTFile.packages, "tflite-micro")
 
     def start(self) -> None:
@@ -221,9 +231,9 @@ class MicroFile(DeviceFile):
             )
         super().start()
 
-    def last_run(self) -> Run:
+    def where_it_ran(self) -> Place:
         facts = self._runtime.facts
-        return Run(f"ran in the Micro interpreter, with an arena of {facts['arena_size']} bytes", facts)
+        return Place(f"ran in the Micro interpreter, with an arena of {facts['arena_size']} bytes", facts)
 
 
 def _fixed(ports: Iterable[Port], details: Iterable[tuple[str, Any]]) -> list[Port]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tfops.base.errors import UnavailableError
 from tfops.targets.litert.devices.process import RuntimeProcess
+from tfops.targets.open_file import require_installed
 
 LITERT_JS = "@litertjs/core"
 LITERT_JS_VERSION = "2.5.3"
@@ -21,6 +22,7 @@ def runtimes_folder() -> Path:
 
 
 def start_micro() -> RuntimeProcess:
+    require_installed(["tflite_micro"], "micro")
     return RuntimeProcess([sys.executable, "-P", str(_RUNNER), "micro"], _python_environment())
 
 

@@ -21,7 +21,9 @@ _ON_GPU = frozenset(_OPS_OF_GPU.split())
 _TOO_WIDE = tuple(map(np.dtype, ("int64", "uint64", "float64", "complex64", "complex128")))
 WEB_DTYPES = ("float32", "int32", "uint8")
 """Those of the inputs and outputs that LiteRT.js takes."""
+_TAKING_SIZES = ("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPLIT_V", "STRIDED_SLICE", "TILE")
 _COMPUTING_SIZES = ("SHAPE", "RANGE", "FILL", "IF")
+_WITH_STATE = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 _CONTROL_FLOW = ("IF", "WHILE")
 
 
@@ -29,6 +31,8 @@ def off_the_gpu(op: Op) -> str | None:
     """LiteRT's accelerator is not asked about these, since it may hang on int64."""
     if op.kind not in _ON_GPU:
         return f"the GPU has no {op.kind}"
+    if op.kind in _TAKING_SIZES and any(x.value is None for x in op.inputs[1:]):
+        return f"the GPU needs constant sizes for {op.kind}"
     computed = [x for x in op.tensors if x.value is None]
     if wide := next((x.dtype for x in computed if x.dtype in _TOO_WIDE), None):
         return f"the GPU has no {wide}, which {op.kind} uses"
@@ -57,6 +61,8 @@ def remedy(op: Op, graph: Subgraph) -> str | None:
         return "merge axes, so that no input or output has more than four"
     if _has_unknown_size(graph.inputs) and (_has_unknown_size(op.tensors) or op.kind in _COMPUTING_SIZES):
         return "fix the sizes: give one example (--inputs, --shape), and leave out `dynamic`"
+    if op.kind in _WITH_STATE:
+        return "pass the state in and out as tensors"
     if op.kind in _CONTROL_FLOW:
         return "unroll a loop (unroll=True in a Keras RNN), and write a branch as a select"
     if _has_unknown_size(op.outputs):

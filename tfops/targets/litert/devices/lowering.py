@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tfops.targets.litert.devices.rules import (
     shapes,
 )
 from tfops.targets.litert.devices.rules.building import INT32, cast, constant, make
-from tfops.targets.litert.devices.rules.failing import show_failures, trap
+from tfops.targets.litert.devices.rules.failing import show_failures, trap, trap_for_sizes
 from tfops.targets.litert.devices.rules.masks import with_finite_masks
 from tfops.targets.litert.devices.rules.rewriting import Rule, rewrite
 from tfops.targets.litert.subgraph import Subgraph, Tensor, in_order
@@ -39,7 +40,7 @@ def for_gpu(model: Any, *, halves_weights: bool, shortens_sums: bool) -> None:
         rewrite(graph, [float16.factor_in_two_steps, *([float16.in_shorter_sums] if shortens_sums else [])])
         _for_accelerator(graph, -float16.LARGEST)
 
-    passes.with_pool_borders(model, -float16.LARGEST)
+    passes.for_device(model, -float16.LARGEST)
     _lower(model, _NARROWED, steps, halves_weights)
     _choose_first_sizes(model)
 
@@ -51,7 +52,7 @@ def for_web(model: Any, *, halves_weights: bool) -> None:
         with_finite_masks(graph, _FILL_IN_FLOAT32)
         _for_accelerator(graph, _LOWEST_FLOAT32)
 
-    passes.with_pool_borders(model, -np.inf)
+    passes.for_device(model, -np.inf)
     _lower(model, _NARROWED_FOR_WEB, steps, halves_weights)
 
 
@@ -60,7 +61,7 @@ def for_micro(model: Any) -> None:
         with_finite_masks(graph, _FILL_IN_FLOAT32)  # Its sums turn -inf into the lowest finite number.
         _with_rules(graph, micro.RULES)
 
-    passes.with_pool_borders(model, -np.inf)
+    passes.for_device(model, -np.inf)
     _lower(model, _NARROWED, steps, halves_weights=False)
 
 
@@ -83,11 +84,13 @@ def _lower(
         _name_ports(model, signature)
         graph = subgraph.read(model, signature.subgraphIndex)
         _change_port_dtypes(graph, port_dtypes)
-        rewrite(graph, [shapes.folded, trap, integers.narrowed, arithmetic.unit_length, arithmetic.power])
+        rewrite(
+            graph, [shapes.folded, trap, trap_for_sizes, integers.narrowed, arithmetic.unit_length, arithmetic.power]
+        )
         steps(graph)
-        _give_each_output_an_op(graph)
         if halves_weights:
             float16.with_halved_weights(graph)
+        _give_each_output_an_op(graph)
         _number_tensors(graph)
         subgraph.write(model, signature.subgraphIndex, graph)
         _name_ports(model, signature)
@@ -117,7 +120,9 @@ def _give_each_output_an_op(graph: Subgraph) -> None:
     """A GPU leaves an output blank that is also an input, or another output."""
     taken = set(graph.inputs)
     for place, x in enumerate(graph.outputs):
-        if x in taken and x.value is None and x.shape.count(None) < 2:
+        if x in taken and x.value is not None:
+            graph.outputs[place] = replace(x)
+        elif x in taken and x.shape.count(None) < 2:
             sizes = constant([size or -1 for size in x.shape])
             graph.outputs[place] = make("RESHAPE", [x, sizes], x.shape) if x.rank else make("CAST", [x], (), x.dtype)
             graph.ops += in_order([graph.outputs[place]], set(graph.ops))

@@ -13,12 +13,12 @@ from tfops.base.arrays import Array
 from tfops.base.errors import CrashError, UnavailableError, UnsupportedError
 from tfops.targets.litert.devices import installed, limits
 from tfops.targets.litert.devices.process import RuntimeProcess
-from tfops.targets.litert.devices.rules.building import FLOAT32, unary
+from tfops.targets.litert.devices.rules.building import FLOAT32
 from tfops.targets.litert.devices.rules.rewriting import RANDOM
 from tfops.targets.litert.devices.runner import decoded, encoded
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor, alone, as_model
 
-_ARENA_ALIGNMENT = 16
+_ARENA_ALIGNMENT, _LARGEST_ARENA = 16, 2**31 - 1
 _ROOM_FOR_EACH_TENSOR = 1024
 """In bytes, for what the Micro interpreter and its kernels note of it."""
 
@@ -32,6 +32,13 @@ class DeviceRuntime(abc.ABC):
         self._process = self._start()
         self.facts: dict[str, Any] = {}
         """What a report should say of the run."""
+        try:
+            self.run_alone(Op("ABS", [Tensor(FLOAT32, (1, 4))], [Tensor(FLOAT32, (1, 4))]))
+        except (UnsupportedError, RuntimeError, CrashError) as error:
+            raise self._unavailable(error) from error
+
+    def _unavailable(self, error: Exception) -> UnavailableError:
+        return UnavailableError(f"{self.title} is installed but cannot be started: {error}")
 
     @abc.abstractmethod
     def _start(self) -> RuntimeProcess: ...
@@ -107,13 +114,9 @@ class Accelerator(DeviceRuntime):
     title = "the GPU"
     reasons = r"(?m)^([A-Z][A-Z_\d]+(?<!INFO)(?<!ERROR)(?<!WARNING): .*?)\.?$"
 
-    def __init__(self) -> None:
-        super().__init__()
-        try:
-            self.run_alone(unary("ABS", Tensor(FLOAT32, (1, 4))).producer)  # type: ignore[arg-type]
-        except (UnsupportedError, RuntimeError, CrashError) as error:
-            adapter = self.facts.get("adapter")
-            raise installed.without_gpu(f"no use for {adapter}" if adapter else "no GPU") from error
+    def _unavailable(self, error: Exception) -> UnavailableError:
+        adapter = self.facts.get("adapter")
+        return installed.without_gpu(f"no use for {adapter} ({error})" if adapter else "no GPU")
 
     def _start(self) -> RuntimeProcess:
         return installed.start_gpu()
@@ -137,10 +140,6 @@ class LiteRTJs(DeviceRuntime):
 
     def __init__(self) -> None:
         super().__init__()
-        try:
-            self.run_alone(unary("ABS", Tensor(FLOAT32, (1, 4))).producer)  # type: ignore[arg-type]
-        except (UnsupportedError, RuntimeError, CrashError) as error:
-            raise UnavailableError(f"LiteRT.js is installed but cannot be started: {error}") from error
         self.facts = {"version": installed.litert_js_version()}
 
     def _start(self) -> RuntimeProcess:
@@ -163,7 +162,8 @@ class MicroInterpreter(DeviceRuntime):
         computed = sum(int(np.prod(stored_shape(x))) * x.dtype.itemsize for x in tensors if x.value is None)
         constants = sum(x.value.nbytes for x in tensors if x.value is not None)
         # Kernels keep copies of their operands, and a loop has a graph of its own.
-        return {"arena_size": 4 * (computed + constants) + _ROOM_FOR_EACH_TENSOR * len(tensors) + 2**20}
+        ample = 2 * (computed + constants) + _ROOM_FOR_EACH_TENSOR * len(tensors) + 2**20
+        return {"arena_size": min(ample, _LARGEST_ARENA)}
 
     def open_to_stay(self, model: bytes, graph: Subgraph, signature: str | None) -> None:
         """With the least arena that is enough. Planning the tensors' places may take more than is then reported."""

@@ -16,6 +16,7 @@ from tfops.targets.litert.devices.rules.building import (
     cast,
     clip,
     constant,
+    cut,
     maximum,
     multiply,
     reduce,
@@ -49,6 +50,16 @@ def trap(op: Op, fail: Fail) -> Tensor | None:
         fail(binary("NOT_EQUAL", failed, 0))
         return constant(np.zeros(op.output.sizes), table.dtype)
     return None
+
+
+@rule("SPLIT_V", checks=True)
+def trap_for_sizes(op: Op, fail: Fail) -> list[Tensor] | None:
+    """A `size_trap` cuts [0] into itself and nothing, unless it fails."""
+    whole, lengths, _ = op.inputs
+    if whole.shape != (1,) or whole.number != 0 or lengths.shape != (2,) or lengths.value is not None:
+        return None
+    fail(binary("NOT_EQUAL", cut(lengths, 0, 1, 1), 0))
+    return [whole, constant([], whole.dtype)]
 
 
 def show_failures(subgraph: Subgraph) -> None:

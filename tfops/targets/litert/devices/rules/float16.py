@@ -26,7 +26,7 @@ from tfops.targets.litert.devices.rules.building import (
 )
 from tfops.targets.litert.devices.rules.infinities import CHANNELS_AT_ONCE
 from tfops.targets.litert.devices.rules.ranges import term_count
-from tfops.targets.litert.devices.rules.rewriting import Results, Rule, rule
+from tfops.targets.litert.devices.rules.rewriting import Results, Rule, rewrite, rule
 from tfops.targets.litert.subgraph import ABSENT, Op, Subgraph, Tensor
 
 LARGEST = float(np.finfo(np.float16).max)
@@ -34,8 +34,7 @@ SMALLEST = float(np.finfo(np.float16).tiny)
 """A GPU may take anything smaller for 0."""
 
 _SHORT_SUM, _MOST_PARTS = 192, 16
-_FEWEST_HALVED = 64
-_WITH_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "GATHER", "BATCH_MATMUL")
+_WITH_WEIGHTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "GATHER", "TRANSPOSE_CONV")
 
 
 def _with_number(op: Op | None) -> tuple[Tensor, float] | None:
@@ -189,20 +188,16 @@ def in_shorter_sums(op: Op) -> Results:
 
 
 def with_halved_weights(subgraph: Subgraph) -> None:
-    """Store the larger constants as float16. The converter's own way would hide the small ones from the rules."""
-    widened: dict[Tensor, Tensor] = {}
-    ops = []
-    for op in subgraph.ops:
-        for place, x in enumerate(op.inputs):
-            if (
-                x.dtype == FLOAT32
-                and x.value is not None
-                and x.value.size >= _FEWEST_HALVED
-                and op.kind in _WITH_WEIGHTS
-            ):
-                if x not in widened:
-                    widened[x] = make("DEQUANTIZE", [constant(x.value, np.float16)], x.shape, FLOAT32)
-                    ops.append(widened[x].producer)
-                op.inputs[place] = widened[x]
-        ops.append(op)
-    subgraph.ops = list(filter(None, ops))
+    """Store them as float16. The converter's own way would hide every other constant from the rules too."""
+    halved: dict[Tensor, Tensor] = {}
+
+    def with_halves(op: Op) -> Results:
+        x = op.inputs[0 if op.kind == "GATHER" else 1]
+        if x.dtype != FLOAT32 or x.value is None or np.abs(x.value).max(initial=0) > LARGEST:
+            return None
+        half = halved.setdefault(x, constant(x.value, np.float16))
+        if op.kind == "GATHER":
+            return cast(remade(op, [half, op.inputs[1]], dtype=np.float16), FLOAT32)
+        return remade(op, [op.inputs[0], make("DEQUANTIZE", [half], x.shape, FLOAT32), *op.inputs[2:]])
+
+    rewrite(subgraph, [Rule(with_halves, _WITH_WEIGHTS)])

@@ -215,6 +215,32 @@ def select_among_equals(op: Op) -> Results:
     return None if inputs == op.inputs else reshape(remade(op, inputs, shape), result.shape)
 
 
+@rule("SLICE")
+def slice_beside_unknown_sizes(op: Op) -> Results:
+    """LiteRT would size such a slice only as it runs, which keeps the whole model off the GPU."""
+    x, starts, lengths = op.inputs[0], *map(integers, op.inputs[1:])
+    if None not in x.shape:
+        return None
+    for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        if start or length not in (-1, x.shape[axis]):
+            x = gather(x, constant(range(start, x.size(axis) if length < 0 else start + length)), axis)
+    return x
+
+
+@rule("SHAPE")
+def sizes_by_counting(op: Op) -> Results:
+    """It has no op for that. Counted sizes serve for checks and for arithmetic, though not as another op's sizes."""
+    (x,), sizes = op.inputs, []
+    for axis, size in enumerate(x.shape):
+        line = x
+        for other in (other for other in range(x.rank) if other != axis and x.shape[other] != 1):
+            line = gather(line, constant([0]), other)
+        numbers = make("DEQUANTIZE", [line], line.shape, FLOAT32) if x.quantization else line
+        ones = add(multiply(cast(cast(numbers, BOOL), INT32), 0), 1)
+        sizes.append(reshape(reduce("SUM", ones, [axis]), [1]) if size is None else constant([size]))
+    return cast(concatenate(sizes, 0), op.output.dtype)
+
+
 @rule("BROADCAST_TO")
 def broadcast_by_tiling(op: Op) -> Results:
     return stretch(op.inputs[0], op.output.shape)
@@ -382,6 +408,8 @@ RULES = [
     constant_second,
     operands_as_images,
     select_among_equals,
+    slice_beside_unknown_sizes,
+    sizes_by_counting,
     broadcast_by_tiling,
     tile_truths,
     to_scalar,

@@ -1,5 +1,7 @@
 """Compute in int32 what was int64. A call fails if a value does not fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tfops.targets.litert.devices.rules.building import (
@@ -30,7 +32,7 @@ _STAYING = (*WITH_EFFECTS, "BITCAST", "POW", "REDUCE_PROD", "SQUARE", "WHERE")
 @rule(checks=True)
 def narrowed(op: Op, fail: Fail) -> Results:
     """Its results are cast back, and the next op drops that cast. So an op that must stay as it is, can."""
-    if all(x.dtype != INT64 for x in op.tensors) or op.kind in _STAYING or any(x.quantization for x in op.tensors):
+    if all(x.dtype != INT64 for x in op.tensors) or op.kind in _STAYING:
         return None
     if op.kind == "CAST":
         return _narrowed_cast(op.inputs[0], op.output.dtype, fail)
@@ -40,7 +42,7 @@ def narrowed(op: Op, fail: Fail) -> Results:
     for field in ("outputType", "outType", "idxOutType"):
         if getattr(op.options, field, None) == TYPES[INT64]:
             setattr(op.options, field, TYPES[INT32])
-    outputs = [Tensor(INT32 if x.dtype == INT64 else x.dtype, x.shape) for x in op.outputs]
+    outputs = [Tensor(INT32, x.shape) if x.dtype == INT64 else replace(x) for x in op.outputs]
     Op(op.kind, inputs, outputs, op.options)
     return [cast(new, old.dtype) for new, old in zip(outputs, op.outputs, strict=True)]
 
