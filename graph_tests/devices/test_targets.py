@@ -40,12 +40,15 @@ def assert_architecture_ships(name, device, folder):
     architecture, path = ARCHITECTURES[name], folder / "m.tflite"
     module, first = architecture.module(), architecture.call(*architecture.sizes[0])
     assert tfops.convert(module, path, kwargs=first | architecture.constants, target=device, min_snr=25).ok
-    call = architecture.call(*architecture.sizes[0])
-    if "attention_mask" in call:
-        call["attention_mask"] = call["attention_mask"].flip(1)
-    (found,) = run_on(device, path, call)
-    key, expected = next(iter(dict(in_pytorch(module, **call, **architecture.constants)).items()))
-    assert_near(found[key], np.asarray(expected), device, decibels=25)
+    # A classifier gives four numbers in a call, which is too few to measure noise by.
+    calls = [architecture.call(*architecture.sizes[0]) for _ in range(16)]
+    for call in calls:
+        if "attention_mask" in call:
+            call["attention_mask"] = call["attention_mask"].flip(1)
+    expected = [dict(in_pytorch(module, **call, **architecture.constants)) for call in calls]
+    key = next(iter(expected[0]))
+    found = np.stack([results[key] for results in run_on(device, path, *calls)])
+    assert_near(found, np.stack([results[key] for results in expected]), device, decibels=25)
 
 
 @slow
