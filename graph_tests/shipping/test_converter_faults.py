@@ -53,6 +53,13 @@ def test_products_and_masks_of_unknown_sizes(suffix, tmp_path):
     assert_ships(products, tmp_path / f"m{suffix}", randn(4, 5), randn(7, 3), dynamic=[randn(3, 6)])
 
 
+def test_an_einsum_without_a_sum_or_without_columns_in_litert(tmp_path):
+    def products(x):
+        return {"outer": torch.einsum("ij,ab->ijab", x[0], x[1].T), "rows": torch.einsum("ijk,ik->j", x, x[:, 0])}
+
+    assert_ships(products, tmp_path / "m.tflite", randn(2, 3, 4), randn(2, 3, 4))
+
+
 @pytest.mark.parametrize("rows", [0, 5000])
 def test_segments_in_onnx_may_be_empty_or_long(rows, tmp_path):
     def pooled(x):

@@ -11,13 +11,16 @@ from tfops.targets.decompositions.rewriting import decomposes, ranked
 
 
 def _is_unusual(body: Body, node: NodeDef) -> bool:
-    """Converters know a product of two floats of known sizes, where each letter stands in two or three terms."""
+    """Converters know a product of two floats of known sizes with rows, columns and a sum, and no lone letter."""
     if body.attribute(node, "T").is_integer:
         return True
     terms = body.attribute(node, "equation").replace("...", "").replace("->", ",").split(",")
     has_sizes = all(body.spec(tensor).shape.is_fully_defined() for tensor in body.inputs(node))
-    is_product = len(terms) == 3 and all(terms) and all(len(set(term)) == len(term) for term in terms)
-    return not (has_sizes and is_product and all("".join(terms).count(letter) > 1 for letter in "".join(terms)))
+    if not has_sizes or len(terms) != 3 or any(len(set(term)) < len(term) for term in terms):
+        return True
+    first, second, output = map(set, terms)
+    rows, columns, summed = first - second, second - first, (first & second) - output
+    return not (rows and columns and summed and rows | columns <= output)
 
 
 @decomposes("Einsum", dtypes=None, where=_is_unusual)
