@@ -76,10 +76,8 @@ def capture(
     first, *others = (Call.from_arguments(structure.unflatten(signature.layout, example)) for example in examples)
     calls = replace(calls, first=first, others=tuple(others))
 
-    subject, modes = (
-        Subject(source, signature, calls.images, calls.channels_last_outputs),
-        [False, True] if training else [False],
-    )
+    subject = Subject(source, signature, calls.images, calls.channels_last_outputs)
+    modes = [False, True] if training else [False]
     lacks_training_mode = False
     if subject.program is None:
         with showing("running the module"):

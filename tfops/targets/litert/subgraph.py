@@ -49,6 +49,10 @@ class Tensor:
         return math.prod(self.sizes)
 
     @property
+    def is_single_constant(self) -> bool:
+        return self.value is not None and self.value.size == 1
+
+    @property
     def number(self) -> Any:
         """The one value of a constant that has no other, or None."""
         if self.value is None or not self.value.size or self.quantization or self.dtype.kind == "O":

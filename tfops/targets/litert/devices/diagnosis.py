@@ -7,14 +7,14 @@ import numpy as np
 
 from tfops.base.arrays import Array
 from tfops.base.errors import CrashError, UnsupportedError
-from tfops.targets.litert.devices.rules.float16 import LARGEST
+from tfops.targets.litert.devices.rules.building import COMPARISONS, LARGEST_FLOAT16
 from tfops.targets.litert.devices.runtimes import DeviceRuntime, can_stand_alone, form_of
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 Values = Callable[[Tensor], Array]
 """Those of a tensor on the CPU, in the call that went wrong."""
 
-_COMPARING = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "MAXIMUM", "MINIMUM")
+_COMPARING = (*COMPARISONS, "MAXIMUM", "MINIMUM")
 _TOLERANCE = 1e-3
 
 
@@ -32,8 +32,8 @@ def overflows(graph: Subgraph, values: Values) -> Iterator[tuple[Op, float]]:
         given = [x for x in op.inputs if x.producer is None and op.kind not in _COMPARING]
         is_first = beyond.isdisjoint(op.inputs)
         peaks = {x: peak(x) for x in (*op.outputs, *(given if is_first else ()))}
-        beyond.update(x for x in op.outputs if peaks[x] > LARGEST)
-        if is_first and max(peaks.values(), default=0) > LARGEST:
+        beyond.update(x for x in op.outputs if peaks[x] > LARGEST_FLOAT16)
+        if is_first and max(peaks.values(), default=0) > LARGEST_FLOAT16:
             yield op, max(peaks.values())
 
 

@@ -19,7 +19,7 @@ from tfops.targets.litert.devices.rules import (
     micro,
     shapes,
 )
-from tfops.targets.litert.devices.rules.building import INT32, cast, constant, make
+from tfops.targets.litert.devices.rules.building import INT32, LARGEST_FLOAT16, LOWEST_FLOAT32, cast, constant, make
 from tfops.targets.litert.devices.rules.failing import show_failures, trap, trap_for_sizes
 from tfops.targets.litert.devices.rules.masks import with_finite_masks
 from tfops.targets.litert.devices.rules.rewriting import Rule, rewrite
@@ -29,7 +29,6 @@ _SHARED = [*shapes.RULES, *indexing.RULES, *arithmetic.RULES]
 _NARROWED = {integers.INT64: INT32}
 _NARROWED_FOR_WEB = _NARROWED | {np.dtype(name): INT32 for name in ("bool", "int8", "int16", "uint16")}
 _FILL_IN_FLOAT16, _FILL_IN_FLOAT32 = -16_000.0, -(2.0**120)
-_LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
 _FIRST_SIZES = (1, 32, 256)
 
 
@@ -38,9 +37,9 @@ def for_gpu(model: Any, *, halves_weights: bool, shortens_sums: bool) -> None:
         rewrite(graph, [float16.mean_of_sum, float16.roots_of_squares(graph), float16.guarded_divisors(graph)])
         with_finite_masks(graph, _FILL_IN_FLOAT16)
         rewrite(graph, [float16.factor_in_two_steps, *([float16.in_shorter_sums] if shortens_sums else [])])
-        _for_accelerator(graph, -float16.LARGEST)
+        _for_accelerator(graph, -LARGEST_FLOAT16)
 
-    passes.for_device(model, -float16.LARGEST)
+    passes.for_device(model, -LARGEST_FLOAT16)
     _lower(model, _NARROWED, steps, halves_weights)
     _choose_first_sizes(model)
 
@@ -50,7 +49,7 @@ def for_web(model: Any, *, halves_weights: bool) -> None:
 
     def steps(graph: Subgraph) -> None:
         with_finite_masks(graph, _FILL_IN_FLOAT32)
-        _for_accelerator(graph, _LOWEST_FLOAT32)
+        _for_accelerator(graph, LOWEST_FLOAT32)
 
     passes.for_device(model, -np.inf)
     _lower(model, _NARROWED_FOR_WEB, steps, halves_weights)

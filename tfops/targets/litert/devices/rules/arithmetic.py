@@ -61,7 +61,7 @@ def reduce_truths(op: Op) -> Results:
 @rule("LOGICAL_AND", "LOGICAL_OR")
 def logic_with_one_constant(op: Op) -> Results:
     for x, other in (op.inputs, op.inputs[::-1]):
-        if other.value is not None and other.value.size == 1:
+        if other.is_single_constant:
             if other.number == (op.kind == "LOGICAL_AND"):
                 return with_rank(x, op.output.rank)
             return constant(np.full(op.output.sizes, other.number), BOOL)

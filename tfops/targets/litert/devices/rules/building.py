@@ -13,6 +13,7 @@ from tfops.targets.litert.subgraph import Op, Shape, Tensor
 Operand: TypeAlias = Tensor | float
 
 BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
+LARGEST_FLOAT16, LOWEST_FLOAT32 = float(np.finfo(np.float16).max), float(np.finfo(np.float32).min)
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 MOVING = (
     *("BROADCAST_TO", "EXPAND_DIMS", "GATHER", "GATHER_ND", "RESHAPE", "REVERSE_V2", "SLICE", "SPLIT_V", "SQUEEZE"),
@@ -124,8 +125,11 @@ def reduce(kind: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     """The axes stay, with a size of 1."""
     if all(x.shape[axis] == 1 for axis in axes):
         return x
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return make(kind, [x, constant(list(axes))], shape, keepDims=True)
+    return make(kind, [x, constant(list(axes))], reduced_shape(x, axes), keepDims=True)
+
+
+def reduced_shape(x: Tensor, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
 def reshape(x: Tensor, shape: Sequence[int | None]) -> Tensor:

@@ -9,6 +9,7 @@ from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activat
 from tfops.targets.litert.devices.rules.arithmetic import activated, without_activation
 from tfops.targets.litert.devices.rules.building import (
     FLOAT32,
+    LARGEST_FLOAT16,
     add,
     axes_of,
     binary,
@@ -19,6 +20,7 @@ from tfops.targets.litert.devices.rules.building import (
     make,
     maximum,
     multiply,
+    reduced_shape,
     remade,
     reshape,
     subtract,
@@ -29,7 +31,6 @@ from tfops.targets.litert.devices.rules.ranges import term_count
 from tfops.targets.litert.devices.rules.rewriting import Results, Rule, rewrite, rule
 from tfops.targets.litert.subgraph import ABSENT, Op, Subgraph, Tensor
 
-LARGEST = float(np.finfo(np.float16).max)
 SMALLEST = float(np.finfo(np.float16).tiny)
 """A GPU may take anything smaller for 0."""
 
@@ -115,7 +116,9 @@ def _scaled_root(root: Op) -> Results:
     if not (found and x and (count := 1 if found.reduction.kind == "MEAN" else term_count(found.reduction))):
         return None
     factor, epsilon = found.factor * count, found.epsilon / count
-    least, axes, kept = max(math.sqrt(epsilon), SMALLEST), found.reduction.inputs[1], _with_axes_kept(found.reduction)
+    least = max(math.sqrt(epsilon), SMALLEST)
+    squares, axes = found.reduction.inputs
+    kept = reduced_shape(squares, axes_of(squares, axes))
     scale = maximum(make("REDUCE_MAX", [unary("ABS", x), axes], kept, keepDims=True), least)
     mean = make("MEAN", [unary("SQUARE", divide(x, scale)), axes], kept, keepDims=True)
     if found.offset:
@@ -126,11 +129,6 @@ def _scaled_root(root: Op) -> Results:
     if factor != 1:
         result = multiply(result, factor ** (0.5 if root.kind == "SQRT" else -0.5))
     return reshape(result, root.output.shape)
-
-
-def _with_axes_kept(op: Op) -> list[int | None]:
-    x, axes = op.inputs[0], axes_of(*op.inputs)
-    return [1 if axis in axes else size for axis, size in enumerate(x.shape)]
 
 
 def _squared(square: Tensor) -> Tensor | None:
@@ -193,7 +191,7 @@ def with_halved_weights(subgraph: Subgraph) -> None:
 
     def with_halves(op: Op) -> Results:
         x = op.inputs[0 if op.kind == "GATHER" else 1]
-        if x.dtype != FLOAT32 or x.value is None or np.abs(x.value).max(initial=0) > LARGEST:
+        if x.dtype != FLOAT32 or x.value is None or np.abs(x.value).max(initial=0) > LARGEST_FLOAT16:
             return None
         half = halved.setdefault(x, constant(x.value, np.float16))
         if op.kind == "GATHER":

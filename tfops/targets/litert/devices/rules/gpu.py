@@ -15,6 +15,7 @@ from tfops.targets.litert.devices.rules.building import (
     BOOL,
     FLOAT32,
     INT32,
+    LARGEST_FLOAT16,
     add,
     axes_of,
     binary,
@@ -46,7 +47,6 @@ _MIRRORED = {"LESS": "GREATER", "GREATER": "LESS", "LESS_EQUAL": "GREATER_EQUAL"
 _BINARY = (*_COMMUTING, *_MIRRORED, "SUB", "DIV", "FLOOR_DIV", "FLOOR_MOD", "SQUARED_DIFFERENCE", "RIGHT_SHIFT")
 _LARGEST_BUFFER = 120 * 2**20
 """WebGPU promises 128 MiB, and the accelerator adds some padding."""
-_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 
 
 def _seen_as(shape: Shape) -> Shape:
@@ -56,10 +56,6 @@ def _seen_as(shape: Shape) -> Shape:
 def _as_image(x: Tensor, rank: int) -> Tensor:
     """An operand of an op whose result has that rank."""
     return reshape(x, _seen_as((1,) * (rank - x.rank) + x.shape))
-
-
-def _is_scalar(x: Tensor) -> bool:
-    return x.value is not None and x.value.size == 1
 
 
 @rule(*_BINARY)
@@ -106,7 +102,7 @@ def _may_merge(pad: Op, op: Op) -> bool:
         return op.kind != "AVERAGE_POOL_2D" and value == zero_of(x)
     last = x.producer
     is_rectified = last and (last.kind in ("RELU", "RELU6") or last.activation in (Activation.RELU, Activation.RELU6))
-    return value <= (np.iinfo(x.dtype).min if x.quantization else 0 if is_rectified else -_LARGEST_FLOAT16)
+    return value <= (np.iinfo(x.dtype).min if x.quantization else 0 if is_rectified else -LARGEST_FLOAT16)
 
 
 def _value_of(pad: Op) -> float:
@@ -160,7 +156,7 @@ def not_equal(op: Op) -> Results:
 def large_integer(op: Op) -> Results:
     """It rounds a single integer to float32. So that is made of two which it keeps."""
     for x, number in (op.inputs, op.inputs[::-1]):
-        if number.dtype == INT32 and _is_scalar(number) and int(np.float32(number.number)) != number.number:
+        if number.dtype == INT32 and number.is_single_constant and int(np.float32(number.number)) != number.number:
             computed = add(add(multiply(x, 0), number.number & ~0xFF), number.number & 0xFF)
             inputs = [computed if one is number else x for one in op.inputs]
             return reshape(remade(op, inputs, x.shape), op.output.shape)
@@ -171,7 +167,7 @@ def large_integer(op: Op) -> Results:
 def constant_second(op: Op) -> Results:
     """A constant that comes first is not broadcast, and one of integers is taken for the second."""
     first, x = op.inputs
-    if first.value is None or _is_scalar(first) or (first.shape == op.output.shape and first.dtype.kind == "f"):
+    if first.value is None or first.is_single_constant or (first.shape == op.output.shape and first.dtype.kind == "f"):
         return None
     if op.kind in _COMMUTING or op.kind == "SQUARED_DIFFERENCE":
         return remade(op, [x, first])
@@ -190,7 +186,7 @@ def constant_second(op: Op) -> Results:
 def operands_as_images(op: Op) -> Results:
     """It lays out a constant of fewer axes otherwise than a computed tensor, and never stretches the latter's batch."""
     result = op.output
-    constants = [x for x in op.inputs if x.value is not None and not _is_scalar(x)]
+    constants = [x for x in op.inputs if x.value is not None and not x.is_single_constant]
     computed = [x for x in op.inputs if x.value is None]
     if result.rank > 4 or (not constants and all(x.rank == result.rank for x in computed)):
         return None
@@ -199,7 +195,7 @@ def operands_as_images(op: Op) -> Results:
     if is_bias and first.shape == result.shape:
         return None
     shape = _seen_as(result.shape)
-    inputs = [x if _is_scalar(x) else _as_image(x, result.rank) for x in op.inputs]
+    inputs = [x if x.is_single_constant else _as_image(x, result.rank) for x in op.inputs]
     if constants:
         inputs = [stretch(x, shape) if x.value is None else x for x in inputs]
     return None if inputs == op.inputs else reshape(remade(op, inputs, shape), result.shape)
@@ -210,7 +206,7 @@ def select_among_equals(op: Op) -> Results:
     """Each side is a scalar constant or has the result's shape."""
     (condition, *sides), result = op.inputs, op.output
     shape = _seen_as(result.shape)
-    sides = [reshape(x, ()) if _is_scalar(x) else stretch(_as_image(x, result.rank), shape) for x in sides]
+    sides = [reshape(x, ()) if x.is_single_constant else stretch(_as_image(x, result.rank), shape) for x in sides]
     inputs = [_as_image(condition, result.rank), *sides]
     return None if inputs == op.inputs else reshape(remade(op, inputs, shape), result.shape)
 
@@ -289,7 +285,7 @@ def pad(op: Op) -> Results:
             x = gather(x, constant(np.pad(np.arange(x.size(axis)), borders[axis], mode)), axis)  # type: ignore[call-overload]
         return x
     value = _value_of(op)
-    if (x.dtype.kind == "f" or x.quantization) and abs(value) <= _LARGEST_FLOAT16 and not borders[0].any():
+    if (x.dtype.kind == "f" or x.quantization) and abs(value) <= LARGEST_FLOAT16 and not borders[0].any():
         if x.rank >= 4:
             return None
         borders = np.concatenate([borders[:1], np.zeros((4 - x.rank, 2)), borders[1:]])

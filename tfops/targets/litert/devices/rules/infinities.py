@@ -50,12 +50,9 @@ def blank_spare_channels(subgraph: Subgraph, lowest: float) -> Rule:
 
 
 def _may_spoil(op: Op, lowest: float) -> bool:
-    has_infinite_scalar = any(x.dtype == FLOAT32 and _is_single(x) and abs(x.number or 0) > -lowest for x in op.inputs)
+    scalars = [x.number or 0 for x in op.inputs if x.dtype == FLOAT32 and x.is_single_constant]
+    has_infinite_scalar = any(abs(number) > -lowest for number in scalars)
     return has_infinite_scalar or (op.kind in _NOT_FINITE_AT_ZERO and op.inputs[-1].number is None)
-
-
-def _is_single(x: Tensor) -> bool:
-    return x.value is not None and x.value.size == 1
 
 
 def _has_spare_channels(x: Tensor) -> bool:

@@ -11,6 +11,7 @@ from tfops.targets.litert.devices.rules.building import (
     BOOL,
     FLOAT32,
     INT32,
+    LOWEST_FLOAT32,
     add,
     axes_of,
     binary,
@@ -38,7 +39,6 @@ from tfops.targets.litert.subgraph import Op, Tensor
 _MOST_JOINED = 10
 _MOST_ROUNDS = 64
 _EXACT_IN_FLOAT32 = 2**24
-_LOWEST = float(np.finfo(np.float32).min)
 _WITHOUT_INTEGERS = (
     *("ARG_MAX", "ARG_MIN", "GATHER", "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "REVERSE_V2", "SUM"),
     "TRANSPOSE",
@@ -104,7 +104,11 @@ def is_infinite(op: Op) -> Results:
     """Its arithmetic turns an infinity into the largest finite number."""
     for x, other in (op.inputs, op.inputs[::-1]):
         if other.number in (-math.inf, math.inf) and x.shape == op.output.shape:
-            found = binary("LESS_EQUAL", x, _LOWEST) if other.number < 0 else binary("GREATER_EQUAL", x, -_LOWEST)
+            found = (
+                binary("LESS_EQUAL", x, LOWEST_FLOAT32)
+                if other.number < 0
+                else binary("GREATER_EQUAL", x, -LOWEST_FLOAT32)
+            )
             return found if op.kind == "EQUAL" else unary("LOGICAL_NOT", found)
     return None
 
@@ -165,7 +169,7 @@ def top_one_by_one(op: Op) -> Results:
     x, axis, count = op.inputs[0], op.output.rank - 1, op.output.size(-1)
     if x.dtype != FLOAT32 or count > _MOST_ROUNDS:
         return None
-    left, values, places = maximum(x, _LOWEST), [], []  # Only what has been taken is then -inf.
+    left, values, places = maximum(x, LOWEST_FLOAT32), [], []  # Only what has been taken is then -inf.
     for _ in range(count):
         places.append(first_position(binary("GREATER_EQUAL", left, reduce("REDUCE_MAX", left, [axis])), axis, FLOAT32))
         is_taken = binary("EQUAL", places[-1], positions(x.shape, axis))
