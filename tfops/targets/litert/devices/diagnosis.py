@@ -7,7 +7,7 @@ import numpy as np
 
 from tfops.base.arrays import Array
 from tfops.base.errors import CrashError, UnsupportedError
-from tfops.targets.litert.devices.rules.building import COMPARISONS, LARGEST_FLOAT16
+from tfops.targets.litert.building import COMPARISONS, LARGEST_FLOAT16
 from tfops.targets.litert.devices.runtimes import DeviceRuntime, can_stand_alone, form_of
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 

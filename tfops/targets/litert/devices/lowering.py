@@ -9,6 +9,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfops.targets.litert import passes, subgraph
+from tfops.targets.litert.building import INT32, LARGEST_FLOAT16, LOWEST_FLOAT32, cast, constant, make
 from tfops.targets.litert.devices.rules import (
     arithmetic,
     float16,
@@ -19,10 +20,9 @@ from tfops.targets.litert.devices.rules import (
     micro,
     shapes,
 )
-from tfops.targets.litert.devices.rules.building import INT32, LARGEST_FLOAT16, LOWEST_FLOAT32, cast, constant, make
 from tfops.targets.litert.devices.rules.failing import show_failures, trap, trap_for_sizes
 from tfops.targets.litert.devices.rules.masks import with_finite_masks
-from tfops.targets.litert.devices.rules.rewriting import Rule, rewrite
+from tfops.targets.litert.rewriting import Rule, rewrite
 from tfops.targets.litert.subgraph import Subgraph, Tensor, in_order
 
 _SHARED = [*shapes.RULES, *indexing.RULES, *arithmetic.RULES]

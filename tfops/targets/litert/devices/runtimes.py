@@ -11,11 +11,11 @@ import numpy as np
 
 from tfops.base.arrays import Array
 from tfops.base.errors import CrashError, UnavailableError, UnsupportedError
+from tfops.targets.litert.building import FLOAT32
 from tfops.targets.litert.devices import installed, limits
 from tfops.targets.litert.devices.process import RuntimeProcess
-from tfops.targets.litert.devices.rules.building import FLOAT32
-from tfops.targets.litert.devices.rules.rewriting import RANDOM
 from tfops.targets.litert.devices.runner import decoded, encoded
+from tfops.targets.litert.rewriting import RANDOM
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor, alone, as_model
 
 _ARENA_ALIGNMENT, _LARGEST_ARENA = 16, 2**31 - 1

@@ -9,8 +9,7 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
 from ai_edge_litert.schema_py_generated import Padding
 
-from tfops.targets.litert.devices.rules import indexing
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     BOOL,
     FLOAT32,
     INT32,
@@ -36,8 +35,9 @@ from tfops.targets.litert.devices.rules.building import (
     unary,
     with_rank,
 )
+from tfops.targets.litert.devices.rules import indexing
 from tfops.targets.litert.devices.rules.ranges import known_within
-from tfops.targets.litert.devices.rules.rewriting import Results, rule
+from tfops.targets.litert.rewriting import Results, rule
 from tfops.targets.litert.subgraph import ABSENT, Op, Tensor
 
 _HIGHEST_MULTIPLIED_POWER = 64

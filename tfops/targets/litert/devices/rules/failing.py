@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from tfops.base.arrays import Array
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     FLOAT32,
     INT32,
     add,
@@ -25,7 +25,7 @@ from tfops.targets.litert.devices.rules.building import (
     unary,
 )
 from tfops.targets.litert.devices.rules.ranges import INT32_RANGE, Range, contains, range_of
-from tfops.targets.litert.devices.rules.rewriting import Fail, rule
+from tfops.targets.litert.rewriting import Fail, rule
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 FLAG = "tfops_a_check_has_failed"

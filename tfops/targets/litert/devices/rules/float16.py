@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
 
-from tfops.targets.litert.devices.rules.arithmetic import activated, without_activation
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     FLOAT32,
     LARGEST_FLOAT16,
     add,
@@ -26,9 +25,10 @@ from tfops.targets.litert.devices.rules.building import (
     subtract,
     unary,
 )
+from tfops.targets.litert.devices.rules.arithmetic import activated, without_activation
 from tfops.targets.litert.devices.rules.infinities import CHANNELS_AT_ONCE
 from tfops.targets.litert.devices.rules.ranges import term_count
-from tfops.targets.litert.devices.rules.rewriting import Results, Rule, rewrite, rule
+from tfops.targets.litert.rewriting import Results, Rule, rewrite, rule
 from tfops.targets.litert.subgraph import ABSENT, Op, Subgraph, Tensor
 
 SMALLEST = float(np.finfo(np.float16).tiny)

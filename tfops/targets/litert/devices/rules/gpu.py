@@ -9,9 +9,7 @@ from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activat
 from ai_edge_litert.schema_py_generated import MirrorPadMode
 
 from tfops.base.arrays import Array
-from tfops.targets.litert.devices.rules import indexing
-from tfops.targets.litert.devices.rules.arithmetic import activated, first_position, top_by_counting, without_activation
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     BOOL,
     FLOAT32,
     INT32,
@@ -38,8 +36,10 @@ from tfops.targets.litert.devices.rules.building import (
     with_size,
     zero_of,
 )
+from tfops.targets.litert.devices.rules import indexing
+from tfops.targets.litert.devices.rules.arithmetic import activated, first_position, top_by_counting, without_activation
 from tfops.targets.litert.devices.rules.infinities import CHANNELS_AT_ONCE
-from tfops.targets.litert.devices.rules.rewriting import Results, rule
+from tfops.targets.litert.rewriting import Results, rule
 from tfops.targets.litert.subgraph import ABSENT, Op, Shape, Tensor
 
 _COMMUTING = ("ADD", "MUL", "MAXIMUM", "MINIMUM", "EQUAL", "NOT_EQUAL", "LOGICAL_AND", "LOGICAL_OR")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     add,
     binary,
     concatenate,
@@ -27,7 +27,7 @@ from tfops.targets.litert.devices.rules.building import (
     zero_of,
 )
 from tfops.targets.litert.devices.rules.failing import within
-from tfops.targets.litert.devices.rules.rewriting import Fail, Results, rule
+from tfops.targets.litert.rewriting import Fail, Results, rule
 from tfops.targets.litert.subgraph import Op, Tensor
 
 MOST_COMPARED = 2**24

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tfops.targets.litert.devices.rules.building import BOOL, FLOAT32, MOVING, constant, maximum, remade, select
-from tfops.targets.litert.devices.rules.rewriting import Results, Rule
+from tfops.targets.litert.building import BOOL, FLOAT32, MOVING, constant, maximum, remade, select
+from tfops.targets.litert.rewriting import Results, Rule
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 CHANNELS_AT_ONCE = 4

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     COMPARISONS,
     INT32,
     binary,
@@ -17,8 +17,8 @@ from tfops.targets.litert.devices.rules.building import (
 )
 from tfops.targets.litert.devices.rules.failing import within
 from tfops.targets.litert.devices.rules.ranges import INT32_RANGE, Range, contains, exact_range, range_of, term_count
-from tfops.targets.litert.devices.rules.rewriting import WITH_EFFECTS, Fail, Results, rule
 from tfops.targets.litert.editor import TYPES
+from tfops.targets.litert.rewriting import WITH_EFFECTS, Fail, Results, rule
 from tfops.targets.litert.subgraph import Op, Tensor
 
 INT64 = np.dtype(np.int64)

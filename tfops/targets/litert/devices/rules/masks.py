@@ -6,8 +6,8 @@ PyTorch, while a row of the second is shut out. Two of the second must still fit
 
 import numpy as np
 
-from tfops.targets.litert.devices.rules.building import FLOAT32, MOVING, add, binary, cast, constant, maximum, multiply
-from tfops.targets.litert.devices.rules.rewriting import Rule, rewrite
+from tfops.targets.litert.building import FLOAT32, MOVING, add, binary, cast, constant, maximum, multiply
+from tfops.targets.litert.rewriting import Rule, rewrite
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 _PASSING = (*MOVING, "ADD", "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PADV2", "SELECT", "SELECT_V2")

@@ -6,8 +6,7 @@ import math
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tfops.targets.litert.devices.rules.arithmetic import first_position, top_by_counting
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     BOOL,
     FLOAT32,
     INT32,
@@ -31,9 +30,10 @@ from tfops.targets.litert.devices.rules.building import (
     subtract,
     unary,
 )
+from tfops.targets.litert.devices.rules.arithmetic import first_position, top_by_counting
 from tfops.targets.litert.devices.rules.failing import within
 from tfops.targets.litert.devices.rules.ranges import exact_range, known_within, range_of, term_count
-from tfops.targets.litert.devices.rules.rewriting import Fail, Results, rule
+from tfops.targets.litert.rewriting import Fail, Results, rule
 from tfops.targets.litert.subgraph import Op, Tensor
 
 _MOST_JOINED = 10

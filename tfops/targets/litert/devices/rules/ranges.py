@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfops.targets.litert.devices.rules.building import MOVING, axes_of, product
+from tfops.targets.litert.building import MOVING, axes_of, product
 from tfops.targets.litert.subgraph import Op, Tensor, in_order
 
 Range: TypeAlias = tuple[int, int]

@@ -3,7 +3,7 @@
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from tfops.targets.litert.devices.rules.building import (
+from tfops.targets.litert.building import (
     concatenate,
     constant,
     cut,
@@ -13,7 +13,7 @@ from tfops.targets.litert.devices.rules.building import (
     reshape,
     with_size,
 )
-from tfops.targets.litert.devices.rules.rewriting import RANDOM, WITH_EFFECTS, Results, rule
+from tfops.targets.litert.rewriting import RANDOM, WITH_EFFECTS, Results, rule
 from tfops.targets.litert.subgraph import Op, Tensor, alone, as_model
 
 

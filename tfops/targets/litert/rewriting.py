@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tfops.targets.litert.devices.rules.building import FLOAT32, constant, make
+from tfops.targets.litert.building import FLOAT32, constant, make
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor, in_order
 
 Results: TypeAlias = Tensor | list[Tensor] | None
