@@ -11,34 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import skimage.data
 import torch
 import transformers as hf
 
 import tfops
+from benchmarks.samples import IMAGENET, as_pixels, crops
 from tfops.targets import worker
 
 RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
-PHOTOGRAPHS = ["astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "immunohistochemistry", "retina"]
-IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-"""The mean and the standard deviation of each channel."""
 SENTENCES = ["A man is eating food.", "The quick brown fox jumps over the lazy dog", "Ship the file that was proved."]
-
-
-def crops(count, seed):
-    """Squares from half of a photograph's height to all of it, prepared as the model's own processor does."""
-    random = np.random.default_rng(seed)
-    photographs = [getattr(skimage.data, name)() for name in PHOTOGRAPHS]
-    found = []
-    for number in range(count):
-        photograph = photographs[number % len(photographs)]
-        side = int(min(photograph.shape[:2]) * random.uniform(0.5, 1))
-        top, left = (random.integers(size - side + 1) for size in photograph.shape[:2])
-        square = torch.from_numpy(photograph[top : top + side, left : left + side].copy()).permute(2, 0, 1)[None]
-        found.append(torch.nn.functional.interpolate(square / 255, (224, 224), mode="bicubic", antialias=True))
-    mean, deviation = IMAGENET[:, :, None, None]
-    return [(crop - mean) / deviation for crop in found]
 
 
 def resnet(quantize):
@@ -54,8 +35,7 @@ def minilm(quantize):
 
 
 def resnet_for_gpu(quantize):
-    mean, deviation = IMAGENET[:, :, None, None]
-    pixels = ((torch.cat(crops(8, seed=1)) * deviation + mean) * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+    pixels = as_pixels(torch.cat(crops(8, seed=1)))
     return (
         hf.AutoModelForImageClassification.from_pretrained(RESNET),
         [tfops.Image(pixels, *IMAGENET)],
