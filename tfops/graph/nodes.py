@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 
@@ -71,11 +71,14 @@ def function_attributes(node: NodeDef) -> Iterator[Any]:
             yield from function_attributes(function)
 
 
-def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> list[str]:
+T = TypeVar("T")
+
+
+def reachable(roots: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
     """Everything that `roots` lead to, each after its neighbours unless they form a cycle."""
-    order: list[str] = []
-    seen: set[str] = set()
-    stack: list[tuple[str, Iterator[str]]] = [("", iter(roots))]
+    order: list[Any] = []
+    seen: set[T] = set()
+    stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
     while stack:
         following = next((name for name in stack[-1][1] if name not in seen), None)
         if following is None:
