@@ -29,6 +29,8 @@ class Tensor:
     producer: "Op | None" = None
     stored: Any = None
     """The tensor as it was read. It is written again as it was, but for its name."""
+    block_scales: "Tensor | None" = None
+    """For weights that are quantised in blocks."""
 
     @property
     def rank(self) -> int:
@@ -116,6 +118,9 @@ class Subgraph:
 def read(model: Any, number: int) -> Subgraph:
     graph = model.subgraphs[number]
     tensors = [_tensor(model, stored) for stored in graph.tensors or ()]
+    for tensor in tensors:
+        if blocks := _blocks_of(tensor.stored):
+            tensor.block_scales = tensors[blocks.scales]
     kinds = [flatbuffer_utils.opcode_to_name(model, code) for code in range(len(model.operatorCodes or ()))]
 
     def at(numbers: Iterable[int] | None) -> list[Tensor]:
@@ -126,6 +131,11 @@ def read(model: Any, number: int) -> Subgraph:
         code = model.operatorCodes[one.opcodeIndex]
         ops.append(Op(kinds[one.opcodeIndex], at(one.inputs), at(one.outputs), one.builtinOptions, one, code))
     return Subgraph(at(graph.inputs), at(graph.outputs), ops)
+
+
+def _blocks_of(stored: Any) -> Any:
+    details = stored.quantization and stored.quantization.details
+    return details if isinstance(details, schema.BlockwiseQuantizationT) else None
 
 
 def _tensor(model: Any, stored: Any) -> Tensor:
@@ -150,7 +160,10 @@ def write(model: Any, number: int, subgraph: Subgraph) -> None:
         for tensor in tensors:
             if tensor not in numbers and tensor is not ABSENT:
                 numbers[tensor] = len(graph.tensors)
-                graph.tensors.append(_stored_tensor(model, tensor))
+                graph.tensors.append(stored := _stored_tensor(model, tensor))
+                if tensor.block_scales:
+                    stored.quantization = copy.deepcopy(stored.quantization)
+                    (_blocks_of(stored).scales,) = numbered([tensor.block_scales])
         return [numbers.get(tensor, -1) for tensor in tensors]
 
     inputs, graph.operators = numbered(subgraph.inputs), []
@@ -239,7 +252,8 @@ class _AligningBuilder(flatbuffers.Builder):
 
 
 def serialized(model: Any) -> bytes:
-    builder = _AligningBuilder()
+    weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
+    builder = _AligningBuilder(min(weights + 2**20, flatbuffers.Builder.MAX_BUFFER_SIZE))  # It grows by copying.
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
 
