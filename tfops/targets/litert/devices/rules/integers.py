@@ -32,7 +32,7 @@ _STAYING = (*WITH_EFFECTS, "BITCAST", "POW", "REDUCE_PROD", "SQUARE", "WHERE")
 @rule(checks=True)
 def narrowed(op: Op, fail: Fail) -> Results:
     """Its results are cast back, and the next op drops that cast. So an op that must stay as it is, can."""
-    if all(x.dtype != INT64 for x in op.tensors) or op.kind in _STAYING:
+    if all(x.dtype != INT64 or x.quantization for x in op.tensors) or op.kind in _STAYING:
         return None
     if op.kind == "CAST":
         return _narrowed_cast(op.inputs[0], op.output.dtype, fail)
