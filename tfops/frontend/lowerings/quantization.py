@@ -47,7 +47,13 @@ def _clamped(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
 def _on_grid(x: tf.Tensor, scale: tf.Tensor, zero: tf.Tensor, low: int, high: int, needed: Need) -> tf.Tensor:
     """For a whole `zero`."""
     steps = _clamped(tf.round(x * _inverse(scale)), low - zero, high - zero)
-    return exact.rounded_here(steps * scale) if Need.LAST_BIT in needed else steps * scale
+    return exact.rounded_here(steps * scale) if Need.LAST_BIT in needed or shows_scales() else steps * scale
+
+
+@replaceable
+def shows_scales() -> bool:
+    """Whether the converter is to be kept from fusing a scale into the next op."""
+    return False
 
 
 def _with_slopes(result: tf.Tensor, *pairs: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
@@ -187,7 +193,7 @@ def quantize_channels(
 
 
 def _dequantized(x: tf.Tensor, scale: tf.Tensor, zero: tf.Tensor, needed: Need) -> tf.Tensor:
-    if Need.LAST_BIT in needed:
+    if Need.LAST_BIT in needed or shows_scales():
         return exact.rounded_here(exact.rounded_here(x - zero) * scale)
     return from_zero(x, zero) * scale
 

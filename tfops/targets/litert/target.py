@@ -17,7 +17,7 @@ from tfops.frontend.execute.axis_order import along, elementwise
 from tfops.frontend.execute.promotion import Compared
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
-from tfops.frontend.lowerings import arithmetic, slicing
+from tfops.frontend.lowerings import arithmetic, quantization, slicing
 from tfops.targets.complex_numbers import ports
 from tfops.targets.complex_numbers.pairs import Pair
 from tfops.targets.decompositions.integers import floor_divide_by_estimates
@@ -54,6 +54,12 @@ def between(x: tf.Tensor, axis: int, start: int | None, end: int | None) -> tf.T
 def suits_mirror_pad(x: tf.Tensor) -> bool:
     """LiteRT lacks that node for bool."""
     return x.dtype != tf.bool and borders.suits_mirror_pad.default(x)
+
+
+@quantization.shows_scales.on(LITERT)
+def shows_scales() -> bool:
+    """The quantiser finds the trained scales in the converted model."""
+    return True
 
 
 expressions.floor_divide.on(TENSORFLOW)(floor_divide_by_estimates)  # LiteRT divides no int64.
