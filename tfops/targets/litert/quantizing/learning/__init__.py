@@ -1,0 +1,1 @@
+"""What examples teach: the ranges of activations, factors for their channels, and how to round the weights."""
