@@ -151,3 +151,15 @@ def test_register_gradient():
         y = tf.identity(x)
     with graph.as_default(), tf.compat.v1.Session() as session:
         assert session.run(tf.gradients(y, x)) == [2]
+
+
+@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
+def test_quantize_calibrated():
+    from tensorflow.lite.python.interpreter import Interpreter
+    from tensorflow.lite.python.optimize.calibrator import Calibrator
+
+    function = tf.function(tf.tanh).get_concrete_function(tf.TensorSpec([4]))
+    model = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+    calibrated = Calibrator(model).calibrate(lambda: [[tf.constant([-1.0, 0, 1, 4.1]).numpy()]])
+    (port,) = Interpreter(model_content=_internals.quantize_calibrated(calibrated, tf.int8)).get_input_details()
+    assert port["quantization"] == (pytest.approx(0.02), -78)

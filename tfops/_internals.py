@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 from keras.src.backend.common import stateless_scope
 from tensorflow.core.function.capture import restore_captures
+from tensorflow.lite.python import convert as lite_convert
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops
 from tensorflow.python.ops.parallel_for import control_flow_ops
@@ -156,3 +157,14 @@ def register_gradient(op: str, function: Callable[..., Any]) -> None:
     if op not in entries or entries[op]["type"] is None:
         entries.pop(op, None)
         tf.RegisterGradient(op)(function)
+
+
+def quantize_calibrated(model: bytes, dtype: tf.DType) -> bytes:
+    """A LiteRT model whose tensors have their ranges, with activations, inputs and outputs of that dtype.
+
+    The public `QuantizationDebugger` makes this call too, but only for int8, and on ranges of its own.
+    """
+    inference_type = lite_convert.convert_inference_tf_type_to_tflite_type(dtype)
+    return lite_convert.mlir_quantize(
+        model, fully_quantize=True, inference_type=inference_type, input_data_type=dtype, output_data_type=dtype
+    )

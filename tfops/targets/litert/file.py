@@ -106,7 +106,7 @@ class LiteRTFile(OpenFile):
         return list(runner.get_input_details().items()), list(runner.get_output_details().items())
 
     def _invoke(self, interpreter: Any, feeds: Feeds) -> list[Array]:
-        inputs = [(*port, _as_feed(feeds[n])) for n, port in enumerate(self._details(interpreter)[0])]
+        inputs = [(*port, as_feed(feeds[n])) for n, port in enumerate(self._details(interpreter)[0])]
         try:
             if self._key is None:
                 for _, details, array in inputs:
@@ -160,12 +160,15 @@ class LiteRTFile(OpenFile):
             for op, operator in self._operators(graph):
                 inputs, outputs = ([graph.tensors[n] for n in side] for side in (operator.inputs, operator.outputs))
                 if any(map(_has_scale, outputs)):
-                    kinds.add("int8")
+                    is_wide = any(_has_scale(x) and x.type == TensorType.INT16 for x in outputs)
+                    kinds.add("int16" if is_wide else "int8")
+                elif any(x.type == TensorType.INT4 for x in inputs):
+                    kinds.add("int4")
                 elif any(map(_has_scale, inputs)) and not _reads_bytes(op, inputs):
                     kinds.add("dynamic")
                 elif op == "DEQUANTIZE" and inputs[0].type == TensorType.FLOAT16:
                     kinds.add("float16")
-        coarsest_first: list[Quantization] = ["int8", "dynamic", "float16"]
+        coarsest_first: list[Quantization] = ["int8", "int16", "int4", "dynamic", "float16"]
         return next((kind for kind in coarsest_first if kind in kinds), None)
 
     def _operators(self, graph: Any) -> Iterator[tuple[str, Any]]:
@@ -192,7 +195,7 @@ def _reads_bytes(op: str, inputs: list[Any]) -> bool:
     )
 
 
-def _as_feed(array: Array) -> Array:
+def as_feed(array: Array) -> Array:
     """LiteRT takes the raw memory of a scalar string as its text. In an array of objects, that is a pointer."""
     if array.dtype != object or array.ndim > 0:
         return array

@@ -12,7 +12,7 @@ from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 _PASSING = (*MOVING, "ADD", "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PADV2", "SELECT", "SELECT_V2")
 _TESTS = ("EQUAL", "NOT_EQUAL")
-_ENDS = ("SOFTMAX", "EXP", "LOGISTIC", *_TESTS)
+_ENDS = ("SOFTMAX", "EXP", "LOGISTIC", "QUANTIZE", *_TESTS)
 _LEAST_FACTOR = 1e8
 """A smaller one may be a scale."""
 
