@@ -1,0 +1,1 @@
+"""Find a quantised file that is as accurate as the user demands."""
