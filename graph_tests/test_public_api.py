@@ -18,6 +18,7 @@ from tfops.compare.snr import SignalToNoise
 from tfops.frontend.model import ConvertedModel
 from tfops.savedmodel import LoadedModel
 from tfops.validation import Mismatch, Report, Result
+from tfops.validation.report.quantization import FloatOp, QuantizationReport, QuantizedLayer
 
 ROOT = Path(__file__).parents[1]
 
@@ -45,7 +46,17 @@ def surface():
             yield call_of(name, value) if inspect.isfunction(value) or module is tfops.layers else name
             if module in (tfops.graph, tfops.runtimes) and inspect.isclass(value):
                 yield from members_of(name, value)
-    for kind in (LoadedModel, Report, Result, Mismatch, Deviation, SignalToNoise):
+    for kind in (
+        LoadedModel,
+        Report,
+        Result,
+        Mismatch,
+        Deviation,
+        SignalToNoise,
+        QuantizationReport,
+        QuantizedLayer,
+        FloatOp,
+    ):
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
         yield from (f"{kind.__name__}.{field.name}" for field in fields if not field.name.startswith("_"))
         yield from members_of(kind.__name__, kind)

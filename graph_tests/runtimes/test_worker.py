@@ -37,7 +37,7 @@ class InWorker:
 
     def load(self, graph):
         make = functools.partial(started, self.start)
-        model = worker.Model(self.modules, make, self.timeout, is_stateful=graph.frozen.is_stateful)
+        model = worker.Model(self.modules, make, self.timeout, ["run"] * graph.frozen.is_stateful)
         return lambda inputs: dict.fromkeys(graph.outputs, model.call("run", *inputs.values()))
 
 

@@ -22,19 +22,13 @@ RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["A man is eating food.", "The quick brown fox jumps over the lazy dog", "Ship the file that was proved."]
 
 
-def resnet(quantize):
-    module, (first, *others) = hf.AutoModelForImageClassification.from_pretrained(RESNET), crops(9, seed=1)
-    options = {"dynamic": [torch.cat(others)], "quantize": quantize}
-    return module, [first], options | ({"calibration": crops(100, seed=0)} if quantize == "int8" else {})
-
-
-def minilm(quantize):
+def minilm():
     tokenizer = hf.AutoTokenizer.from_pretrained(MINILM)
     first, second = (dict(tokenizer(batch, padding=True, return_tensors="pt")) for batch in (SENTENCES[:1], SENTENCES))
-    return hf.AutoModel.from_pretrained(MINILM), [], {"kwargs": first, "dynamic": [second], "quantize": quantize}
+    return hf.AutoModel.from_pretrained(MINILM), [], {"kwargs": first, "dynamic": [second]}
 
 
-def resnet_for_gpu(quantize):
+def resnet_for_gpu():
     pixels = as_pixels(torch.cat(crops(8, seed=1)))
     return (
         hf.AutoModelForImageClassification.from_pretrained(RESNET),
@@ -43,7 +37,7 @@ def resnet_for_gpu(quantize):
     )
 
 
-def minilm_for_gpu(quantize):
+def minilm_for_gpu():
     tokens = hf.AutoTokenizer.from_pretrained(MINILM)(
         SENTENCES, padding="max_length", max_length=32, return_tensors="pt"
     )
@@ -51,13 +45,10 @@ def minilm_for_gpu(quantize):
 
 
 JOBS = {
-    "resnet-gpu.tflite": (resnet_for_gpu, None),
-    "minilm-gpu.tflite": (minilm_for_gpu, None),
-    "resnet-int8.tflite": (resnet, "int8"),
-    "minilm.tflite": (minilm, None),
-    "minilm.onnx": (minilm, None),
-    "minilm-dynamic.tflite": (minilm, "dynamic"),
-    "minilm-float16.tflite": (minilm, "float16"),
+    "resnet-gpu.tflite": resnet_for_gpu,
+    "minilm-gpu.tflite": minilm_for_gpu,
+    "minilm.tflite": minilm,
+    "minilm.onnx": minilm,
 }
 
 
@@ -66,8 +57,7 @@ def peak_gigabytes(process):
 
 
 def ships(name):
-    prepare, quantize = JOBS[name]
-    module, inputs, options = prepare(quantize)
+    module, inputs, options = JOBS[name]()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         start = time.perf_counter()

@@ -31,11 +31,18 @@ def only_result(report):
     return result
 
 
-def failure(subject, path, *inputs, **options):
-    with pytest.raises(tfops.ConversionError) as raised:
-        tfops.convert(subject, path, *inputs, quantize="int8", **options)
-    assert not path.exists()
-    return only_result(raised.value.report)
+def write_plain(function, path):
+    """With TensorFlow's own converter, which gives each op 8 bits."""
+    traced = tf.function(function).get_concrete_function(tf.TensorSpec([None, 32], name="x"))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module())
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([x] for x in EXAMPLES)
+    path.write_bytes(converter.convert())
+
+
+def plain_failure(function, path):
+    write_plain(function, path)
+    return only_result(tfops.validate(function, ROWS, runtimes=[path]))
 
 
 @pytest.mark.parametrize("quantize", ["float16", "dynamic", "int8"])
@@ -85,12 +92,12 @@ def detections(x):
 
 
 def test_scores_that_vanish_beside_boxes_are_named(tmp_path):
-    result = failure(detections, tmp_path / "m.tflite", calibration=EXAMPLES)
+    result = plain_failure(detections, tmp_path / "m.tflite")
     assert result.mismatches[0].message.startswith("channels 4, 5 of the last axis: signal-to-noise ratio -")
     assert result.snr[0].decibels > 30
     assert result.node == "joined"
 
-    result = failure(lambda x: tf.nn.leaky_relu(detections(x)) * 2, tmp_path / "m.tflite", calibration=EXAMPLES)
+    result = plain_failure(lambda x: tf.nn.leaky_relu(detections(x)) * 2, tmp_path / "m.tflite")
     assert "joined" in result.node
 
 
@@ -110,7 +117,7 @@ def test_the_first_tensor_that_collapses_is_named(tmp_path):
         attended = tf.nn.softmax(tf.tanh(x @ weights) * 4 + mask, name="attention")
         return tf.tanh(attended @ weights) @ weights
 
-    result = failure(attention, tmp_path / "m.tflite", calibration=EXAMPLES)
+    result = plain_failure(attention, tmp_path / "m.tflite")
     assert ("attention" in result.node, result.op) == (True, "SOFTMAX")
 
 
@@ -134,10 +141,7 @@ def test_a_classifier_that_always_gives_one_class_is_refused(tmp_path):
     assert (result.status, result.snr[0].inputs) == ("mismatch", 64)
     assert result.snr[0].decibels == pytest.approx(0, abs=0.5)
 
-    assert (
-        failure(lambda x: x @ (weights * 1e-3) + offsets, tmp_path / "n.tflite", calibration=EXAMPLES).status
-        == "mismatch"
-    )
+    assert plain_failure(lambda x: x @ (weights * 1e-3) + offsets, tmp_path / "n.tflite").status == "mismatch"
 
 
 def test_a_confident_negative_is_a_good_example_and_alone_too_few(tmp_path):
@@ -164,8 +168,13 @@ def test_bytes_that_the_source_holds_too_do_not_make_a_file_quantised(tmp_path):
 
 def test_good_calibration_examples_do_not_outweigh_the_users_own_input(tmp_path):
     calibration = [np.abs(row) * 100 for row in EXAMPLES]
-    result = failure(lambda x: x * 2 + 1, tmp_path / "m.tflite", -np.abs(EXAMPLES[0]) * 9, calibration=calibration)
-    assert result.status == "mismatch"
+    options = dict(quantize="int8", calibration=calibration)
+    with pytest.raises(tfops.ConversionError, match="signal-to-noise"):
+        tfops.convert(
+            lambda x: x * 2 + 1, tmp_path / "m.tflite", -np.abs(EXAMPLES[0]) * 9e3, integer_only=True, **options
+        )
+    tfops.convert(lambda x: x * 2 + 1, tmp_path / "m.tflite", -np.abs(EXAMPLES[0]) * 9e3, **options)
+    np.testing.assert_allclose(run_alone(tmp_path / "m.tflite", x=-UNSEEN[:1])["output"], 1 - 2 * UNSEEN[:1], atol=1e-5)
 
 
 def test_labels_may_flip_now_and_then_but_integers_stay_exact(tmp_path):

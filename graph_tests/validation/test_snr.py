@@ -18,13 +18,15 @@ def test_what_a_constant_could_give_is_no_signal():
     offsets = np.linspace(-50, 50, 30, dtype=np.float32)
     right, samples = SIGNAL + offsets, list((SIGNAL + offsets)[:, None])
     constant = np.broadcast_to(right.mean(0), right.shape)
-    assert snr.measure("y", [(right, constant)], 6, samples=samples)[0].decibels == pytest.approx(0, abs=1e-3)
-    assert snr.measure("y", [(right, right + NOISE / 10)], 6, samples=samples)[0].decibels == pytest.approx(20, abs=0.2)
+    assert snr.measure("y", [(right, constant)], 6, pool=snr.Pool(samples))[0].decibels == pytest.approx(0, abs=1e-3)
+    assert snr.measure("y", [(right, right + NOISE / 10)], 6, pool=snr.Pool(samples))[0].decibels == pytest.approx(
+        20, abs=0.2
+    )
 
 
 def test_samples_of_different_lengths_are_compared_where_they_overlap():
     samples = [row[None, : 10 + n] + np.arange(10 + n) * 100 for n, row in enumerate(SIGNAL[:20])]
-    ratio, mismatch = snr.measure("y", [(x, x + 1) for x in samples], 6, samples=samples)
+    ratio, mismatch = snr.measure("y", [(x, x + 1) for x in samples], 6, pool=snr.Pool(samples))
     assert ratio.decibels == pytest.approx(0, abs=1)
     assert mismatch
 
@@ -33,7 +35,7 @@ def test_samples_of_different_lengths_are_compared_where_they_overlap():
 def test_labels_are_measured_against_those_that_are_not_the_usual_one(changed, passes):
     right = np.int64(np.arange(100) < 10)
     actual = np.where(np.arange(100) < changed, 0, right)
-    assert (snr.measure("y", [(right, actual)], 6, "labels", list(right[:, None]))[1] is None) == passes
+    assert (snr.measure("y", [(right, actual)], 6, "labels", snr.Pool(list(right[:, None])))[1] is None) == passes
 
 
 def test_the_ratio_is_pooled_over_calls():

@@ -84,7 +84,15 @@ def make_parser() -> argparse.ArgumentParser:
         "destination", metavar="OUT", help="a .tflite, .onnx, .xml, .keras or .pb file, or a folder for a SavedModel"
     )
     option("--quantize", choices=typing.get_args(Quantization), help="for .tflite")
-    option("--calibration", type=Path, metavar="F.npz", help="for int8: real inputs, counted by the first axis")
+    option(
+        "--calibration",
+        type=Path,
+        metavar="F.npz",
+        help="real inputs, counted by the first axis; int8 and int16 need it",
+    )
+    option("--keep-float", action="append", default=[], metavar="NAME", help="a layer not to quantise; may be repeated")
+    option("--integer-only", action="store_true", help="allow no float tensor, in the inputs and outputs either")
+    option("--save-best", type=Path, metavar="F.tflite", help="if no file is accurate enough, keep the best one here")
     option("--opset", type=int, metavar="N", help=f"for .onnx (default: {DEFAULT_OPSET})")
     option("--overwrite", action="store_true", help="replace the file that is there")
     option("--no-check", action="store_true", help="write the file unproved")
@@ -118,11 +126,16 @@ def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str
     option("--rtol", type=tolerance, metavar="X", help="relative tolerance for floats")
     option("--atol", type=tolerance, metavar="X", help="absolute tolerance for floats")
     option(
-        "--min-snr", type=decibels, metavar="DB", help="for each output of a quantised file (default: 6; float16: 30)"
+        "--min-snr",
+        type=decibels,
+        metavar="DB",
+        help="for each output of a quantised file (default: 15 to write one, 6 to check one; float16: 30)",
     )
     option("--seed", type=seed, default=0, metavar="N", help="seeds the generated inputs (default: 0)")
     option("--extremes", action="store_true", help="also generate NaN, infinities, ties and integer limits")
     option("--timeout", type=seconds, default=default_timeout, metavar="S", help="per run (default: %(default)g)")
-    option("--plot", type=Path, metavar="F.png", help="draw expected, actual and their difference on a mismatch")
+    option(
+        "--plot", type=Path, metavar="F.png", help="draw a mismatch, and the layers of a file that is quantised here"
+    )
     option("--save-failure", type=Path, metavar="DIR", help="save a failure and print the command that repeats it")
     option("--no-locate", dest="locate", action="store_false", help="do not bisect the graph for the node at fault")

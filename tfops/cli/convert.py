@@ -21,6 +21,8 @@ def convert(options: argparse.Namespace) -> Report:
             *inputs,
             quantize=options.quantize,
             calibration=options.calibration,
+            keep_float=options.keep_float,
+            integer_only=options.integer_only,
             opset=options.opset,
             overwrite=options.overwrite,
             check=not options.no_check,

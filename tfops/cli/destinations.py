@@ -1,4 +1,4 @@
-"""The paths that `tfops check` writes to: `--plot` and `--save-failure`."""
+"""The paths that a command writes to beside its result: `--plot`, `--save-failure` and `--save-best`."""
 
 import os
 import tempfile
@@ -35,6 +35,15 @@ def require_writable(plot: Path | None, failure: Path | None, inputs: Iterable[P
     _require_room(plot.parent, problem)
 
 
+def require_new_file(path: Path, *, overwrite: bool, inputs: Iterable[str | Path]) -> None:
+    problem = f"cannot save the best file as {path}"
+    if any(_real(path).is_relative_to(_real(Path(other))) for other in inputs):
+        raise ValueError(f"{problem}: that is the source, or the file that is to be proved")
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise ValueError(f"{problem}: it exists already" + ("" if path.is_dir() else "; --overwrite replaces it"))
+    _require_room(path.parent, problem)
+
+
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
@@ -57,3 +66,8 @@ def write_plot(report: Report, path: Path) -> str | None:
     if not report.ok:
         path.parent.mkdir(parents=True, exist_ok=True)  # It may lie inside the folder of `--save-failure`.
     return str(path) if report.plot(path) else None
+
+
+def write_best(report: Report, path: Path, *, overwrite: bool) -> str:
+    report.save_best(path, overwrite=overwrite)
+    return str(path)

@@ -19,7 +19,7 @@ from tfops.base.text import printable
 from tfops.cli.arguments import make_parser
 from tfops.cli.check import check
 from tfops.cli.convert import convert
-from tfops.cli.destinations import require_writable, write_plot
+from tfops.cli.destinations import require_new_file, require_writable, write_best, write_plot
 from tfops.cli.imports import importing
 from tfops.cli.inspect import as_lines, inspect
 from tfops.cli.signals import ending_on_signals
@@ -58,6 +58,8 @@ def _run(options: argparse.Namespace) -> int:
 def _judge(options: argparse.Namespace) -> tuple[str, int]:
     # Check the destinations now, rather than after minutes of converting.
     require_writable(options.plot, options.save_failure, inputs=[options.path, options.inputs, options.expected])
+    if best := getattr(options, "save_best", None):
+        require_new_file(best, overwrite=options.overwrite, inputs=[options.path, options.destination])
     report = check(options) if options.command == "check" else convert(options)
     written, errors = _write_extras(report, options)
     status = OK if report.ok or report.file else NOT_OK
@@ -81,6 +83,8 @@ def _write_extras(report: Report, options: argparse.Namespace) -> tuple[dict[str
         writers["replay"] = lambda: None if report.ok or report.file else report.save_failure(options.save_failure)
     if options.plot:
         writers["plot"] = lambda: write_plot(report, options.plot)
+    if getattr(options, "save_best", None) and report.quantization and not report.file:
+        writers["best"] = lambda: write_best(report, options.save_best, overwrite=options.overwrite)
     written, errors = {}, {}
     for name, write in writers.items():
         try:

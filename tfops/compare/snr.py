@@ -1,5 +1,6 @@
 """Judge a quantised output by its signal-to-noise ratio, whole and for each channel. Nothing here knows of graphs."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,10 @@ from tfops.base.arrays import Array
 from tfops.compare.comparison import Mismatch, distance
 from tfops.compare.tolerance import MASK_FILL, SHORTEST_CHANNEL
 
-MIN_SNR = {"int8": 6.0, "dynamic": 6.0, "float16": 30.0}
-"""In decibels, for an output. A channel needs half as many."""
+MIN_SNR = {**dict.fromkeys(("int4", "int8", "int16", "dynamic"), 6.0), "float16": 30.0}
+"""In decibels, for an output. A channel needs half as many. It tells a broken file from a working one."""
+MIN_SNR_OF_OWN_FILE = {kind: max(needed, 15.0) for kind, needed in MIN_SNR.items()}
+"""For a file that tfops writes, and so can make better."""
 FEWEST_INPUTS = 8
 """With fewer, it cannot be told what varies from one input to the next."""
 
@@ -31,6 +34,7 @@ _ORDINARY_NOISE = 4
 # Training leaves some features at 1e-8 or 1e-32 of the others, and float16 makes those 0.
 _DEAD = 1e-12
 _CHANNELS_SHOWN = 6
+_LEAST_MARGIN, _OTHER_INPUTS = 0.5, 25
 
 Kind: TypeAlias = Literal["magnitudes", "probabilities", "labels", "ranking"]
 Pair: TypeAlias = tuple[Array, Array]
@@ -50,6 +54,8 @@ class SignalToNoise:
     """The ratio if only the mean of all values is subtracted from the signal, and not that of each position."""
     inputs: int = 0
     """Among how many different inputs the signal was measured."""
+    equal_labels: float | None = None
+    """For a classifier's scores or labels, the share of the inputs that get the same label."""
 
 
 def decibels(signal: Array | float, noise: Array | float) -> Array:
@@ -58,21 +64,32 @@ def decibels(signal: Array | float, noise: Array | float) -> Array:
         return np.where(np.equal(noise, 0), math.inf, 10 * np.log10(np.divide(signal, noise)))
 
 
+class Pool:
+    """The right values for one input each, at the output's rank. What varies among them is the signal."""
+
+    def __init__(self, samples: Sequence[Array] = ()) -> None:
+        self.count = len(samples)
+        self.stacked = _stacked(samples) if len(samples) >= FEWEST_INPUTS else None
+
+    @functools.cached_property
+    def variation(self) -> Array | None:
+        return None if self.stacked is None else _variation(self.stacked)
+
+
 def measure(
-    path: str, pairs: Sequence[Pair], needed: float, kind: Kind = "magnitudes", samples: Sequence[Array] | None = None
+    path: str, pairs: Sequence[Pair], needed: float, kind: Kind = "magnitudes", pool: Pool | None = None
 ) -> tuple[SignalToNoise, Mismatch | None]:
     """The ratio, and what is wrong if it is too low.
 
-    The signal is what varies among `samples`, which are the right values for one input each, at the output's rank. If
-    they are too few or all the same, it is what varies among the values of `pairs`.
+    If the pool's samples are too few or all the same, the signal is what varies among the values of `pairs`.
     """
-    samples = samples or []
-    stacked = _stacked(samples) if len(samples) >= FEWEST_INPUTS else None
+    pool = pool or Pool()
+    stacked = pool.stacked
     by_axis: dict[int, Array] = {}
     around_mean = None
     if kind in ("magnitudes", "probabilities"):
         signals = [_signal_and_error(*pair) for pair in pairs]
-        variation = None if stacked is None else _variation(stacked)
+        variation = pool.variation
         is_probability = kind == "probabilities" or all(_sums_to_one(expected) for expected, _ in pairs)
         by_axis = dict(_channel_ratios(signals, variation, needed / 2, is_probability))
         values, errors = (np.concatenate([x.ravel() for x in side]) for side in zip(*signals, strict=True))
@@ -90,7 +107,7 @@ def measure(
         power = _share_of_rare(np.concatenate([right.ravel() for right, _ in pairs]) if stacked is None else stacked)
     overall = float(decibels(power, _mean_square(errors)))
     judged = [float(np.nanmin(ratios)) for ratios in by_axis.values() if not np.isnan(ratios).all()]
-    ratio = SignalToNoise(path, overall, needed, min(judged, default=None), around_mean, len(samples))
+    ratio = SignalToNoise(path, overall, needed, min(judged, default=None), around_mean, pool.count)
     if not overall >= needed:
         return ratio, _mismatch(path, f"signal-to-noise ratio {overall:.1f} dB, needed {needed:g}", pairs, signals)
     for axis, ratios in by_axis.items():
@@ -105,6 +122,28 @@ def measure(
             hint = "if this output joins values of very different sizes, return them as separate outputs"
             return ratio, _mismatch(path, message, pairs, signals, hint)
     return ratio, None
+
+
+def noise_of_rows(pair: Pair) -> Array:
+    """The mean square of the errors, for each input of a batch or for each of some parts of a large one."""
+    error = np.atleast_1d(_signal_and_error(*pair)[1])
+    return np.array([_mean_square(rows) for rows in np.array_split(error, min(len(error), _OTHER_INPUTS) or 1)])
+
+
+def margin(noises: Array) -> float:
+    """By how many decibels the ratio may well be lower on two dozen other inputs: three standard errors of noise."""
+    if not (np.isfinite(noises).all() and noises.any()):
+        return 0.0
+    standard_error = noises.std() / noises.mean() / math.sqrt(min(len(noises), _OTHER_INPUTS))
+    return max(10 * math.log10(1 + 3 * standard_error), _LEAST_MARGIN)
+
+
+def share_of_equal_labels(pairs: Sequence[Pair], kind: Kind) -> float | None:
+    """Scores have their classes along the last axis."""
+    if kind != "labels":
+        pairs = [(expected.argmax(-1), actual.argmax(-1)) for expected, actual in pairs if expected.size]
+    count = sum(expected.size for expected, _ in pairs)
+    return sum(int(np.count_nonzero(expected == actual)) for expected, actual in pairs) / count if count else None
 
 
 def finds_infinity(path: str, pair: Pair) -> Mismatch | None:

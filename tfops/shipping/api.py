@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
 from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources
 from tfops.shipping.calibration import Calibration
+from tfops.shipping.quantizing import request
+from tfops.shipping.quantizing.quantizing import Quantizing
+from tfops.shipping.quantizing.request import Metric
 from tfops.targets import format_of
 from tfops.targets.converter import Converter
 from tfops.targets.formats import Format
@@ -48,6 +52,10 @@ def convert(
     target: str = "cpu",
     quantize: Quantization | None = None,
     calibration: Calibration | None = None,
+    metric: Metric | None = None,
+    max_drop: float | None = None,
+    keep_float: str | Iterable[str] = (),
+    integer_only: bool = False,
     opset: int | None = None,
     overwrite: bool = False,
     check: bool = True,
@@ -65,8 +73,14 @@ def convert(
         dynamic: More examples, or True, as for `from_torch` or `validate`.
         channels_last_outputs: Give each output of four axes, which has its channels first, with them last.
         target: What a .tflite file is made for and proved on: "cpu", "gpu", "web" or "micro".
-        quantize: For .tflite: "float16" weights, "dynamic" (int8 weights), or "int8" weights and activations.
-        calibration: For "int8": a list of examples, or an .npz file whose first axis counts them.
+        quantize: For .tflite: "float16", "dynamic" (int8) or "int4" weights; or "int8" or "int16" activations with
+            int8 weights. The most harmful layers get more precision, until the file has `min_snr`.
+        calibration: A list of real examples, or an .npz file whose first axis counts them. "int8" and "int16" need it.
+        metric: A demand in the place of `min_snr`. It gets a function that runs a model on NumPy arrays, and returns
+            a score, of which higher is better.
+        max_drop: How much less than the original the file may score.
+        keep_float: The names of submodules or layers that are not to be quantised.
+        integer_only: Allow no float tensor, in the inputs and outputs either.
         opset: For .onnx. By default 18.
         overwrite: Replace the file that is at `path`.
         check: False writes the file unproved, and the report says so.
@@ -80,12 +94,19 @@ def convert(
     >>> report.ok, report.file
     (True, 'square.pb')
     """
+    start = time.monotonic()
     settings = Options(**{"timeout": DEFAULT_TIMEOUT, "target": target, **options})
     destination, name = local_path(path), os.fspath(path)
     if name in catalogue.NAMES:  # The report has a row for each name.
         name = f"./{name}"
     format = format_of(destination, target)(settings.timeout, settings.allow_unsafe, quantize, opset)
-    format.check_request(destination, is_calibrated=calibration is not None)
+    format.check_request(destination)
+    is_calibrated = calibration is not None
+    asked = request.read(
+        format, metric, max_drop, keep_float, integer_only=integer_only, is_calibrated=is_calibrated, check=check
+    )
+    if not is_calibrated:
+        request.require_calibration(format, subject, None)
     sources.require_other_path(subject, format.places(destination))
     calls = read_calls(inputs, kwargs, dynamic, declared_arguments(subject))
     calls = with_images_read(calls, channels_last_outputs=channels_last_outputs)
@@ -98,46 +119,52 @@ def convert(
         with calibrating.standing_in(calibration, samples, subject, calls) as calls:
             source = sources.captured(subject, calls, format, settings, lowerings, check=check)
         format.check_source(source.graph)
+        if not is_calibrated:
+            request.require_calibration(format, subject, source.graph.op_types)
         rng = np.random.default_rng(settings.seed)
         wanted = settings.runtimes or ()
         others, required = catalogue.choose(wanted, settings.timeout, target, is_callable=source.is_callable)
         feeds = calibrating.as_feeds(samples, source.graph)
         calls = calibrating.filled(source.calls, feeds, source.graph)
         examples = pipeline.complete_calls(source.graph, calls, others.values(), settings, rng, may_run=check)
+        if check and feeds:
+            feeds, examples = calibrating.hold_out(examples, feeds, settings.seed)
 
         # 2. Write. A refusal should not wait for long work, so a converter is asked before the capture is checked.
         refusing = functools.partial(_refusing, name, examples, format, settings)
+        quantizing = asked and Quantizing(asked, examples.graph, subject, draft, name, refusing)
         writes_first = isinstance(format, Converter) and rehearsal.is_quick(examples.graph.frozen)
         if not writes_first:
             if isinstance(format, Converter):
                 with refusing():
-                    rehearsal.require_support(format, examples.graph, must_start=check)
+                    rehearsal.require_support(replace(format, quantize=None), examples.graph, must_start=check)
             source.check_capture()
-        with refusing(), showing(f"writing {name}"):
-            file = format.write(examples.graph, draft, name, feeds)
+        if quantizing:
+            file: Runtime = quantizing.first_file(feeds, examples.cases[0].inputs if check else None, start)
+        else:
+            with refusing(), showing(f"writing {name}"):
+                file = format.write(examples.graph, draft, name)
         if writes_first:
             source.check_capture()
 
-        # 3. Validate.
+        # 3. Validate, and improve the file where its accuracy falls short.
         if check:
-            examples = calibrating.with_cases(examples, feeds)
-
-            def examine(file: Runtime) -> Report:
-                with source.as_reference() as reference:
-                    has_answer = settings.reference is not None or settings.expected is not None
-                    options = settings if has_answer else replace(settings, reference=reference)
-                    return pipeline.examine(examples, {name: file, **others}, options, rng, like_examples=True)
-
-            report = examine(file)
-            if _is_too_coarse(report.results[name]) and (finer := format.more_exact()):
-                with refusing(), showing(f"writing {name} again, more exactly"):
-                    file = finer.write(examples.graph, draft, name, feeds)
-                report = examine(file)
-            report = replace(report, required=frozenset({name, *required}))
-            if not report.ok:
-                raise _refusal(name, report)
+            with source.as_reference() as reference:
+                if settings.reference is None and settings.expected is None:
+                    settings = replace(settings, reference=reference)
+                examination = pipeline.examine(examples, {name: file, **others}, settings, like_examples=True)
+                if quantizing:
+                    examination = quantizing.best(examination)
+                elif _is_too_coarse(examination.forward.findings[name].result) and (finer := format.more_exact()):
+                    with refusing(), showing(f"writing {name} again, more exactly"):
+                        examination = examination.with_runtime(finer.write(examples.graph, draft, name))
+                report = replace(examination.report(rng), required=frozenset({name, *required}))
         else:
             report = _unproved(examples, file)
+        if quantizing:
+            report = quantizing.added_to(report, is_calibrated=bool(feeds))
+        if check and not report.ok:
+            raise _refusal(name, report)
 
         # 4. Publish, by leaving the block without an error.
         return replace(report, file=name, file_size=_size_of(draft.parent))

@@ -1,4 +1,4 @@
-"""The examples from which a converter learns the range of each tensor. The proof uses some of them too."""
+"""The examples from which the quantiser learns. Some of them are held out, for the proof."""
 
 import contextlib
 import math
@@ -15,6 +15,7 @@ from tfops.base import structure
 from tfops.base.arrays import Array, Arrays, to_numpy
 from tfops.base.calls import Call, Calls
 from tfops.base.structure import Nest
+from tfops.compare.snr import FEWEST_INPUTS
 from tfops.frontend import ConversionError
 from tfops.graph import Graph
 from tfops.graph.graph import layouts
@@ -22,14 +23,16 @@ from tfops.savedmodel.tracing import declared_inputs
 from tfops.validation.inputs import binding
 from tfops.validation.inputs.cases import Case, Examples
 from tfops.validation.inputs.npz import read_arrays
+from tfops.validation.quantized import fingerprint
 
 Calibration: TypeAlias = Iterable[Nest] | Callable[[], Iterable[Nest]] | Mapping[str, Any] | str | os.PathLike[str]
 Samples: TypeAlias = list[Nest] | dict[str, Array]
 """Calls; or arrays by name, whose first axis counts the samples."""
 
-# So many examples are compared: the second number, unless their inputs and outputs hold too many values for that.
-_FEWEST_COMPARED, _MOST_COMPARED, _MOST_VALUES = 16, 100, 2**23
+# So many examples are compared: the second number, unless their outputs hold too many values for that.
+_FEWEST_COMPARED, _MOST_COMPARED, _MOST_VALUES = 25, 100, 2**23
 _USUAL_SIZE = 32
+_FEWEST_ROWS = 4
 
 
 def read(calibration: Calibration | None) -> Samples:
@@ -97,22 +100,26 @@ def as_feeds(samples: Samples, graph: Graph) -> list[Arrays]:
     feeds = []
     for number, call in enumerate(calls):
         try:
-            feeds.append(_feed(call, graph))
+            feeds.append(as_feed(call, graph))
+            _require_finite(feeds[-1])
         except ValueError as error:
             raise ValueError(f"calibration[{number}]: {error}") from None
     return feeds
 
 
-def _feed(call: Call, graph: Graph) -> Arrays:
+def as_feed(call: Call, graph: Graph) -> Arrays:
     given = binding.by_key(graph, call)
     arrays = binding.checked(given | binding.rounded(given, graph.inputs), graph.inputs)
     for key in graph.inputs:
         if key not in arrays and key not in graph.frozen.optional_inputs:
             raise ValueError(f"it has no array for the input {key!r}")
+    return arrays
+
+
+def _require_finite(arrays: Arrays) -> None:
     for key, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise ValueError(f"input {key!r} holds NaN or an infinity, from which no range can be learnt")
-    return arrays
 
 
 def _samples(arrays: Mapping[str, Array], graph: Graph) -> list[Arrays]:
@@ -145,12 +152,34 @@ def filled(calls: Calls, feeds: Sequence[Arrays], graph: Graph) -> Calls:
     return replace(calls, first=Call((feeds[0],)))
 
 
-def with_cases(examples: Examples, feeds: Sequence[Arrays]) -> Examples:
-    """Add some of the examples as extra calls, to show what varies from one input to the next."""
+def hold_out(examples: Examples, feeds: Sequence[Arrays], seed: int) -> tuple[list[Arrays], Examples]:
+    """Those of the feeds that are to calibrate, mostly three quarters; and the examples with feeds as extra calls."""
+    numbers = {tuple((x.shape, fingerprint(x)) for x in feed.values()): n for n, feed in enumerate(feeds)}
+    distinct = sorted(numbers.values())
+    if len(distinct) == 1:
+        return _hold_out_rows(examples, feeds[0])
     shapes = [spec.shape for spec in examples.graph.outputs.values() if spec.shape.rank is not None]
     size = sum(math.prod(size or (_USUAL_SIZE if axis else 1) for axis, size in enumerate(shape)) for shape in shapes)
-    size += max((sum(array.size for array in feed.values()) for feed in feeds), default=0)
-    count = min(max(_MOST_VALUES // max(size, 1), _FEWEST_COMPARED), _MOST_COMPARED, len(feeds))
-    numbers = np.unique(np.linspace(0, len(feeds) - 1, count).astype(int))
-    cases = [Case(f"calibration[{number}]", feeds[number], is_extra=True) for number in numbers]
-    return replace(examples, cases=[*examples.cases, *cases])
+    compared = min(max(_MOST_VALUES // max(size, 1), _FEWEST_COMPARED), _MOST_COMPARED)
+    shuffled = np.random.default_rng([seed, 3]).permutation(distinct).tolist()
+    held = set(shuffled[: min(max(len(distinct) // 4, min(len(distinct) // 2, FEWEST_INPUTS)), compared)])
+    # Few inputs have most of the noise, so the proof takes some of the others too.
+    cases = [
+        Case(
+            f"calibration[{number}]", feeds[number], is_extra=True, is_for_calibration=True, is_held_out=number in held
+        )
+        for number in sorted(shuffled[:compared])
+    ]
+    return [feeds[n] for n in distinct if n not in held], replace(examples, cases=[*examples.cases, *cases])
+
+
+def _hold_out_rows(examples: Examples, feed: Arrays) -> tuple[list[Arrays], Examples]:
+    """Of a single example. Both parts are repeated to its size, which the file may fix."""
+    sizes = {len(array) if array.ndim else 0 for array in feed.values()}
+    if len(sizes) != 1 or (rows := sizes.pop()) < _FEWEST_ROWS:
+        case = Case("calibration[0]", feed, is_extra=True, is_for_calibration=True)
+        return [feed], replace(examples, cases=[*examples.cases, case])
+    is_held = np.arange(rows) >= rows - rows // 4
+    used, held = ({key: np.resize(x[part], x.shape) for key, x in feed.items()} for part in (~is_held, is_held))
+    case = Case("the last rows of calibration[0]", held, is_extra=True, is_for_calibration=True, is_held_out=True)
+    return [used], replace(examples, cases=[*examples.cases, case])

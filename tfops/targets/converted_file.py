@@ -43,6 +43,8 @@ class ConvertedFile:
     """The converter that made it, with which the node at fault can be searched for."""
     quantize: Quantization | None = None
     """How that converter was asked to quantise."""
+    min_snr: float | None = None
+    """What it needs unless the user says otherwise, if that is not what any file of its kind needs."""
     notes: list[str] = field(default_factory=list)
     """What there is to say of how it was made."""
 
@@ -101,9 +103,8 @@ class PairedFile:
         self._scratch = file.scratch  # A runner may outlive `file`, and a new worker must still find the folder.
         signature = graph.origin.key if isinstance(graph.origin, SavedSignature) else SIGNATURE
         opener = functools.partial(open_file, file.file_type, file.path, signature)
-        self._model = worker.Model(
-            file.file_type.modules, opener, file.timeout, is_stateful=changes_stored_state(graph)
-        )
+        stateful = ["run"] if changes_stored_state(graph) else []
+        self._model = worker.Model(file.file_type.modules, opener, file.timeout, stateful)
         self.contents: Contents = self._model.call("contents")
         inputs, outputs = self.contents.inputs, self.contents.outputs
         namings, by_shape = file.namings or ports.usual_namings(graph, inputs, len(outputs)), file.namings is None

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
-from tfops.base.arrays import Arrays
 from tfops.base.errors import UnsupportedError, refusing
 from tfops.base.scratch import Scratch
 from tfops.graph import Graph
@@ -22,7 +21,7 @@ from tfops.targets import ports, source_model, worker
 from tfops.targets.complex_numbers.graphs import needs_pairs
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.formats import Format, on_left_out_signatures
-from tfops.targets.open_file import OpenFile, require_installed
+from tfops.targets.open_file import CALIBRATED_KINDS, OpenFile, require_installed
 from tfops.targets.ports import FindKeys, Namings
 
 
@@ -33,7 +32,6 @@ class Job:
     folder: Path
     tags: Sequence[str]
     signature: str
-    calibration: Sequence[Arrays]
     with_other_signatures: bool = False
     """Whether a converter that takes all signatures by default is left to do so."""
     find_keys: FindKeys | None = None
@@ -109,8 +107,12 @@ class Converter(Format):
     def takes_folder_of(self, graph: Graph) -> bool:
         return self._as_on_disk(graph) is not None
 
-    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> ConvertedFile:
-        self._convert_graph(graph, path, calibration, by_keys=True)
+    def write(self, graph: Graph, path: Path, name: str) -> ConvertedFile:
+        self.convert_graph(graph, path, by_keys=True)
+        return self.written(graph, path, name)
+
+    def written(self, graph: Graph, path: Path, name: str, min_snr: float | None = None) -> ConvertedFile:
+        """The file that it has written there for this graph."""
         file = ConvertedFile(
             name,
             path,
@@ -119,12 +121,13 @@ class Converter(Format):
             ports.own_keys(graph),
             for_parts=replace(self, quantize=None),
             quantize=self.quantize,
+            min_snr=min_snr,
         )
         opened, notes = file.open(graph), list(self.remarks(graph, has_run=True).notes)
         if not opened.contents.other_signatures:
             notes += on_left_out_signatures(name, graph)
         if self.quantize and not opened.contents.quantization:
-            notes.append(f"{name} is not quantised: the converter found no weights that it takes to be large enough")
+            notes.append(f"{name} is not quantised: it has no weights that are large enough, or the demand allows none")
         if missing := [key for key in graph.outputs if key not in opened.outputs.positions]:
             notes.append(f"the converter left out {missing}")
         file.notes.extend(notes)
@@ -153,7 +156,7 @@ class Converter(Format):
         """With the converter's own names for the inputs and outputs."""
         scratch = Scratch()
         path = scratch.path / f"model{self.suffixes[0]}"
-        namings = self._convert_graph(graph, path, (), by_keys=False)
+        _, namings = self.convert_graph(graph, path, by_keys=False)
         return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, replace(self))
 
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
@@ -164,30 +167,26 @@ class Converter(Format):
         is_default = stored.tags == source_model.TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
         return stored if is_default or (self.reads_any_signature and len(stored.tags) == 1) else None
 
-    def _convert_graph(
-        self, graph: Graph, path: Path, calibration: Sequence[Arrays], *, by_keys: bool
-    ) -> Namings | None:
-        """Returns what the converter calls the inputs and outputs, if tfops chose that."""
+    def convert_graph(self, graph: Graph, path: Path, *, by_keys: bool) -> tuple[Job, Namings | None]:
+        """Also returns what the converter calls the inputs and outputs, if tfops chose that."""
         require_installed(self.all_modules, self.file_type.extra)
         graph.frozen.require_protobuf_size()
         if stored := self._as_on_disk(graph):
             # Calibration would need examples for the other signatures too.
-            takes_all = bool(graph.other_signatures) and not stored.was_chosen and not calibration
+            takes_all = bool(graph.other_signatures) and not stored.was_chosen and self.quantize not in CALIBRATED_KINDS
             find_keys = ports.key_finder(graph, None) if by_keys else None
-            self._convert_stored(
-                graph, Job(stored.folder, stored.tags, stored.key, calibration, takes_all, find_keys), path
-            )
-            return None
+            job = Job(stored.folder, stored.tags, stored.key, takes_all, find_keys)
+            self._convert_stored(graph, job, path)
+            return job, None
         require_v1_loader(graph)
         with Scratch() as export:
             input_names, output_names = source_model.export(graph, self.target, export.path)
             namings = Namings([input_names], [output_names])
-            examples = [{input_names[key]: x for key, x in example.items()} for example in calibration]
             find_keys = ports.key_finder(graph, namings) if by_keys else None
             complex_outputs = [output_names[key] for key, spec in graph.outputs.items() if spec.dtype.is_complex]
-            job = Job(export.path, source_model.TAGS, SIGNATURE, examples, False, find_keys, complex_outputs)
+            job = Job(export.path, source_model.TAGS, SIGNATURE, False, find_keys, complex_outputs)
             self._run(job, path)
-        return namings
+        return job, namings
 
     def _convert_stored(self, graph: Graph, job: Job, path: Path) -> None:
         try:

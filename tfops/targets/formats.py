@@ -3,12 +3,10 @@
 import abc
 import contextlib
 import typing
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from tfops.base.arrays import Arrays
 from tfops.base.atomic import places_beside, publishing_file
 from tfops.core.target import TENSORFLOW, Target
 from tfops.graph import Graph
@@ -36,10 +34,10 @@ class Format(abc.ABC):
     opset: int | None = None
 
     @abc.abstractmethod
-    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> Runtime:
+    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
         """Write the file. Returns a runtime, called `name`, that loads and runs that very file."""
 
-    def check_request(self, path: Path, *, is_calibrated: bool) -> None:
+    def check_request(self, path: Path) -> None:
         """Wrong options raise here, rather than after minutes of converting."""
         kinds = typing.get_args(Quantization)
         if self.quantize not in (None, *kinds):
@@ -50,12 +48,6 @@ class Format(abc.ABC):
                 problem += f". Write the {self.suffixes[0]} file as it is, quantise it with {self.other_quantizer}, "
                 problem += "and give the result to validate as a runtime (tfops check --runtime)"
             raise ValueError(problem)
-        if self.quantize == "int8" and not is_calibrated:
-            raise ValueError(
-                '"int8" needs calibration (--calibration): a hundred or so real inputs. "dynamic" needs none'
-            )
-        if self.quantize != "int8" and is_calibrated:
-            raise ValueError('calibration is only for quantize="int8" (--quantize int8)')
         if self.opset is not None and not self.has_opsets:
             raise ValueError(f"opset is for .onnx files, and {path} is none")
         if self.opset is not None and not (isinstance(self.opset, int) and self.opset > 0):

@@ -23,7 +23,7 @@ def inspect_file(path: Path, file_type: type[OpenFile]) -> dict[str, Any]:
 
     def opened(kind: type[OpenFile], signature: str) -> worker.Model:
         opener = functools.partial(open_file, kind, path.absolute(), signature)
-        return worker.Model(kind.modules, opener, DEFAULT_TIMEOUT, is_stateful=False)
+        return worker.Model(kind.modules, opener, DEFAULT_TIMEOUT, stateful=())
 
     main = opened(file_type, SIGNATURE)
     contents: Contents = main.call("contents")

@@ -12,7 +12,9 @@ from tfops.base.arrays import Array
 from tfops.base.errors import UnavailableError
 from tfops.targets.samples import InnerTensor
 
-Quantization: TypeAlias = Literal["float16", "dynamic", "int8"]
+Quantization: TypeAlias = Literal["float16", "dynamic", "int8", "int16", "int4"]
+CALIBRATED_KINDS = ("int8", "int16")
+"""Those whose activations have ranges that were learnt from examples."""
 
 
 Feeds: TypeAlias = Mapping[int, Array]

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -147,8 +147,11 @@ def convert(modules: Sequence[str], timeout: float, converter: Callable[..., Non
 class Model:
     """An object in the worker. `make` builds it there, and the worker keeps it as long as we keep this one."""
 
-    def __init__(self, modules: Sequence[str], make: Callable[[], Any], timeout: float, *, is_stateful: bool) -> None:
-        self._modules, self._make, self._timeout, self._is_stateful = modules, make, timeout, is_stateful
+    def __init__(
+        self, modules: Sequence[str], make: Callable[[], Any], timeout: float, stateful: Collection[str]
+    ) -> None:
+        """`stateful` are the methods whose effects would be lost with the worker."""
+        self._modules, self._make, self._timeout, self._stateful = modules, make, timeout, stateful
         self._number = next(_numbers)
         self._last_worker: _Worker | None = None
         self._has_state = False
@@ -161,7 +164,7 @@ class Model:
                 if self._has_state:
                     raise CrashError("the runtime's process has ended since the last call, and its state is lost")
                 worker = self._last_worker = _fresh_worker(self._modules)
-            self._has_state |= self._is_stateful and method == "run"
+            self._has_state |= method in self._stateful
             return worker.ask(self._timeout, serving.call, self._number, self._make, method, arguments)
 
 

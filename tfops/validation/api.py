@@ -91,7 +91,7 @@ def validate(
 
     rng = np.random.default_rng(seed)
     examples = pipeline.complete_calls(graph, calls, chosen.values(), options, rng)
-    report = pipeline.examine(examples, chosen, options, rng)
+    report = pipeline.examine(examples, chosen, options).report(rng)
     left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
     not_run = {**report.not_run, **dict.fromkeys(left_out, "not asked for")}
     return replace(report, required=frozenset(required), not_run=not_run)

@@ -87,14 +87,21 @@ def check_outputs(plan: Plan) -> Outcome:
         ignored,
         NoiseMeter(lambda: graph.frozen, calls, plan.session),
     )
-    approximate = files.approximations(graph, plan.runtimes) if plan.options.judges_by_snr else {}
+    return Outcome(truth, runs, {name: _judge(plan, name, run, truth) for name, run in runs.items()})
 
-    def finding_of(name: str) -> Finding:
-        if name in approximate:
-            return judge_quantized(name, runs[name], truth, graph.frozen, approximate[name], plan.options)
-        return judge(name, runs[name], truth)
 
-    return Outcome(truth, runs, {name: finding_of(name) for name in runs})
+def with_new_run(plan: Plan, forward: Outcome, runtime: Runtime) -> Outcome:
+    """For one of the plan's runtimes, in the place of the one that had its name."""
+    run = run_forward(runtime, plan.graph, [case.inputs for case in plan.cases])
+    finding = _judge(plan, runtime.name, run, forward.truth)
+    return Outcome(forward.truth, {**forward.runs, runtime.name: run}, {**forward.findings, runtime.name: finding})
+
+
+def _judge(plan: Plan, name: str, run: Run, truth: GroundTruth) -> Finding:
+    approximate = files.approximations(plan.graph, plan.runtimes) if plan.options.judges_by_snr else {}
+    if name in approximate:
+        return judge_quantized(name, run, truth, plan.graph.frozen, approximate[name], plan.options)
+    return judge(name, run, truth)
 
 
 def check_gradients(plan: Plan, forward: Outcome, rng: np.random.Generator) -> Outcome | None:

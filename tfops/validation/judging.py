@@ -42,6 +42,10 @@ class Finding:
     """The keys of the outputs whose arrays differ."""
     passed: Sequence[tuple[str, Comparison]] = field(default_factory=list)
     """Each comparison that passed, with the name of its output."""
+    spare: float | None = None
+    """The decibels that a quantised file has beyond what it needs and a margin for other inputs, where it has least."""
+    worst_calls: Sequence[int] = ()
+    """The calls that are judged together there, the noisiest first."""
 
 
 def judge(name: str, run: Run, truth: GroundTruth) -> Finding:

@@ -1,22 +1,25 @@
 """The steps from a subject to a report, which `validate` and `convert` share."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tfops.base.calls import Call, Calls
+from tfops.compare.comparison import Mismatch
 from tfops.graph import Graph
-from tfops.runtimes.protocol import Runtime
+from tfops.runtimes.protocol import Runner, Runtime
 from tfops.runtimes.session import Session
 from tfops.savedmodel.tracing import Traced, argument_names, with_constants_marked
-from tfops.validation.comparing import Plan, check_gradients, check_outputs
+from tfops.validation.comparing import Outcome, Plan, check_gradients, check_outputs, with_new_run
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case, Examples, example_cases, unusable
 from tfops.validation.inputs.schedule import all_cases
 from tfops.validation.options import Options
 from tfops.validation.reference import Reference
+from tfops.validation.repeatability import rewinding
 from tfops.validation.report.report import Report
 from tfops.validation.report.verdict import make_report
 from tfops.validation.subject import Subject, as_graph
@@ -60,14 +63,44 @@ def complete_calls(
     )
 
 
+@dataclass(frozen=True)
+class Examination:
+    """The outputs have been compared. The inputs and the right answers can serve for another file."""
+
+    plan: Plan
+    forward: Outcome
+    notes: Sequence[str]
+
+    def with_runtime(self, runtime: Runtime) -> "Examination":
+        """In the place of the one with its name."""
+        plan = replace(self.plan, runtimes=[runtime if one.name == runtime.name else one for one in self.plan.runtimes])
+        return replace(self, plan=plan, forward=with_new_run(plan, self.forward, runtime))
+
+    def with_mismatch(self, name: str, mismatch: Mismatch) -> "Examination":
+        """One that was found in another way."""
+        old = self.forward.findings[name]
+        finding = replace(old, result=replace(old.result, status="mismatch", mismatches=[mismatch]))
+        return replace(self, forward=replace(self.forward, findings={**self.forward.findings, name: finding}))
+
+    @contextlib.contextmanager
+    def original(self) -> Iterator[Runner]:
+        """Runs what the runtimes are compared with. Its state is afterwards as it was."""
+        reference, graph = self.plan.reference, self.plan.graph
+        with reference.preserved() if reference else rewinding(graph):
+            yield reference.outputs if reference else self.plan.session.load(graph)
+
+    def report(self, rng: np.random.Generator) -> Report:
+        """This compares the gradients, and looks for what is at fault."""
+        plan, wanted = self.plan, self.plan.options.expect_ops
+        report = make_report(plan, self.forward, check_gradients(plan, self.forward, rng))
+        op_types = plan.graph.op_types
+        missing_ops = [op for op in ([wanted] if isinstance(wanted, str) else wanted) if op not in op_types]
+        return replace(report, notes=[*self.notes, *report.notes], missing_ops=missing_ops)
+
+
 def examine(
-    examples: Examples,
-    runtimes: Mapping[str, Runtime],
-    options: Options,
-    rng: np.random.Generator,
-    *,
-    like_examples: bool = False,
-) -> Report:
+    examples: Examples, runtimes: Mapping[str, Runtime], options: Options, *, like_examples: bool = False
+) -> Examination:
     """`like_examples` adds sets of inputs that are made from the given ones."""
     graph, session, chosen = examples.graph, Session(options.timeout), list(runtimes.values())
     reference = None if options.reference is None else Reference(options.reference, graph)
@@ -87,22 +120,8 @@ def examine(
         and (examples.generated or needs_no_input)
     ):
         raise unusable(examples.generated_shapes, of_session.reason)
-    backward = check_gradients(plan, forward, rng)
-
-    report = make_report(plan, forward, backward)
-    expected_ops = [options.expect_ops] if isinstance(options.expect_ops, str) else options.expect_ops
-    op_types = graph.op_types
-    return replace(
-        report,
-        notes=[
-            *examples.notes(options.seed),
-            *skipped,
-            *(_on_sizes(graph, cases) if like_examples else ()),
-            *on_ranges,
-            *report.notes,
-        ],
-        missing_ops=[op for op in expected_ops if op not in op_types],
-    )
+    on_sizes = _on_sizes(graph, cases) if like_examples else ()
+    return Examination(plan, forward, [*examples.notes(options.seed), *skipped, *on_sizes, *on_ranges])
 
 
 def _on_sizes(graph: Graph, cases: Sequence[Case]) -> Iterator[str]:

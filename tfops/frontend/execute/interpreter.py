@@ -171,7 +171,7 @@ class _Frame:
         if not module or tf.executing_eagerly():
             return contextlib.nullcontext()
         # With a slash at its end a name is absolute, and TensorFlow does not number it when it is entered again.
-        return tf.name_scope("/".join(filter(None, [self.name_scope, _scope_of(module)])) + "/")
+        return tf.name_scope("/".join(filter(None, [self.name_scope, scope_of(module)])) + "/")
 
 
 def _has_only_empty_results(node: Node) -> bool:
@@ -179,7 +179,7 @@ def _has_only_empty_results(node: Node) -> bool:
     return bool(shapes) and all(0 in shape and None not in shape for shape in shapes)
 
 
-def _scope_of(module: str) -> str:
+def scope_of(module: str) -> str:
     """The name scope of a submodule's nodes."""
     return "/".join(map(node_name, module.split(".")))
 

@@ -2,7 +2,7 @@
 
 import collections
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -12,6 +12,7 @@ from tfops.graph.nodes import NodeDef
 from tfops.targets.converter import Converter, Job
 from tfops.targets.litert import complaints, delegation  # noqa: F401  # The second registers itself.
 from tfops.targets.litert.file import LiteRTFile
+from tfops.targets.litert.quantizing.plans import INTEGER_LADDERS, LADDERS, Recipe
 from tfops.targets.litert.target import LITERT
 from tfops.targets.open_file import Port
 from tfops.targets.ports import FindKeys
@@ -24,34 +25,40 @@ class LiteRT(Converter):
     file_type = LiteRTFile
     can_quantize = True
     holds_signatures = True
-    halves_weights_itself: ClassVar[bool] = False
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether `convert` writes a float model for the quantiser, which then has it `finished`."""
+        return self.quantize is not None
+
+    def recipe(self, *, integer_only: bool) -> Recipe:
+        assert self.quantize
+        return Recipe((INTEGER_LADDERS if integer_only else LADDERS)[self.quantize])
 
     def convert(self, job: Job, path: Path) -> None:
         from ai_edge_litert.tools import flatbuffer_utils
 
-        from tfops.targets.litert.subgraph import serialized
-
         signatures = None if job.with_other_signatures else [job.signature]
         converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        # By default an infinite constant becomes the largest finite number. Only a range of integers needs that.
-        converter.canonicalizing_inf_as_min_max_float = self.quantize == "int8"
-        if self.quantize and not (self.quantize == "float16" and self.halves_weights_itself):
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.target_spec.supported_types = [tf.float16] if self.quantize == "float16" else []
-        if self.quantize == "int8":
-            converter.representative_dataset = lambda: ((_OwnKey(job.signature), dict(one)) for one in job.calibration)
+        converter.canonicalizing_inf_as_min_max_float = False  # By default an infinite constant becomes finite.
         try:
             model = converter.convert()
         except Exception as error:
             if refusals := complaints.read(str(error)):
                 raise refusing(refusals) from error
             raise
-        parsed = flatbuffer_utils.read_model_from_bytearray(model)
-        self.finish(parsed, job)
+        if not self.is_searched:
+            model = self.finished(flatbuffer_utils.read_model_from_bytearray(model), job)
+        path.write_bytes(model)
+
+    def finished(self, model: Any, job: Job) -> bytes:
+        from tfops.targets.litert.subgraph import serialized
+
+        self.finish(model, job)
         if job.find_keys:
-            _name_by_keys(parsed, job.signature, job.find_keys)
-        path.write_bytes(serialized(parsed))
+            _name_by_keys(model, job.signature, job.find_keys)
+        return serialized(model)
 
     def finish(self, model: Any, job: Job) -> None:
         """Change the stock converter's model into the one that ships."""
@@ -87,15 +94,3 @@ def _port(entry: Any, tensor: Any) -> Port:
     sizes = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
     shape = None if sizes is None or not len(sizes) else tuple(None if size < 0 else int(size) for size in sizes)
     return Port((entry.name.decode(), tensor.name.decode()), None, shape)
-
-
-class _OwnKey(str):
-    """A signature's key that the calibrator takes for a new one each time.
-
-    It resizes all inputs together only for a new key. Later it does so one by one, which fails if two must agree.
-    """
-
-    __hash__ = str.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return self is other if isinstance(other, _OwnKey) else str(self) == other

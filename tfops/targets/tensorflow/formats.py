@@ -51,7 +51,7 @@ class SavedModelFormat(Format):
     def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
         return publishing(path, overwrite)
 
-    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> Runtime:
+    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
         traced = graph.origin if isinstance(graph.origin, Traced) else trace_for_export(graph, *layouts(graph))
         saved_model.write(traced, path)
         inputs = dict(zip(_keys(layouts(graph)[0]), _keys(traced.input_layout), strict=True))
@@ -63,7 +63,7 @@ class SavedModelFormat(Format):
 class GraphDefFormat(Format):
     suffixes = (".pb", ".pbtxt")
 
-    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> Runtime:
+    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
         graph_def, inputs, outputs = named_by_keys(graph.frozen)
         write_graph_def(graph_def, path)
         fetches = {node: node for node in outputs.values()}
@@ -80,15 +80,15 @@ class KerasFormat(Format):
     suffixes = (".keras",)
     can_be_trained = True
 
-    def check_request(self, path: Path, *, is_calibrated: bool) -> None:
-        super().check_request(path, is_calibrated=is_calibrated)
+    def check_request(self, path: Path) -> None:
+        super().check_request(path)
         if path.suffix != ".keras":
             raise ValueError(f"Keras loads no file whose name ends in {path.suffix}: write .keras in lower case")
 
     def check_source(self, graph: Graph) -> None:
         _keras_model(graph)
 
-    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> Runtime:
+    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
         model = _keras_model(graph)
         model.save(path)
         lowerings = executor_of(model).user_lowerings if isinstance(model, ConvertedModel) else {}

@@ -40,6 +40,9 @@ class Case:
     """False if the inputs mean nothing to the model, so that the runtimes need only agree with each other."""
     is_unusual: bool = False
     """Whether it was made from the examples to be unlike them, so that no calibration has prepared a file for it."""
+    is_for_calibration: bool = False
+    is_held_out: bool = False
+    """Whether the user has given it for that, and the calibration has not seen it."""
     is_padded: bool = False
     is_wide: bool = False
     """Whether its values were made far larger than any that were given."""

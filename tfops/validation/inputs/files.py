@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays
 from tfops.base.dtypes import cast_array
+from tfops.compare.snr import MIN_SNR
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runtime
 from tfops.targets.converted_file import ConvertedFile, PairedFile
@@ -38,6 +39,8 @@ class Approximation:
     limits: Mapping[str, tuple[float, float]]
     """The range that each input was calibrated for, if it was."""
     computes_in_float16: bool
+    min_snr: float
+    """What it needs unless the user says otherwise."""
 
 
 def approximations(graph: Graph, runtimes: Sequence[Runtime]) -> dict[str, Approximation]:
@@ -47,7 +50,9 @@ def approximations(graph: Graph, runtimes: Sequence[Runtime]) -> dict[str, Appro
         precision = runtime.file_type.precision if isinstance(runtime, ConvertedFile | Converter) else None
         if quantization := (file and file.quantization) or precision:
             limits = {key: port.limits for key, port in file.input_ports.items() if port.limits} if file else {}
-            found[runtime.name] = Approximation(quantization, limits, precision == "float16")
+            own = runtime.min_snr if isinstance(runtime, ConvertedFile) else None
+            needed = MIN_SNR[quantization] if own is None else own
+            found[runtime.name] = Approximation(quantization, limits, precision == "float16", needed)
     return found
 
 

@@ -78,14 +78,14 @@ class _Names:
         self.nodes = index.with_bodies(index.nodes.values())
         self._by_scopes: dict[tuple[str, ...], list[NodeDef]] = {}
         for node in self.nodes:
-            self._by_scopes.setdefault(_scopes(node.name), []).append(node)
+            self._by_scopes.setdefault(scopes_of(node.name), []).append(node)
 
     def find(self, name: str, op: str | None) -> list[NodeDef]:
         """Several if the name fits them equally well, as in a function that is called twice."""
         if op in CALL_OPS:
-            nodes = [node for node in self._by_scopes.get(_scopes(name), ()) if "_XlaMustCompile" in node.attr]
+            nodes = [node for node in self._by_scopes.get(scopes_of(name), ()) if "_XlaMustCompile" in node.attr]
         else:
-            fitting = (self._by_scopes[scopes] for scopes in _readings(_scopes(name)) if scopes in self._by_scopes)
+            fitting = (self._by_scopes[scopes] for scopes in _readings(scopes_of(name)) if scopes in self._by_scopes)
             nodes = next(fitting, [])
             nodes = nodes or [one for one in self.nodes if one.name.endswith(f"/{name}") and one.op == op]
         nodes = [node for node in nodes if node.op == op] or nodes
@@ -93,7 +93,8 @@ class _Names:
         return [max(whole, key=lambda node: len(node.name))] if whole else nodes
 
 
-def _scopes(name: str) -> tuple[str, ...]:
+def scopes_of(name: str) -> tuple[str, ...]:
+    """With the node's own name last, and without those of calls."""
     return tuple(scope for scope in name.split("/") if not _CALL.fullmatch(scope))
 
 

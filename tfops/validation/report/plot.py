@@ -1,8 +1,8 @@
-"""Pictures of mismatches."""
+"""Pictures of mismatches, and of where a quantised file loses its signal."""
 
 import importlib.util
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,13 @@ import numpy as np
 
 from tfops.base.arrays import Array
 from tfops.base.errors import UnavailableError
+from tfops.base.text import printable
 from tfops.compare.comparison import Mismatch, distance
+from tfops.validation.report.quantization import QuantizedLayer
 
 _WINDOW = 128
+_HEIGHT, _HEIGHT_OF_LAYERS = 3.6, 6.0
+_MOST_NAMES, _LONGEST_NAME = 80, 40
 
 
 def require_plottable(path: Path) -> None:
@@ -24,23 +28,45 @@ def require_plottable(path: Path) -> None:
         raise FileNotFoundError(f"cannot plot to {path}: there is no folder {path.parent}")
 
 
-def draw(mismatches: Mapping[str, Mismatch], path: Path) -> bool:
-    """One row for each title whose mismatch has numbers to show."""
+def draw(mismatches: Mapping[str, Mismatch], layers: Sequence[QuantizedLayer], path: Path) -> bool:
+    """One row for the layers, if there are any, and one for each title whose mismatch has numbers to show."""
+    layers = [layer for layer in layers if layer.decibels is not None]
     rows = {
         title: (mismatch, mismatch.expected, mismatch.actual)
         for title, mismatch in mismatches.items()
         if _is_drawable(mismatch.expected) and _is_drawable(mismatch.actual)
     }
-    if not rows:
+    if not (rows or layers):
         return False
     require_plottable(path)
     from matplotlib.figure import Figure  # Not pyplot, which would choose a back end for the whole process.
 
-    figure = Figure(figsize=(12, 3.6 * len(rows)), layout="constrained")
-    for row, (title, arguments) in zip(figure.subfigures(len(rows), squeeze=False).flat, rows.items(), strict=True):
+    heights = [_HEIGHT_OF_LAYERS] * bool(layers) + [_HEIGHT] * len(rows)
+    figure = Figure(figsize=(12, sum(heights)), layout="constrained")
+    subfigures = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
+    if layers:
+        _draw_layers(subfigures.pop(0).subplots(), layers)
+    for row, (title, arguments) in zip(subfigures, rows.items(), strict=True):
         _draw_row(row, title, *arguments)
     figure.savefig(path, dpi=110)
     return True
+
+
+def _draw_layers(axes: Any, layers: Sequence[QuantizedLayer]) -> None:
+    ratios = np.array([layer.decibels for layer in layers])
+    axes.plot(ratios, color="lightgrey", zorder=0)
+    for precision in dict.fromkeys(layer.precision for layer in layers):
+        places = [place for place, layer in enumerate(layers) if layer.precision == precision]
+        axes.scatter(places, ratios[places], s=18, label=precision)
+    raised = [place for place, layer in enumerate(layers) if layer.is_raised]
+    if raised:
+        axes.scatter(raised, ratios[raised], s=80, facecolors="none", edgecolors="black", label="raised")
+    named = range(0, len(layers), math.ceil(len(layers) / _MOST_NAMES))
+    names = [printable(layers[place].name or layers[place].op)[-_LONGEST_NAME:] for place in named]
+    axes.set_xticks(named, names, rotation=90, fontsize=7, parse_math=False)
+    axes.set(title="signal-to-noise ratio after each layer", ylabel="dB")
+    axes.grid(axis="y", alpha=0.3)
+    axes.legend(fontsize=8)
 
 
 def _is_drawable(array: Array | None) -> bool:

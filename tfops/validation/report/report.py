@@ -12,11 +12,13 @@ import numpy as np
 from rich import filesize
 
 from tfops.base.arrays import is_inexact
-from tfops.base.paths import with_home
+from tfops.base.atomic import publishing_file
+from tfops.base.paths import local_path, with_home
 from tfops.base.text import printable
 from tfops.compare.comparison import Mismatch, format_value
 from tfops.validation.report import table
 from tfops.validation.report.plot import draw
+from tfops.validation.report.quantization import QuantizationReport
 from tfops.validation.report.reproduction import Reproduction
 from tfops.validation.report.result import FAILURES, Result
 
@@ -51,6 +53,9 @@ class Report:
     """What `convert` wrote."""
     file_size: int | None = None
     """The size in bytes, including the files that belong with it."""
+    quantization: QuantizationReport | None = None
+    """What `convert` has made of each layer."""
+    _best_file: bytes | None = field(default=None, compare=False)
     _doubts: Sequence[str] = ()
     """Why a match would prove nothing."""
     _reproduction: Reproduction | None = field(default=None, compare=False)
@@ -97,6 +102,7 @@ class Report:
         if self.results:
             lines += [*table.result_lines(self.results), ""]
         lines += [
+            *(self.quantization.lines() if self.quantization else ()),
             *table.submodule_lines(self.first_wrong_submodule, self.last_right_submodule),
             *table.input_lines(self.inputs),
             *table.not_compared_lines(self.not_compared),
@@ -117,16 +123,27 @@ class Report:
         document = {"ok": self.ok, "problems": self._problems(), **{name: getattr(self, name) for name in public}}
         document["results"] = {name: _result_as_json(result) for name, result in self.results.items()}
         document["required"] = sorted(self.required)
+        document["quantization"] = self.quantization and dataclasses.asdict(self.quantization)
         return json.dumps(document, indent=2)
 
     def plot(self, path: str | os.PathLike[str]) -> bool:
-        """Draw expected, actual and their difference for each runtime's first mismatch. False if there is none."""
+        """Draw expected, actual and their difference for each runtime's first mismatch. False if there is none.
+
+        For a file that `convert` has quantised, it also draws the signal-to-noise ratio layer by layer.
+        """
         by_title = {}
         for name, result in self.results.items():
             with_values = [mismatch for mismatch in result.mismatches if mismatch.actual is not None]
             if with_values:
                 by_title[printable(f"{name}: {with_values[0].path}")] = with_values[0]
-        return draw(by_title, with_home(path))
+        return draw(by_title, self.quantization.layers if self.quantization else (), with_home(path))
+
+    def save_best(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """After `convert` has refused a quantised file for its accuracy: keep that file, the best one that it found."""
+        if self._best_file is None:
+            raise ValueError("there is no file to keep: none was refused for its accuracy alone")
+        with publishing_file(local_path(path), overwrite) as draft:
+            draft.write_bytes(self._best_file)
 
     def save_failure(self, folder: str | os.PathLike[str]) -> str:
         """Save the graph and the inputs to a new or empty folder, and return the command that checks them again.

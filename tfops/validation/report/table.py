@@ -1,5 +1,6 @@
 """The lines of a printed report. They are cut to be read at a glance; the JSON holds everything."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -70,7 +71,10 @@ def _format_ratios(ratios: Sequence[SignalToNoise]) -> str:
     lowest = min(ratios, key=lambda ratio: ratio.decibels)
     channels = [ratio.worst_channel for ratio in ratios if ratio.worst_channel is not None]
     of_channels = f"worst channel {min(channels):.1f} dB" if channels else "too few values to judge channels"
-    return f"signal-to-noise ratio {lowest.decibels:.1f} dB, needed {lowest.needed:g}, in {lowest.path}; {of_channels}"
+    needed = f", needed {lowest.needed:g}" if math.isfinite(lowest.needed) else ""
+    labels = [ratio.equal_labels for ratio in ratios if ratio.equal_labels is not None]
+    of_labels = f"; {min(labels):.0%} equal labels" if labels else ""
+    return f"signal-to-noise ratio {lowest.decibels:.1f} dB{needed}, in {lowest.path}; {of_channels}{of_labels}"
 
 
 def submodule_lines(first_wrong: str | None, last_right: str | None) -> Iterator[str]:

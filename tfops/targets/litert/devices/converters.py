@@ -1,11 +1,10 @@
 """Write a .tflite file for a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfops.base.arrays import Arrays
 from tfops.base.errors import UnsupportedError
 from tfops.base.text import describe
 from tfops.graph import Graph
@@ -15,13 +14,22 @@ from tfops.targets.converter import Job
 from tfops.targets.litert.converter import LiteRT
 from tfops.targets.litert.devices.files import DeviceFile, FileForWebGpu, GpuFile, MicroFile, WebFile
 from tfops.targets.litert.devices.target import DEVICE
+from tfops.targets.litert.quantizing.plans import Precision, Recipe
+from tfops.targets.open_file import CALIBRATED_KINDS
 from tfops.targets.ports import Namings
 
 
 class ForDevice(LiteRT):
     target = DEVICE
-    halves_weights_itself = True
     file_type: ClassVar[type[DeviceFile]]
+
+    @property
+    def is_searched(self) -> bool:
+        """The rules for a device need to see the weights as constants, so they halve them last."""
+        return self.quantize not in (None, "float16")
+
+    def recipe(self, *, integer_only: bool) -> Recipe:
+        return replace(super().recipe(integer_only=integer_only), has_lookup=False)
 
     def require_runtime(self) -> None:
         super().require_runtime()
@@ -31,20 +39,31 @@ class ForDevice(LiteRT):
         """A device takes a part of a graph otherwise than the whole, in which the weights are constants."""
         self._temporary_file(graph)
 
-    def _convert_graph(
-        self, graph: Graph, path: Path, calibration: Sequence[Arrays], *, by_keys: bool
-    ) -> Namings | None:
+    def convert_graph(self, graph: Graph, path: Path, *, by_keys: bool) -> tuple[Job, Namings | None]:
         free = [f"{key!r} is {describe(x)}" for key, x in graph.inputs.items() if not x.shape.is_fully_defined()]
         if free and not self.file_type.can_resize:
             raise UnsupportedError(
                 f'target="{self.file_type.device}" needs fixed sizes, since its runtime cannot resize an input, but '
                 f"{' and '.join(free)}. Remedy: give one example (--inputs, --shape), and leave out `dynamic`"
             )
-        return super()._convert_graph(graph, path, calibration, by_keys=by_keys)
+        return super().convert_graph(graph, path, by_keys=by_keys)
+
+
+class ForAccelerator(ForDevice):
+    """LiteRT's GPU accelerator, which is the WebGPU back end too, has no 16-bit integers."""
+
+    def recipe(self, *, integer_only: bool) -> Recipe:
+        recipe = super().recipe(integer_only=integer_only)
+        return replace(recipe, ladder=tuple(one for one in recipe.ladder if one != Precision.INT16))
+
+    def check_request(self, path: Path) -> None:
+        super().check_request(path)
+        if self.quantize == "int16":
+            raise ValueError(f'target="{self.file_type.device}" has no kernels for quantize="int16"; use "int8"')
 
 
 @dataclass(frozen=True, eq=False)
-class ForGpu(ForDevice):
+class ForGpu(ForAccelerator):
     file_type = GpuFile
 
     shortens_sums: bool = False
@@ -53,8 +72,8 @@ class ForGpu(ForDevice):
         can_shorten = not self.shortens_sums and self.quantize in (None, "float16")
         return replace(self, shortens_sums=True) if can_shorten else None
 
-    def write(self, graph: Graph, path: Path, name: str, calibration: Sequence[Arrays]) -> ConvertedFile:
-        file = super().write(graph, path, name, calibration)
+    def write(self, graph: Graph, path: Path, name: str) -> ConvertedFile:
+        file = super().write(graph, path, name)
         if self.shortens_sums:
             file.notes.append(f"the plain file was too coarse in float16, so {name} adds up its long sums in parts")
         return file
@@ -65,8 +84,11 @@ class ForGpu(ForDevice):
         for_gpu(model, halves_weights=self.quantize == "float16", shortens_sums=self.shortens_sums)
 
 
-class ForWeb(ForDevice):
+class ForWeb(ForAccelerator):
     file_type = FileForWebGpu
+
+    def recipe(self, *, integer_only: bool) -> Recipe:
+        return replace(super().recipe(integer_only=integer_only), has_int8_ports=False)
 
     def finish(self, model: Any, job: Job) -> None:
         from tfops.targets.litert.devices.lowering import for_web
@@ -86,9 +108,12 @@ class ForMicro(ForDevice):
 
         for_micro(model)
 
-    def check_request(self, path: Path, *, is_calibrated: bool) -> None:
-        super().check_request(path, is_calibrated=is_calibrated)
-        if self.quantize in ("float16", "dynamic"):
+    def recipe(self, *, integer_only: bool) -> Recipe:
+        return replace(super().recipe(integer_only=integer_only), has_gelu=False, dequantizes_weights=False)
+
+    def check_request(self, path: Path) -> None:
+        super().check_request(path)
+        if self.quantize not in (None, *CALIBRATED_KINDS):
             raise ValueError(f'TensorFlow Lite Micro has no kernels for quantize="{self.quantize}"; use "int8"')
 
 
