@@ -77,6 +77,7 @@ def test_only_the_harmful_layers_are_raised_and_the_report_shows_them(path, tmp_
     assert fresh_decibels(path, module, FRESH) > 15
     assert set(raised(report)) - {""} == {"up", "down"}
     assert sum(dtypes[0] == "int8" for dtypes in inputs_of(path, "FULLY_CONNECTED")) >= 4
+    assert "with no layer raised: output: signal-to-noise ratio" in str(report)
     assert "raised to" in str(report)
     assert "layers raised" in caplog.text
     layers = json.loads(report.to_json())["quantization"]["layers"]
@@ -89,7 +90,7 @@ def test_the_figure_comes_from_examples_that_the_calibration_has_not_seen(path, 
     module, seen, calibrate = dense(64, 128, 32), [], RemoteQuantizer.calibrate
 
     def watching(self, examples, example):
-        seen.extend(one["input"].tobytes() for one in examples)
+        seen.extend(one["input"].tobytes() for one in examples.values())
         return calibrate(self, examples, example)
 
     monkeypatch.setattr(RemoteQuantizer, "calibrate", watching)
@@ -100,6 +101,29 @@ def test_the_figure_comes_from_examples_that_the_calibration_has_not_seen(path, 
     assert len(unseen) == 25
     figure = report.results[str(path)].snr[0].decibels
     assert figure == pytest.approx(10 * np.log10(signal / np.mean((found - right) ** 2)), abs=0.01)
+
+
+@pytest.mark.parametrize(("factor", "batch", "seed"), [(30, 1, 0), (1e4, 1, 2), (100, 25, 0), (100, 25, 1)])
+def test_an_outlier_among_the_examples_does_not_pass_for_signal(factor, batch, seed, path):
+    module, x = dense(64, 64, 32), torch.cat(EXAMPLES)
+    x[7] *= factor
+    quantize(module, path, list(x.split(batch)), seed=seed)
+    assert fresh_decibels(path, module, list(torch.cat(FRESH).split(batch))) > 15
+
+
+@pytest.mark.parametrize("examples", [[torch.zeros(1, 64)] * 50, [torch.ones(8, 64)], EXAMPLES[:1], EXAMPLES[:2]])
+def test_examples_that_show_too_little_do_not_give_a_file_that_ignores_its_input(examples, path):
+    module = dense(64, 64, 32)
+    report = quantize(module, path, examples)
+    assert fresh_decibels(path, module, list(torch.cat(FRESH).split(len(examples[0])))) > 15
+    assert report.quantization.integer_weights == 1
+
+
+def test_an_example_on_which_the_model_fails_is_named(path):
+    examples = list(torch.randint(50, (20, 1, 4), generator=torch.Generator().manual_seed(0)))
+    for number in (1, 2):
+        with pytest.raises(tfops.ConversionError, match=rf"calibration\[{number}\]: "):
+            quantize(nn.Embedding(50, 32), path, [x + 50 * (n == number) for n, x in enumerate(examples)])
 
 
 def test_the_share_of_equal_labels_is_the_files(path):
@@ -179,6 +203,33 @@ def test_keeping_a_norm_does_not_keep_the_layer_that_has_taken_its_weights(path)
     assert [dtypes[1] for dtypes in inputs_of(path, "FULLY_CONNECTED")] == ["int8", "int8"]
     quantize(module, path, EXAMPLES, keep_float="3", overwrite=True)
     assert [dtypes[1] for dtypes in inputs_of(path, "FULLY_CONNECTED")] == ["int8", "float32"]
+
+
+class OddNames(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleDict({name: nn.Linear(64, 64) for name in ("é", "ü", "a b", "a_b")})
+        self.again = self.layers["a_b"]
+
+    def forward(self, x):
+        for layer in self.layers.values():
+            x = layer(x).tanh()
+        return x
+
+
+@pytest.mark.parametrize(("name", "place"), [("layers.ü", 1), ("layers.a b", 2), ("again", 3)])
+def test_keep_float_takes_any_name_that_a_submodule_has(name, place, path):
+    quantize(OddNames(), path, EXAMPLES[:20], keep_float=name, check=False)
+    assert [dtypes[1] == "float32" for dtypes in inputs_of(path, "FULLY_CONNECTED")] == [n == place for n in range(4)]
+
+
+@pytest.mark.parametrize(("name", "kept"), [("dense", [True, True, False]), ("dense_1", [False, False, True])])
+def test_the_second_call_of_a_keras_layer_is_not_the_layer_with_that_number(name, kept, path):
+    x, (twice, last) = keras.Input([64]), (keras.layers.Dense(64, "tanh", name=one) for one in ("dense", "dense_1"))
+    model, examples = keras.Model(x, last(twice(twice(x)))), [one.numpy() for one in EXAMPLES[:20]]
+    report = quantize(model, path, examples, keep_float=name, check=False)
+    assert [dtypes[1] == "float32" for dtypes in inputs_of(path, "FULLY_CONNECTED")] == kept
+    assert {layer.name.rpartition("/")[2] for layer in report.quantization.layers} == {"dense", "dense_1"}
 
 
 def keras_network():

@@ -195,6 +195,29 @@ def test_ops_without_an_integer_kernel_are_named(path):
     assert fresh_decibels(path, module, rows(10, 2, 8, 8, 8, seed=1)) > 25
 
 
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = dense(32, 64, 16)
+
+    def forward(self, x, is_on):
+        y = self.body(torch.where(is_on, x, 0))
+        return {"y": y, "again": y, "given": x, "fixed": torch.ones(2)}
+
+
+@pytest.mark.parametrize("options", [{}, {"integer_only": True}, {"quantize": "dynamic"}], ids=str)
+def test_outputs_that_repeat_another_or_an_input_or_are_constant(options, path):
+    module, calls = (
+        Gated(),
+        [{"x": x, "is_on": y > 0} for x, y in zip(rows(150, 32), rows(150, 32, seed=1), strict=True)],
+    )
+    assert not raised(quantize(module, path, calls[:100], **options))
+    for key in ("y", "again", "given"):
+        found = np.concatenate(list(map(runner(path, key), calls[100:])))
+        assert decibels(found, torch.cat([module(**call)[key] for call in calls[100:]]).detach()) > 25
+    np.testing.assert_allclose(runner(path, "fixed")(calls[0]), 1, 1e-4)
+
+
 class Pooling(nn.Module):
     def __init__(self):
         super().__init__()

@@ -33,6 +33,8 @@ _SOMEWHAT_WEAKER = 100
 _ORDINARY_NOISE = 4
 # Training leaves some features at 1e-8 or 1e-32 of the others, and float16 makes those 0.
 _DEAD = 1e-12
+# An outlier has this many times the usual power, and no more than this share of the samples are outliers.
+_OUTLYING, _SHARE_OF_OUTLIERS, _ENOUGH_VALUES = 25, 0.1, 10_000
 _CHANNELS_SHOWN = 6
 _LEAST_MARGIN, _OTHER_INPUTS = 0.5, 25
 
@@ -74,6 +76,16 @@ class Pool:
     @functools.cached_property
     def variation(self) -> Array | None:
         return None if self.stacked is None else _variation(self.stacked)
+
+    @functools.cached_property
+    def outliers(self) -> list[bool]:
+        """For each sample, whether it is among the few that lie far further from the middle than most do."""
+        if self.stacked is None or len(self.stacked) != self.count:
+            return [False] * self.count
+        values = np.nan_to_num(self.stacked.reshape(self.count, -1), posinf=0, neginf=0)
+        values = values[:, :: values.shape[1] // _ENOUGH_VALUES + 1]
+        powers = np.square(np.abs(values - np.median(values, 0)), dtype=np.float64).mean(1)
+        return list(powers > max(_OUTLYING * np.median(powers), np.quantile(powers, 1 - _SHARE_OF_OUTLIERS)))
 
 
 def measure(

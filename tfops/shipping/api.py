@@ -127,8 +127,9 @@ def convert(
         feeds = calibrating.as_feeds(samples, source.graph)
         calls = calibrating.filled(source.calls, feeds, source.graph)
         examples = pipeline.complete_calls(source.graph, calls, others.values(), settings, rng, may_run=check)
+        to_learn_from = {calibrating.name_of(number): feed for number, feed in enumerate(feeds)}
         if check and feeds:
-            feeds, examples = calibrating.hold_out(examples, feeds, settings.seed)
+            to_learn_from, examples = calibrating.hold_out(examples, feeds, settings.seed)
 
         # 2. Write. A refusal should not wait for long work, so a converter is asked before the capture is checked.
         refusing = functools.partial(_refusing, name, examples, format, settings)
@@ -140,7 +141,7 @@ def convert(
                     rehearsal.require_support(replace(format, quantize=None), examples.graph, must_start=check)
             source.check_capture()
         if quantizing:
-            file: Runtime = quantizing.first_file(feeds, examples.cases[0].inputs if check else None, start)
+            file: Runtime = quantizing.first_file(to_learn_from, examples.cases[0].inputs if check else None, start)
         else:
             with refusing(), showing(f"writing {name}"):
                 file = format.write(examples.graph, draft, name)

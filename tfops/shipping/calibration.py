@@ -103,8 +103,13 @@ def as_feeds(samples: Samples, graph: Graph) -> list[Arrays]:
             feeds.append(as_feed(call, graph))
             _require_finite(feeds[-1])
         except ValueError as error:
-            raise ValueError(f"calibration[{number}]: {error}") from None
+            hint = "; an example of another size in `dynamic` frees it" if "got shape" in str(error) else ""
+            raise ValueError(f"{name_of(number)}: {error}{hint}") from None
     return feeds
+
+
+def name_of(number: int) -> str:
+    return f"calibration[{number}]"
 
 
 def as_feed(call: Call, graph: Graph) -> Arrays:
@@ -152,7 +157,7 @@ def filled(calls: Calls, feeds: Sequence[Arrays], graph: Graph) -> Calls:
     return replace(calls, first=Call((feeds[0],)))
 
 
-def hold_out(examples: Examples, feeds: Sequence[Arrays], seed: int) -> tuple[list[Arrays], Examples]:
+def hold_out(examples: Examples, feeds: Sequence[Arrays], seed: int) -> tuple[dict[str, Arrays], Examples]:
     """Those of the feeds that are to calibrate, mostly three quarters; and the examples with feeds as extra calls."""
     numbers = {tuple((x.shape, fingerprint(x)) for x in feed.values()): n for n, feed in enumerate(feeds)}
     distinct = sorted(numbers.values())
@@ -165,21 +170,21 @@ def hold_out(examples: Examples, feeds: Sequence[Arrays], seed: int) -> tuple[li
     held = set(shuffled[: min(max(len(distinct) // 4, min(len(distinct) // 2, FEWEST_INPUTS)), compared)])
     # Few inputs have most of the noise, so the proof takes some of the others too.
     cases = [
-        Case(
-            f"calibration[{number}]", feeds[number], is_extra=True, is_for_calibration=True, is_held_out=number in held
-        )
+        Case(name_of(number), feeds[number], is_extra=True, is_for_calibration=True, is_held_out=number in held)
         for number in sorted(shuffled[:compared])
     ]
-    return [feeds[n] for n in distinct if n not in held], replace(examples, cases=[*examples.cases, *cases])
+    used = {name_of(number): feeds[number] for number in distinct if number not in held}
+    return used, replace(examples, cases=[*examples.cases, *cases])
 
 
-def _hold_out_rows(examples: Examples, feed: Arrays) -> tuple[list[Arrays], Examples]:
+def _hold_out_rows(examples: Examples, feed: Arrays) -> tuple[dict[str, Arrays], Examples]:
     """Of a single example. Both parts are repeated to its size, which the file may fix."""
     sizes = {len(array) if array.ndim else 0 for array in feed.values()}
-    if len(sizes) != 1 or (rows := sizes.pop()) < _FEWEST_ROWS:
-        case = Case("calibration[0]", feed, is_extra=True, is_for_calibration=True)
-        return [feed], replace(examples, cases=[*examples.cases, case])
+    rows = sizes.pop() if len(sizes) == 1 else 0
+    if rows < _FEWEST_ROWS or all((x == x[:1]).all() for x in feed.values()):
+        case = Case(name_of(0), feed, is_extra=True, is_for_calibration=True)
+        return {name_of(0): feed}, replace(examples, cases=[*examples.cases, case])
     is_held = np.arange(rows) >= rows - rows // 4
     used, held = ({key: np.resize(x[part], x.shape) for key, x in feed.items()} for part in (~is_held, is_held))
-    case = Case("the last rows of calibration[0]", held, is_extra=True, is_for_calibration=True, is_held_out=True)
-    return [used], replace(examples, cases=[*examples.cases, case])
+    case = Case(f"the last rows of {name_of(0)}", held, is_extra=True, is_for_calibration=True, is_held_out=True)
+    return {name_of(0): used}, replace(examples, cases=[*examples.cases, case])

@@ -269,6 +269,9 @@ def with_zeros(array: Array, rng: np.random.Generator) -> Iterator[Array]:
     yield tied
 
 
+ON_THE_RIGHT = "padding on the right"
+
+
 def padded(examples: Sequence[Array], rng: np.random.Generator) -> dict[str, Array]:
     """Masks of each kind, by name. The examples hold 0 and 1, or else 0 and a fill that is added to scores."""
     first = examples[0]
@@ -278,7 +281,7 @@ def padded(examples: Sequence[Array], rng: np.random.Generator) -> dict[str, Arr
     first_row = tuple(0 if axis in long_axes[:-1] else slice(None) for axis in range(first.ndim))
     empty[first_row], full[first_row] = False, True
     masks = {
-        "padding on the right": right,
+        ON_THE_RIGHT: right,
         "padding on the left": np.flip(right, long_axes[-1:]),
         "a row of padding": empty,
     }

@@ -1,10 +1,11 @@
 """Compare a quantised file's outputs with the right answers: by signal-to-noise ratio, over all calls together."""
 
-import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import EllipsisType
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -15,13 +16,16 @@ from tfops.compare.comparison import Mismatch
 from tfops.graph.dataflow import downstream_of, is_float
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import Index, NodeDef, data_inputs
-from tfops.targets.open_file import CALIBRATED_KINDS
+from tfops.validation.groups import Group, groups_of, is_beyond
 from tfops.validation.inputs import files
 from tfops.validation.inputs.cases import Case
 from tfops.validation.judging import Finding, GroundTruth, judge
 from tfops.validation.options import Options
 from tfops.validation.report.result import Result
 from tfops.validation.running import Run
+
+_Row: TypeAlias = tuple[int, slice | EllipsisType]
+"""A call's number, and the part of its output that one input has."""
 
 _CHOOSING = re.compile(r"Arg(Max|Min)|Where|Unique.*|.*NonMaxSuppression.*|CTC.*Decoder")
 _REARRANGING_OPS = ("Identity", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
@@ -45,15 +49,16 @@ def judge_quantized(
     for key in keys:
         calls = [n for n in judged_calls if key in truth.answers[n].values.keys() - truth.answers[n].varies]
         kind = _kind_of(index, frozen.outputs[key])
-        groups = _groups(calls, truth.cases, file, kind, options.expected is not None)
+        groups = groups_of(calls, truth.cases, file, kind, options.expected is not None)
         if groups and key not in truth.ignored:
             pairs = {n: (truth.answers[n].values[key], run.outputs[n][key]) for n in calls}
-            verdicts[key] = _judge_output(key, pairs, groups, truth, needed, kind, is_only_one=len(keys) == 1)
+            is_classifier = _is_classifier(key, pairs[calls[0]][0], kind, len(keys) == 1)
+            verdicts[key] = _Output(truth.paths[key], pairs, truth.cases, kind, is_classifier).judge(groups, needed)
 
     wrong = {key: one.mismatch for key, one in verdicts.items() if one.mismatch}
     ratios = [one.ratio for one in verdicts.values()]
     result = Result("mismatch" if wrong else "match", None, list(wrong.values()), quantization=quantization, snr=ratios)
-    worst_call = next((n for key in wrong for n in judged_calls if run.outputs[n].get(key) is wrong[key].actual), 0)
+    worst_call = next((verdicts[key].call for key in wrong), 0)
     closest = min(verdicts.values(), key=lambda one: (one.spare, one.ratio.decibels), default=None)
     if closest is None or (wrong and closest.spare >= 0):  # It has the ratio, but a value is not finite.
         return Finding(result, worst_call, list(wrong), finding.passed)
@@ -66,45 +71,67 @@ class _Verdict:
 
     ratio: snr.SignalToNoise
     mismatch: Mismatch | None
+    call: int
+    """The one that the mismatch shows."""
     spare: float
     worst_calls: list[int]
 
 
-def _judge_output(
-    key: str,
-    pairs: Mapping[int, snr.Pair],
-    groups: Sequence["_Group"],
-    truth: GroundTruth,
-    needed: float,
-    kind: snr.Kind,
-    *,
-    is_only_one: bool,
-) -> _Verdict:
-    """It has the ratio of the first group that fails, or else of the first group."""
-    path, are_numbers = truth.paths[key], kind in ("magnitudes", "probabilities")
-    noises = {n: snr.noise_of_rows(pair) if are_numbers else np.zeros(1) for n, pair in pairs.items()}
+class _Output:
+    def __init__(
+        self, path: str, pairs: Mapping[int, snr.Pair], cases: Sequence[Case], kind: snr.Kind, is_classifier: bool
+    ) -> None:
+        """`pairs` are by the call's number."""
+        self._path, self._pairs, self._cases, self._kind = path, pairs, cases, kind
+        self._is_classifier = is_classifier
+        self._pools: dict[tuple[int, ...], tuple[list[_Row], snr.Pool]] = {}
 
-    @functools.cache
-    def pool_of(*calls: int) -> snr.Pool:
-        return snr.Pool(_samples([(truth.cases[n].inputs, pairs[n][0]) for n in calls]))
+    def judge(self, groups: Sequence[Group], needed: float) -> _Verdict:
+        """It has the ratio of the first group that fails, or else of the first group."""
+        verdicts = [verdict for group in groups if (verdict := self._judge_group(group, needed))]
+        shown = next((one for one in verdicts if one.mismatch), verdicts[0])
+        closest = min(verdicts, key=lambda one: (one.spare, one.ratio.decibels))
+        ratio = replace(shown.ratio, path=self._path)
+        verdict = replace(shown, ratio=ratio, spare=closest.spare, worst_calls=closest.worst_calls)
+        for number, pair in () if shown.mismatch else self._pairs.items():
+            if is_inexact(pair[0]) and (found := snr.finds_infinity(self._path + self._cases[number].label, pair)):
+                return replace(verdict, mismatch=found, call=number)
+        return verdict
 
-    verdicts = []
-    for group in groups:
-        judged = [pairs[n] for n in group.calls]
-        ratio, mismatch = snr.measure(path + group.label, judged, needed * group.share, kind, pool_of(*group.pool))
-        mismatch = mismatch and replace(mismatch, hint=mismatch.hint or group.hint)
-        margin = snr.margin(np.concatenate([noises[n] for n in group.calls])) if group.is_sample else 0.0
-        noisiest = sorted(group.calls, key=lambda n: -noises[n].mean())
-        verdicts.append(_Verdict(ratio, mismatch, _spare(ratio, margin), noisiest))
-    shown = next((one for one in verdicts if one.mismatch), verdicts[0])
-    closest = min(verdicts, key=lambda one: (one.spare, one.ratio.decibels))
+    def _judge_group(self, group: Group, needed: float) -> _Verdict | None:
+        """None if it does not apply."""
+        rows, pool = self._pool(group.pool)
+        judged: list[_Row] = [(number, ...) for number in group.calls]
+        if not group.has_outliers:
+            typical = [row for row, is_outlier in zip(rows, pool.outliers, strict=True) if not is_outlier]
+            judged = [row for row in typical if row[0] in group.calls]
+            if len(typical) == len(rows) or not judged:
+                return None
+            pool = snr.Pool([self._part(row)[0] for row in typical])
+        pairs = list(map(self._part, judged))
+        ratio, mismatch = snr.measure(self._path + group.label, pairs, needed * group.share, self._kind, pool)
+        if self._is_classifier:
+            ratio = replace(ratio, equal_labels=snr.share_of_equal_labels(pairs, self._kind))
 
-    first, mismatch = [pairs[n] for n in groups[0].calls], shown.mismatch
-    labels = snr.share_of_equal_labels(first, kind) if _is_classifier(key, first[0][0], kind, is_only_one) else None
-    if not mismatch and is_inexact(first[0][0]):
-        found = (snr.finds_infinity(path + truth.cases[n].label, pair) for n, pair in pairs.items())
-        mismatch = next(filter(None, found), None)
-    return replace(closest, ratio=replace(shown.ratio, path=path, equal_labels=labels), mismatch=mismatch)
+        are_numbers = self._kind in ("magnitudes", "probabilities")
+        noises = [snr.noise_of_rows(pair) if are_numbers else np.zeros(1) for pair in pairs]
+        spare = _spare(ratio, snr.margin(np.concatenate(noises)) if group.is_sample else 0.0)
+        by_noise = sorted(range(len(pairs)), key=lambda place: -noises[place].mean())
+        worst_calls = list(dict.fromkeys(judged[place][0] for place in by_noise))
+        if not mismatch:
+            return _Verdict(ratio, None, 0, spare, worst_calls)
+        call = next(row[0] for row, pair in zip(judged, pairs, strict=True) if pair[1] is mismatch.actual)
+        return _Verdict(ratio, replace(mismatch, hint=mismatch.hint or group.hint), call, spare, worst_calls)
+
+    def _pool(self, calls: Sequence[int]) -> tuple[list[_Row], snr.Pool]:
+        if (key := tuple(calls)) not in self._pools:
+            rows = _distinct_rows({n: (self._cases[n].inputs, self._pairs[n][0]) for n in calls})
+            self._pools[key] = rows, snr.Pool([self._part(row)[0] for row in rows])
+        return self._pools[key]
+
+    def _part(self, row: _Row) -> snr.Pair:
+        (expected, actual), part = self._pairs[row[0]], row[1]
+        return expected[part], actual[part]
 
 
 def _spare(ratio: snr.SignalToNoise, margin: float) -> float:
@@ -120,69 +147,21 @@ def _is_classifier(key: str, values: Array, kind: snr.Kind, is_only_output: bool
     return kind == "labels" or (has_classes and (is_named_so or (values.ndim == 2 and is_only_output)))
 
 
-def is_beyond(case: Case) -> bool:
-    """Whether tfops has made it of numbers that float16 cannot hold, or not to the last digit that counts."""
-    return case.is_wide or case.is_extreme
-
-
-@dataclass(frozen=True)
-class _Group:
-    """Calls that must pass together."""
-
-    calls: list[int]
-    pool: list[int]
-    """The calls among which the signal is measured."""
-    share: float = 1.0
-    """Of the usual ratio, how much is needed."""
-    label: str = ""
-    hint: str | None = None
-    is_sample: bool = False
-    """Whether it stands for the inputs that the file will get."""
-
-
-def _groups(
-    calls: list[int], cases: Sequence[Case], file: files.Approximation, kind: snr.Kind, is_recorded: bool
-) -> list[_Group]:
-    is_calibrated = file.quantization in CALIBRATED_KINDS
-    usual = pool = [n for n in calls if not cases[n].is_unusual]
-    # The user's own calls must pass by themselves too, or many easy ones that tfops added could outweigh them.
-    own = [n for n in calls if not cases[n].is_extra]
-    if scaled := [n for n in calls if cases[n].is_scaled]:  # Other generated values may be far from the model's own.
-        usual, own = scaled, [n for n in own if is_recorded or not (cases[n].is_first or cases[n].is_repeat)]
-        pool = own if is_calibrated else [*usual, *own]  # A calibrated file is made for what varies in real data.
-    # Where the file clips the input, a signal among other inputs says nothing.
-    clipped = [n for n in own if files.clipped_inputs(file, cases[n].inputs)]
-    held_out = [n for n in calls if cases[n].is_held_out]
-    groups = [_Group(sample, pool, is_sample=True) for sample in (held_out, usual)]
-    groups += [_Group(own, pool), _Group(clipped, clipped)]
-    groups.append(_Group([n for n in usual if cases[n].is_resized], pool, 0.5, " at other sizes"))
-    if is_calibrated and kind == "magnitudes":
-        # The examples may have had no padding. Only the first set has the usual kind, which is on the right.
-        padded = [n for n in calls if cases[n].is_padded][:1]
-        groups.append(_Group(padded, pool, 0.5, " with padding", hint="give padded examples in the calibration too"))
-    if not is_calibrated and kind == "magnitudes":
-        made_up = [n for n in calls if n not in usual and n not in own]
-        groups.append(_Group(made_up, calls, 0.5, " with made-up inputs"))
-        if file.computes_in_float16:  # Padding is no less usual than the example, and it is where masks overflow.
-            groups += [_Group([n], calls, label=cases[n].label) for n in made_up if cases[n].is_padded]
-    return [group for group in groups if group.calls]
-
-
-def _samples(calls: Sequence[tuple[Arrays, Array]]) -> list[Array]:
+def _distinct_rows(calls: Mapping[int, tuple[Arrays, Array]]) -> list[_Row]:
     """An output for each different input. Where it has a row for each row of an input, those count by themselves."""
     if not calls:
         return []
     batched = [
         key
-        for key in calls[0][0]
-        if all(output.ndim and inputs[key].shape[:1] == output.shape[:1] for inputs, output in calls)
+        for key in next(iter(calls.values()))[0]
+        if all(output.ndim and inputs[key].shape[:1] == output.shape[:1] for inputs, output in calls.values())
     ]
-    samples = {}
-    for inputs, output in calls:
+    rows: dict[Hashable, _Row] = {}
+    for number, (inputs, output) in calls.items():
         shared = tuple(fingerprint(array) for key, array in inputs.items() if key not in batched)
         for row in (slice(n, n + 1) for n in range(len(output))) if batched else [...]:
-            samples[shared, *(fingerprint(inputs[key][row]) for key in batched)] = output[row]
-    return list(samples.values())
+            rows[shared, *(fingerprint(inputs[key][row]) for key in batched)] = number, row
+    return list(rows.values())
 
 
 def fingerprint(array: Array) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from tfops.compare import snr
 from tfops.compare.comparison import Mismatch
 from tfops.graph import Graph
 from tfops.shipping.quantizing import metric, search
-from tfops.shipping.quantizing.names import Names
+from tfops.shipping.quantizing.names import names_for
 from tfops.shipping.quantizing.request import Request
 from tfops.shipping.quantizing.search import Verdict
 from tfops.targets.converted_file import OUTPUT, ConvertedFile
@@ -29,6 +29,7 @@ from tfops.targets.litert.quantizing.remote import RemoteQuantizer
 from tfops.validation import Report
 from tfops.validation.pipeline import Examination
 from tfops.validation.report.quantization import FloatOp, QuantizationReport, QuantizedLayer
+from tfops.validation.report.result import Result
 
 _TIMES_THE_FLOAT_CONVERSION, _FEWEST_SECONDS = 8, 10
 """From then on the search only makes sure of the demand, so that all is done within ten times."""
@@ -46,15 +47,16 @@ class Quantizing:
         refusing: Callable[[], AbstractContextManager[None]],
     ) -> None:
         """`refusing` turns an error of the converter's into a refusal."""
-        self._request, self._graph, self._names = request, graph, Names(graph, subject)
-        self._names.require_known(request.keep_float)
+        self._request, self._graph, self._names = request, graph, names_for(graph, subject)
+        for kept in request.keep_float:
+            self._names.require_known(kept)
         self._path, self._name, self._refusing = path, name, refusing
         self._scores: dict[Plan, float] = {}
         self._original_score: float | None = None
-        self._judged: list[Plan] = []
+        self._judged: list[Result] = []
         self._focus: Sequence[int] = ()
 
-    def first_file(self, calibration: Sequence[Arrays], example: Arrays | None, start: float) -> ConvertedFile:
+    def first_file(self, calibration: Mapping[str, Arrays], example: Arrays | None, start: float) -> ConvertedFile:
         """With each layer in its coarsest precision. `start` is when the user's call began."""
         with self._refusing():
             with showing(f"writing {self._name} in float"):
@@ -84,9 +86,9 @@ class Quantizing:
 
     def judge(self, plan: Plan) -> Verdict:
         self._examine(plan)
-        self._judged.append(plan)
         finding = self._examination.forward.findings[self._name]
         result = finding.result
+        self._judged.append(result)
         channels = [(ratio.worst_channel, ratio.needed) for ratio in result.snr if ratio.worst_channel is not None]
         figures = [*(ratio.decibels for ratio in result.snr), *(2 * worst for worst, _ in channels)]
         return Verdict(
@@ -125,7 +127,7 @@ class Quantizing:
         held_out = [case.inputs for case in cases if case.is_held_out]
         notes, best_file = list(report.notes), None
         if result and is_calibrated and not held_out:
-            notes.append(f"{self._name} was judged on the example that it was calibrated on; give a hundred or so")
+            notes.append(f"no example could be held out to judge {self._name}; give a hundred or so different ones")
         if result and result.status == "mismatch":
             best_file = self._path.read_bytes()
             notes.append("this is the best file that was found; error.report.save_best(path) or --save-best keeps it")
@@ -165,6 +167,7 @@ class Quantizing:
             score=self._scores.get(self._plan),
             original_score=self._original_score,
             files_tried=len(self._judged),
+            shortfall=_shortfall(self._judged[0]) if any(layer.is_raised for layer in layers) else None,
         )
 
     def _write(self, plan: Plan) -> ConvertedFile:
@@ -203,3 +206,10 @@ class Quantizing:
         raised = sum(precision != ladder[0] for precision, ladder in zip(plan, self._ladders, strict=True))
         count = sum(len(ladder) > 1 for ladder in self._ladders)
         return f"quantising, file {len(self._judged) + 1}, {raised} of {count} layers raised"
+
+
+def _shortfall(first: Result) -> str:
+    if first.status != "match":
+        return str(first.mismatches[0] if first.mismatches else first.reason)
+    lowest = min(first.snr, key=lambda ratio: ratio.decibels)
+    return f"{lowest.path}: signal-to-noise ratio {lowest.decibels:.1f} dB, too near the demand to hold on other inputs"

@@ -43,7 +43,11 @@ class Case:
     is_for_calibration: bool = False
     is_held_out: bool = False
     """Whether the user has given it for that, and the calibration has not seen it."""
+    is_like_examples: bool = False
+    """Whether it has other values in the examples' range, and nothing else that is unusual."""
     is_padded: bool = False
+    is_padded_example: bool = False
+    """Whether it has the example's own values beside a mask that is padded on the right."""
     is_wide: bool = False
     """Whether its values were made far larger than any that were given."""
     is_resized: bool = False

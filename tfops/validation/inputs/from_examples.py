@@ -33,7 +33,7 @@ class CasesFromExamples:
         """Those that a runtime may refuse come last, since that ends its run."""
         first, rng = self._first, self._rng
         others = {key: values.like(self._arrays[key], first[key].shape, rng) for key in self._numbers}
-        base = self._add_varied("other values", first, others)
+        base = self._add_varied("other values", first, others, is_like_examples=True)
         self._add_varied("zeros and ties", base, {key: values.with_zeros(base[key], rng) for key in self._numbers})
         self._add_varied("only zeros", base, {key: [np.zeros_like(base[key])] for key in self._numbers})
         self._add_masks(base)
@@ -56,6 +56,9 @@ class CasesFromExamples:
         for name in dict.fromkeys(name for kinds in masks.values() for name in kinds):
             choices = {key: [kinds[name]] for key, kinds in masks.items() if name in kinds}
             self._add_varied(name, base, choices, is_padded=True)
+        if any(case.is_for_calibration for case in self._examples.cases):  # The file is made for no other values.
+            choices = {key: [kinds[values.ON_THE_RIGHT]] for key, kinds in masks.items()}
+            self._add_varied("the example with padding", self._first, choices, is_padded_example=True)
 
     def _add_integers(self, base: Arrays) -> None:
         usages, rng = self._extra.usages, self._rng

@@ -18,10 +18,10 @@ from tfops.graph.nodes import describe
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, for_parts
 from tfops.targets.converter import Converter
 from tfops.validation.comparing import Outcome, Plan
+from tfops.validation.groups import is_beyond
 from tfops.validation.inputs.cases import Case
 from tfops.validation.inputs.files import approximations
 from tfops.validation.judging import is_excused
-from tfops.validation.quantized import is_beyond
 from tfops.validation.report.training_mode import batch_statistics
 
 _NAMES_SHOWN = 3

@@ -47,6 +47,8 @@ class QuantizationReport:
     original_score: float | None
     """By the user's metric."""
     files_tried: int
+    shortfall: str | None
+    """What the file lacked before any layer was raised."""
 
     def lines(self) -> Iterator[str]:
         shares = {"weights": self.integer_weights, "products": self.integer_products}
@@ -57,6 +59,8 @@ class QuantizationReport:
         yield f"beside the float file: {size}{speed}"
         if self.score is not None:
             yield f"metric: {self.score:.6g}, and {self.original_score:.6g} for the original"
+        if self.shortfall:
+            yield f"with no layer raised: {self.shortfall}"
         raised = _grouped((layer.precision, _label(layer)) for layer in self.layers if layer.is_raised)
         yield from (f"raised to {precision}: {', '.join(labels)}" for precision, labels in raised.items())
         if kept := [_label(layer) for layer in self.layers if layer.is_kept]:

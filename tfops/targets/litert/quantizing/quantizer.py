@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from tfops.targets.litert.quantizing.forms.weight_forms import Weights
 from tfops.targets.litert.quantizing.learning import calibration, equalizing
 from tfops.targets.litert.quantizing.plans import Facts, Ladder, Layer, Plan, Precision, Recipe
 from tfops.targets.litert.quantizing.weights import identity, multiplications, weights_of
-from tfops.targets.litert.subgraph import Op, Tensor
+from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 _SECONDS_OF_TIMING, _FEWEST_TIMINGS = 0.1, 3
 
@@ -41,17 +41,18 @@ class Quantizer:
             {one.tensorIndex: one.name.decode() for one in side or ()} for side in (entries.inputs, entries.outputs)
         ]
         self._input_names = [names[0][number] for number in (() if stored.inputs is None else stored.inputs)]
+        self._own_output_names = [x.name for x in self._main.outputs]
         for number, x in zip(stored.outputs, self._main.outputs, strict=True):
             if x not in self._main.inputs:  # The converter has named it after its place, and not after its nodes.
                 x.name = f"{OUTPUT}{names[1][number]};"
         self._float_size = path.stat().st_size
 
-    def calibrate(self, examples: Sequence[Arrays], example: Arrays | None) -> list[Layer]:
-        """Without `examples`, the single one shows the sizes. Without either, nothing is run."""
+    def calibrate(self, examples: Mapping[str, Arrays], example: Arrays | None) -> list[Layer]:
+        """`examples` are by name. Without them, the single one shows the sizes. Without either, nothing is run."""
         recipe, main = self._recipe, self._main
         lowering.lower(main, recipe)
         are_trained = any(op.kind == "QUANTIZE" for op in main.ops)
-        observe = functools.partial(self._values, examples)
+        observe = functools.partial(self._values, list(examples.values()), names=list(examples))
         scalings = []
         if examples and recipe.is_calibrated and not are_trained:
             scalings = equalizing.equalize(main, self._graphs, observe, is_integer_only=recipe.is_integer_only)
@@ -61,7 +62,7 @@ class Quantizer:
         calibration.keep_exact_grids(self._calibration, main)
 
         tensors = [x for x in (*main.inputs, *(x for op in main.ops for x in op.outputs)) if x.dtype != object]
-        first = examples[0] if examples else example
+        first = next(iter(examples.values()), example)
         self._example = {} if first is None else next(self._values([first], tensors))
         ops = [op for graph in self._graphs for op in graph.ops]
         self._weights = Weights(ops, self._calibration, recipe, are_trained=are_trained)
@@ -73,8 +74,7 @@ class Quantizer:
     def write(self, plan: Plan, path: Path) -> list[tuple[str, str]]:
         """Returns the kind and the name of each op that is left in float."""
         graphs = [assembly.graph for assembly in self._assemble(plan)]
-        for x in (x for op in graphs[self._number].ops for x in op.outputs if x.name.startswith(OUTPUT)):
-            x.name = x.name.removeprefix(OUTPUT).replace(";", "", 1)  # As `finish` expects them.
+        self._restore_names(graphs[self._number])
         content = self._finish(models.with_graphs(self._model, graphs))
         finished = flatbuffer_utils.read_model_from_bytearray(content)  # A device's own steps may bring in floats.
         if self._recipe.is_integer_only:
@@ -111,6 +111,13 @@ class Quantizer:
         ratios = self._ratios(assemblies, tensors, examples) if examples and tensors else {}
         speed = self._speed(assemblies, examples[0]) if examples else None
         return Facts(tuple(precisions), [ratios.get(x) if x else None for x in last], self._float_size, speed)
+
+    def _restore_names(self, main: Subgraph) -> None:
+        """Those of the outputs, and of the tensors that lead up to them, as `finish` expects them."""
+        for x in (x for op in main.ops for x in op.outputs if x.name.startswith(OUTPUT)):
+            x.name = x.name.removeprefix(OUTPUT).replace(";", "", 1)
+        for x, name in zip(main.outputs, self._own_output_names, strict=True):
+            x.name = name if x.value is None else x.name
 
     def _describe(self, part: layers.Part, shapes: dict[Tensor, tuple[int, ...]]) -> Layer:
         weights = {identity(x): x for op in part.ladders for x in weights_of(op)}.values()
@@ -149,14 +156,17 @@ class Quantizer:
     def _arrays(self, example: Arrays) -> list[Array]:
         return [example[name] for name in self._input_names]
 
-    def _values(self, examples: Sequence[Arrays], tensors: Sequence[Tensor]) -> Iterator[dict[Tensor, Array]]:
+    def _values(
+        self, examples: Sequence[Arrays], tensors: Sequence[Tensor], names: Sequence[str] = ()
+    ) -> Iterator[dict[Tensor, Array]]:
         """In the float model."""
         run = models.showing(self._model, self._graphs, self._number, tensors)
-        for example in examples:
+        for number, example in enumerate(examples):
             try:
                 yield dict(zip(tensors, run(self._arrays(example)), strict=True))
             except RuntimeError as error:
-                raise RuntimeError(f"the float model fails on one of the examples: {explain(error)}") from error
+                name = names[number] if names else "an example"
+                raise RuntimeError(f"the float model fails on {name}: {explain(error)}") from error
 
     def _runner(self, assemblies: Sequence[Assembly], tensors: Sequence[Tensor]) -> models.Runner:
         return models.showing(self._model, [assembly.graph for assembly in assemblies], self._number, tensors)

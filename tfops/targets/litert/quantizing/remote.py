@@ -1,7 +1,7 @@
 """The quantiser as its caller has it. It lives in the worker, and knows the inputs and outputs by other names."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,9 @@ class RemoteQuantizer:
         make = functools.partial(_quantizer, path, job.signature, recipe, finish)
         self._model = worker.Model(converter.all_modules, make, converter.timeout, stateful=["calibrate"])
 
-    def calibrate(self, examples: Sequence[Arrays], example: Arrays | None) -> list[Layer]:
-        layers = self._model.call("calibrate", self._named(examples), example and self._named([example])[0])
+    def calibrate(self, examples: Mapping[str, Arrays], example: Arrays | None) -> list[Layer]:
+        by_name = dict(zip(examples, self._named(examples.values()), strict=True))
+        layers = self._model.call("calibrate", by_name, example and self._named([example])[0])
         return [replace(layer, tensors=list(map(self._with_key, layer.tensors))) for layer in layers]
 
     def write(self, plan: Plan, path: Path) -> list[tuple[str, str]]:
@@ -45,7 +46,7 @@ class RemoteQuantizer:
     def facts(self, plan: Plan, examples: Sequence[Arrays]) -> Facts:
         return self._model.call("facts", plan, self._named(examples))
 
-    def _named(self, examples: Sequence[Arrays]) -> list[Arrays]:
+    def _named(self, examples: Iterable[Arrays]) -> list[Arrays]:
         return [{self._input_names.get(key, key): x for key, x in example.items()} for example in examples]
 
     def _with_key(self, name: str) -> str:

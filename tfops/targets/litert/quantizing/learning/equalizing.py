@@ -61,6 +61,8 @@ def equalize(graph: Subgraph, all_graphs: Collection[Subgraph], observe: Observe
     lasts = [one for one in _before_norms(graph, unshared, in_norms) if one.op.output not in in_groups]
 
     seen = channels_of([*in_groups, *(one.op.output for one in lasts)], observe)
+    if not all(channels.has_two_halves for channels in seen.values()):
+        return []
     added = [_equalize_group(graph, group, seen) for group in groups]
     added += [_equalize_result(graph, one, seen[one.op.output]) for one in lasts]
     return list(filter(None, added))

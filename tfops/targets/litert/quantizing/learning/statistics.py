@@ -14,7 +14,7 @@ _SHIFT = 18
 _BINS = 2 ** (32 - _SHIFT)
 _CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _SHIFT) | 1 << (_SHIFT - 1)).view(np.float32)
 _COUNTED_AT_ONCE = 2**16
-_IN_THE_TAIL = 8
+_IN_THE_TAIL, _FEWEST_ROWS = 8, 8
 _SHARES_OF_THE_RANGE = np.linspace(0.2, 1, 33)
 # A few such values would have most of the noise, so that the examples would say little of the file's accuracy.
 _WEIGHT_BEYOND = 2.5
@@ -103,6 +103,10 @@ class Channels:
             self._examples += 1
         self.nonzero += np.count_nonzero(rows, 0)
         self._sum_of_squares += np.einsum("ij,ij->j", rows, rows)
+
+    @property
+    def has_two_halves(self) -> bool:
+        return self._examples > 1 and self._rows >= _FEWEST_ROWS
 
     @property
     def mean(self) -> Array:
