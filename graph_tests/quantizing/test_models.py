@@ -218,6 +218,24 @@ def test_outputs_that_repeat_another_or_an_input_or_are_constant(options, path):
     np.testing.assert_allclose(runner(path, "fixed")(calls[0]), 1, 1e-4)
 
 
+class Sensors(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = dense(16, 32, 8)
+
+    def forward(self, x, count):
+        return self.body(torch.where(x.isnan(), 0, x)), (count.float() / 41).floor()
+
+
+def test_a_nan_that_the_model_replaces_and_floats_that_count_stay_right(path):
+    module, count, x = Sensors(), torch.arange(0, 4100, 41), torch.cat(rows(20, 16, seed=1))
+    quantize(module, path, [{"x": one, "count": count} for one in rows(100, 16)])
+    x[:, ::3] = torch.nan
+    found = [run_alone(path, x=row[None], count=count) for row in x]
+    assert decibels(np.concatenate([y["output_0"] for y in found]), module(x, count)[0].detach()) > 20
+    np.testing.assert_array_equal(found[0]["output_1"], np.arange(100))
+
+
 class Pooling(nn.Module):
     def __init__(self):
         super().__init__()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfops.base.arrays import Array
+from tfops.compare.tolerance import MASK_FILL
 from tfops.graph.nodes import reachable
 from tfops.targets.litert.building import FLOAT32
 from tfops.targets.litert.quantizing.learning.statistics import FILL
@@ -41,8 +42,10 @@ def noise_share(right: Sequence[Array], found: Sequence[Array], *, by_channel: b
 
 def _numbers(right: Array, found: Array) -> tuple[Array, Array]:
     """In float64, and without the places where a mask's fill or a NaN is right."""
-    is_number = np.isfinite(right) & ((right > FILL * 1e3) | (found > FILL))
-    return tuple(np.atleast_1d(np.where(is_number, x, 0).astype(np.float64)) for x in (right, found))  # type: ignore[return-value]
+    is_fill = (right <= -MASK_FILL) & (found <= FILL)
+    is_number = np.isfinite(right) & ~is_fill
+    right, found = (np.atleast_1d(np.where(is_number, x, 0).astype(np.float64)) for x in (right, found))
+    return right, found
 
 
 def _by_channel(pairs: Sequence[tuple[Array, Array]], axis: int, measure: Callable[..., Array]) -> Array:

@@ -1,5 +1,6 @@
-"""Give a float graph the form that quantises best. It computes the same, for any finite input."""
+"""Give a float graph the form that quantises best. It computes the same, but for NaN in a file without floats."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -7,10 +8,11 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
 from tfops.graph.nodes import reachable
-from tfops.targets.litert.building import FLOAT32, add, axes_of, binary, constant, make, multiply, subtract, unary
+from tfops.targets.litert.building import FLOAT32, add, axes_of, binary, clip, constant, make, multiply, subtract, unary
 from tfops.targets.litert.quantizing import trained
 from tfops.targets.litert.quantizing.grids import LARGEST
 from tfops.targets.litert.quantizing.plans import Precision, Recipe
+from tfops.targets.litert.quantizing.structure import activations
 from tfops.targets.litert.quantizing.weights import Product, from_matrix, is_float_constant, values_of
 from tfops.targets.litert.rewriting import Results, Rule, rewrite, rule
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
@@ -19,7 +21,7 @@ from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 def lower(graph: Subgraph, recipe: Recipe) -> None:
     rewrite(graph, [trained.rounded_weights])
     if recipe.is_calibrated:
-        rewrite(graph, [_without_nan_choice, _by_reciprocal, _without_nan_term])
+        rewrite(graph, [_without_nan_choice(recipe), _by_reciprocal(graph, recipe), _without_nan_term])
         rewrite(graph, [trained.fake_quantization, trained.signed, _negation])
         rewrite(graph, [_fused_into_products(graph)])
     if Precision.INT16 in recipe.ladder:
@@ -32,25 +34,28 @@ def _is_nan_test(op: Op | None) -> bool:
     return bool(op and op.kind in ("EQUAL", "NOT_EQUAL") and op.inputs[0] is op.inputs[1])
 
 
-@rule("SELECT_V2", "SELECT")
-def _without_nan_choice(op: Op) -> Results:
-    """Integers hold no NaN. One such choice is the barrier of `rounded_here`, which has served in the converter."""
-    test = op.inputs[0].producer
-    if not (test and _is_nan_test(test)):
-        return None
-    chosen = op.inputs[1 if test.kind == "EQUAL" else 2]
-    return chosen if chosen.shape == op.output.shape == test.output.shape and chosen.value is None else None
+def _without_nan_choice(recipe: Recipe) -> Rule:
+    """The barrier of `rounded_here` has served in the converter. Any other such choice has no use among integers."""
+
+    def chosen(op: Op) -> Results:
+        test = op.inputs[0].producer
+        if not (test and _is_nan_test(test)):
+            return None
+        for_numbers, for_nan = op.inputs[1:] if test.kind == "EQUAL" else op.inputs[:0:-1]
+        is_barrier = for_nan.is_single_constant and np.isnan(values_of(for_nan)).all()
+        has_its_shape = for_numbers.value is None and for_numbers.shape == op.output.shape == test.output.shape
+        return for_numbers if has_its_shape and (is_barrier or recipe.is_integer_only) else None
+
+    return Rule(chosen, ["SELECT_V2", "SELECT"])
 
 
 @rule("EQUAL", "NOT_EQUAL")
 def _without_nan_test(op: Op) -> Results:
     """The quantiser leaves such a test in float."""
     x = op.inputs[0]
-    return (
-        binary("LESS_EQUAL" if op.kind == "EQUAL" else "LESS", x, x)
-        if _is_nan_test(op) and x.dtype == FLOAT32
-        else None
-    )
+    if not _is_nan_test(op) or x.dtype != FLOAT32:
+        return None
+    return binary("LESS_EQUAL" if op.kind == "EQUAL" else "LESS", x, x)
 
 
 @rule("ADD")
@@ -64,17 +69,22 @@ def _without_nan_term(op: Op) -> Results:
     return None
 
 
-@rule("DIV")
-def _by_reciprocal(op: Op) -> Results:
-    """Of a constant, even one that `exact.divide` has hidden from the converter."""
-    x, divisor = op.inputs
-    choice = divisor.made_by("SELECT_V2", "SELECT")
-    if choice and (test := choice.inputs[0].made_by("EQUAL")) and test.inputs == [x, x]:
-        divisor = choice.inputs[1]
-    if not is_float_constant(divisor) or not np.abs(values_of(divisor)).min() > 1 / LARGEST:
-        return None
-    factors = constant(1 / values_of(divisor), FLOAT32)
-    return make("MUL", [x, factors], op.output.shape, fusedActivationFunction=op.activation)
+def _by_reciprocal(graph: Subgraph, recipe: Recipe) -> Rule:
+    """Of a constant, even one that `exact.divide` has hidden. What is not to be rounded keeps its last bit."""
+    to_be_rounded = activations(graph)
+
+    def multiplied(op: Op) -> Results:
+        x, divisor = op.inputs
+        choice = divisor.made_by("SELECT_V2", "SELECT")
+        if choice and (test := choice.inputs[0].made_by("EQUAL")) and test.inputs == [x, x]:
+            divisor = choice.inputs[1]
+        is_usable = is_float_constant(divisor) and np.abs(values_of(divisor)).min() > 1 / LARGEST
+        if not (is_usable and (op.output in to_be_rounded or recipe.is_integer_only)):
+            return None
+        factors = constant(1 / values_of(divisor), FLOAT32)
+        return make("MUL", [x, factors], op.output.shape, fusedActivationFunction=op.activation)
+
+    return Rule(multiplied, ["DIV"])
 
 
 def _fused_into_products(graph: Subgraph) -> Rule:
@@ -84,7 +94,8 @@ def _fused_into_products(graph: Subgraph) -> Rule:
     def fused(op: Op) -> Results:
         x, other = op.inputs if op.inputs[0].value is None else op.inputs[::-1]
         product = Product.of(x.producer) if x.producer and x not in shared and x.shape == op.output.shape else None
-        if not (product and is_float_constant(other) and other.count in (1, *other.shape[-1:])):
+        is_by_channel = is_float_constant(other) and other.count in (1, *other.shape[-1:])
+        if not (product and is_by_channel and product.weights not in shared):
             return None
         numbers, weights, bias = values_of(other).ravel(), product.weights, product.bias
         before = product.op.activation
@@ -95,9 +106,8 @@ def _fused_into_products(graph: Subgraph) -> Rule:
             weights = constant(from_matrix(product.matrix * numbers[:, None], weights.sizes, product.axis), FLOAT32)
             weights.name = product.weights.name
         bias = bias * numbers if op.kind == "MUL" else bias + numbers
-        options = type(product.op.options)(
-            **vars(product.op.options) | {"fusedActivationFunction": before or op.activation}
-        )
+        options = copy.copy(product.op.options)
+        options.fusedActivationFunction = before or op.activation
         inputs = product.inputs_with(weights, constant(bias, FLOAT32))
         result = replace(product.op, inputs=inputs, outputs=[replace(op.output)], options=options).output
         shared.update([result] if op.output in shared else [])
@@ -156,7 +166,6 @@ def _gelu(op: Op) -> Tensor:
     """Its form with tanh, which is within 5e-4 of the other."""
     (x,) = op.inputs
     factor = 2 * math.sqrt(2 / math.pi)
-    near = make("MINIMUM", [make("MAXIMUM", [x, constant(-4, FLOAT32)], x.shape), constant(4, FLOAT32)], x.shape)
-    return multiply(
-        x, unary("LOGISTIC", multiply(near, add(multiply(multiply(near, near), 0.044715 * factor), factor)))
-    )
+    near = clip(x, -4, 4)  # Beyond, the sigmoid is constant, and the cube would take all the range.
+    slope = add(multiply(multiply(near, near), 0.044715 * factor), factor)
+    return multiply(x, unary("LOGISTIC", multiply(near, slope)))

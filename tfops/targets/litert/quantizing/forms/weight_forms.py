@@ -1,5 +1,6 @@
 """The forms in which weights are stored, and the ops that read those but take and give floats."""
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -158,7 +159,8 @@ def with_stored_weights(op: Op, original: Op, precision: Precision, weights: Wei
     if precision in (Precision.INT4, Precision.DYNAMIC):
         _set_version(op, precision)
         if op.kind == "FULLY_CONNECTED":
-            op.options = type(op.options)(**vars(op.options) | {"asymmetricQuantizeInputs": True})
+            op.options = copy.copy(op.options)
+            op.options.asymmetricQuantizeInputs = True
         return
     for place, x in enumerate(original.inputs):
         if x in weights_of(original):

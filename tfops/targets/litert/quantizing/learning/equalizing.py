@@ -152,18 +152,13 @@ def _before_norms(graph: Subgraph, unshared: Mapping[Op, Product], in_norms: Col
     def is_for_a_norm(op: Op) -> bool:
         return op.kind == "ADD" and any(one in in_norms for one in readers.get(op.output, ()))
 
-    for op in graph.ops:
-        if (
-            (product := unshared.get(op))
-            and op.activation in _HOMOGENEOUS
-            and op.output.rank > 1
-            and op.output.shape[-1]
-        ):
-            x = op.output
-            while len(ops := readers.get(x, [])) == 1 and ops[0].kind == "RESHAPE" and x not in graph.outputs:
-                x = ops[0].output
-            if ops and all(map(is_for_a_norm, ops)) and x not in graph.outputs:
-                yield product
+    for op, product in unshared.items():
+        x = op.output
+        while len(ops := readers.get(x, [])) == 1 and ops[0].kind == "RESHAPE" and x not in graph.outputs:
+            x = ops[0].output
+        has_channels = op.output.rank > 1 and op.output.shape[-1] and op.activation in _HOMOGENEOUS
+        if has_channels and ops and all(map(is_for_a_norm, ops)) and x not in graph.outputs:
+            yield product
 
 
 def _equalize_result(graph: Subgraph, product: Product, seen: Channels) -> Op | None:
