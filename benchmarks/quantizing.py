@@ -93,7 +93,7 @@ def accuracy(found, expected, examples):
         found, expected = ([y[mask] for y, mask in zip(side, masks, strict=True)] for side in (found, expected))
         ours, theirs = (np.stack([tokens.mean(0) for tokens in side]) for side in (found, expected))
         cosines = np.sum(ours * theirs, 1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
-        agreement = f"cosine {cosines.mean():.4f}, least {cosines.min():.4f}"
+        agreement = f"cosine {cosines.mean():.4f}"
     else:
         agreement = f"{np.mean(np.argmax(found, -1) == np.argmax(expected, -1)):.1%} of labels"
     found, expected = np.concatenate(found), np.concatenate(expected)
@@ -143,7 +143,7 @@ def row(name, folder):
 
 if __name__ == "__main__":
     print(machine.describe())
-    print("| Model | Plain int8 file | tfops | Layers raised | Size | Speed: plain, float | Time: float |")
+    print("| Model | Plain int8 file | tfops | Layers raised | Size: float | Speed: plain, float | Time: float |")
     print("|---|---|---|--:|--:|--:|--:|")
     for job in sys.argv[1:] or JOBS:
         with tempfile.TemporaryDirectory() as temporary:
