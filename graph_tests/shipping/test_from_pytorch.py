@@ -106,7 +106,7 @@ def test_the_command_converts_and_checks_with_the_exit_codes_of_check(tmp_path, 
     keras.Sequential([keras.Input([32], name="x"), keras.layers.Dense(64)]).save("m.keras")
     np.savez("rows.npz", x=np.random.default_rng(0).normal(size=(20, 32)))
     int8 = ["convert", "m.keras", "m.tflite", "--quantize", "int8", "--calibration", "rows.npz"]
-    assert main([*int8, "--min-snr", "90"]) == 1
+    assert main([*int8, "--integer-only", "--min-snr", "90"]) == 1
     assert "m.tflite was not written" in capsys.readouterr().out
     assert main([*int8, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["file_size"] == (tmp_path / "m.tflite").stat().st_size
