@@ -28,7 +28,7 @@ from tfops.shipping.quantizing.request import Metric
 from tfops.targets import format_of
 from tfops.targets.converter import Converter
 from tfops.targets.formats import Format
-from tfops.targets.open_file import Quantization
+from tfops.targets.open_file import CALIBRATED_KINDS, Quantization
 from tfops.validation import Report, catalogue, pipeline
 from tfops.validation.inputs.cases import Examples
 from tfops.validation.options import Options
@@ -105,8 +105,9 @@ def convert(
     asked = request.read(
         format, metric, max_drop, keep_float, integer_only=integer_only, is_calibrated=is_calibrated, check=check
     )
-    if not is_calibrated:
-        request.require_calibration(format, subject, None)
+    lacks_calibration = quantize in CALIBRATED_KINDS and not is_calibrated
+    if lacks_calibration:
+        request.require_trained_ranges(format, subject, None)
     sources.require_other_path(subject, format.places(destination))
     calls = read_calls(inputs, kwargs, dynamic, declared_arguments(subject))
     calls = with_images_read(calls, channels_last_outputs=channels_last_outputs)
@@ -119,8 +120,8 @@ def convert(
         with calibrating.standing_in(calibration, samples, subject, calls) as calls:
             source = sources.captured(subject, calls, format, settings, lowerings, check=check)
         format.check_source(source.graph)
-        if not is_calibrated:
-            request.require_calibration(format, subject, source.graph.op_types)
+        if lacks_calibration:
+            request.require_trained_ranges(format, subject, source.graph.op_types)
         rng = np.random.default_rng(settings.seed)
         wanted = settings.runtimes or ()
         others, required = catalogue.choose(wanted, settings.timeout, target, is_callable=source.is_callable)

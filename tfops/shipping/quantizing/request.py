@@ -60,13 +60,13 @@ def read(
     return None
 
 
-def require_calibration(format: Format, subject: object, op_types: Iterable[str] | None) -> None:
-    """For a call without any. Fake quantisation brings its own ranges; in a graph it shows once that has been read."""
+def require_trained_ranges(format: Format, subject: object, op_types: Iterable[str] | None) -> None:
+    """Without calibration, only fake quantisation has them. In a graph, that shows once it has been read."""
     if is_torch_module(subject):
         has_ranges = any(hasattr(one, "fake_quant_enabled") for one in subject.modules())  # type: ignore[attr-defined]
     else:
         has_ranges = op_types is None or any(op.startswith(("FakeQuant", "QuantizeAndDequantize")) for op in op_types)
-    if format.quantize in CALIBRATED_KINDS and not has_ranges:
+    if not has_ranges:
         raise ValueError(
             f'"{format.quantize}" needs calibration (--calibration): a hundred or so real inputs. "dynamic" needs none'
         )
