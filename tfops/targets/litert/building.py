@@ -20,6 +20,8 @@ MOVING = (
     *("STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
 )
 """Ops whose results hold only elements of their first input."""
+PASSING_A_FILL = (*MOVING, "ADD", "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PADV2", "SELECT", "SELECT_V2")
+"""Ops that hand on a mask's fill."""
 
 
 def constant(value: Any, dtype: Any = INT32, quantization: Any = None) -> Tensor:

@@ -72,9 +72,14 @@ class LiteRT(Converter):
         return complaints.remedy(node, frozen)
 
 
-def _name_by_keys(model: Any, key: str, find_keys: FindKeys) -> None:
+def signature_of(model: Any, key: str) -> Any:
+    """The one with that key, or else the first."""
     signatures = {one.signatureKey.decode(): one for one in model.signatureDefs}
-    signature = signatures.get(key) or next(iter(signatures.values()))
+    return signatures.get(key) or next(iter(signatures.values()))
+
+
+def _name_by_keys(model: Any, key: str, find_keys: FindKeys) -> None:
+    signature = signature_of(model, key)
     tensors = model.subgraphs[signature.subgraphIndex].tensors
     sides = (signature.inputs or [], signature.outputs)
     uses = collections.Counter(entry.tensorIndex for entries in sides for entry in entries)

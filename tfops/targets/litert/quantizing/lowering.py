@@ -13,7 +13,7 @@ from tfops.targets.litert.quantizing import trained
 from tfops.targets.litert.quantizing.grids import LARGEST
 from tfops.targets.litert.quantizing.plans import Precision, Recipe
 from tfops.targets.litert.quantizing.structure import activations
-from tfops.targets.litert.quantizing.weights import Product, from_matrix, is_float_constant, values_of
+from tfops.targets.litert.quantizing.weights import Product, is_float_constant, values_of
 from tfops.targets.litert.rewriting import Results, Rule, rewrite, rule
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
@@ -103,8 +103,7 @@ def _fused_into_products(graph: Subgraph) -> Rule:
         if (before and (op.activation or not passes_relu)) or not np.abs(numbers).max() < LARGEST:
             return None
         if op.kind == "MUL":
-            weights = constant(from_matrix(product.matrix * numbers[:, None], weights.sizes, product.axis), FLOAT32)
-            weights.name = product.weights.name
+            weights = product.weights_from(product.matrix * numbers[:, None])
         bias = bias * numbers if op.kind == "MUL" else bias + numbers
         options = copy.copy(product.op.options)
         options.fusedActivationFunction = before or op.activation

@@ -15,6 +15,7 @@ from tfops.compare.snr import decibels
 from tfops.targets.converted_file import OUTPUT
 from tfops.targets.litert import subgraph
 from tfops.targets.litert.building import FLOAT32
+from tfops.targets.litert.converter import signature_of
 from tfops.targets.litert.quantizing import harm, layers, left_in_float, lowering, models
 from tfops.targets.litert.quantizing.forms.assembly import Assembly, Choices
 from tfops.targets.litert.quantizing.forms.integer_ops import IntegerOps
@@ -33,8 +34,7 @@ class Quantizer:
         self._recipe, self._finish = recipe, finish
         self._model = flatbuffer_utils.read_model_from_bytearray(path.read_bytes())
         self._graphs = [subgraph.read(self._model, number) for number in range(len(self._model.subgraphs))]
-        signatures = {one.signatureKey.decode(): one for one in self._model.signatureDefs}
-        entries = signatures.get(signature) or next(iter(signatures.values()))
+        entries = signature_of(self._model, signature)
         self._number = entries.subgraphIndex
         self._main, stored = self._graphs[self._number], self._model.subgraphs[self._number]
         names = [

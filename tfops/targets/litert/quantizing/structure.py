@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tfops.targets.litert.building import COMPARISONS, FLOAT32, MOVING, axes_of
+from tfops.targets.litert.building import COMPARISONS, FLOAT32, MOVING, PASSING_A_FILL, axes_of
 from tfops.targets.litert.quantizing.learning.statistics import FILL
 from tfops.targets.litert.quantizing.weights import OUTPUT_AXES, is_float_constant, is_lookup, values_of
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
@@ -14,7 +14,6 @@ _SELECTING = (
 )
 _ROOTS, _SUMS, _SQUARES = ("RSQRT", "SQRT"), ("MEAN", "SUM"), ("SQUARE", "SQUARED_DIFFERENCE", "MUL", "POW")
 _IN_A_NORM = (*_ROOTS, *_SUMS, *_SQUARES, *REARRANGING, "ADD", "SUB", "DIV", "NEG", "MAXIMUM", "BATCH_MATMUL")
-_BEFORE_A_SOFTMAX = (*MOVING, "ADD", "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PADV2", "SELECT", "SELECT_V2")
 
 
 def floats(tensors: list[Tensor]) -> list[Tensor]:
@@ -121,7 +120,7 @@ def before_softmax(graph: Subgraph) -> dict[Tensor, list[Tensor]]:
         if op.kind in COMPARISONS and (any(map(holds_fill, op.inputs)) or len(set(op.inputs)) == 1):
             return []  # A test for the fill.
         is_copying = op.kind == "MUL" and any(x.number == 1 for x in op.inputs)
-        if (op.kind in _BEFORE_A_SOFTMAX or is_copying) and not op.activation and all(x in found for x in op.outputs):
+        if (op.kind in PASSING_A_FILL or is_copying) and not op.activation and all(x in found for x in op.outputs):
             return [end for x in op.outputs for end in found[x]]
         return None
 

@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tfops.base.arrays import Array
-from tfops.targets.litert.building import FLOAT32
+from tfops.targets.litert.building import FLOAT32, constant
 from tfops.targets.litert.subgraph import ABSENT, Op, Tensor
 
 # The places of the data, the weights and the bias among the inputs; and the axis of the outputs in the weights.
@@ -115,6 +115,12 @@ class Product:
     def bias(self) -> Array:
         given = [values_of(x) for x in self.op.inputs[self.bias_place :] if x is not ABSENT]
         return np.broadcast_to(given[0] if given else np.float32(0), self.weights.size(self.axis))
+
+    def weights_from(self, matrix: Array) -> Tensor:
+        """New ones, with the layout and the name of its own."""
+        weights = constant(from_matrix(matrix, self.weights.sizes, self.axis), FLOAT32)
+        weights.name = self.weights.name
+        return weights
 
     def inputs_with(self, weights: Tensor, bias: Tensor) -> list[Tensor]:
         inputs = [*self.op.inputs[: self.bias_place], bias]

@@ -6,11 +6,10 @@ PyTorch, while a row of the second is shut out. Two of the second must still fit
 
 import numpy as np
 
-from tfops.targets.litert.building import FLOAT32, MOVING, add, binary, cast, constant, maximum, multiply
+from tfops.targets.litert.building import FLOAT32, PASSING_A_FILL, add, binary, cast, constant, maximum, multiply
 from tfops.targets.litert.rewriting import Rule, rewrite
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
-_PASSING = (*MOVING, "ADD", "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PADV2", "SELECT", "SELECT_V2")
 _TESTS = ("EQUAL", "NOT_EQUAL")
 _ENDS = ("SOFTMAX", "EXP", "LOGISTIC", "QUANTIZE", *_TESTS)
 _LEAST_FACTOR = 1e8
@@ -50,7 +49,7 @@ def _on_the_way_to_an_end(subgraph: Subgraph, fill: float) -> list[Op]:
             _holds_fill(x, fill) and (x.number or 0) < -_LEAST_FACTOR for x in op.inputs
         )
         leads_there = all(x not in subgraph.outputs and found.keys() >= set(readers.get(x, ())) for x in op.outputs)
-        if is_end or ((op.kind in _PASSING or is_product) and leads_there and not op.activation):
+        if is_end or ((op.kind in PASSING_A_FILL or is_product) and leads_there and not op.activation):
             found[op] = None
     return list(found)[::-1]
 

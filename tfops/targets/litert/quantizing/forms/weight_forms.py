@@ -11,6 +11,7 @@ from tfops.base.arrays import Array
 from tfops.targets.litert.building import (
     FLOAT32,
     INT32,
+    LARGEST_FLOAT16,
     cast,
     clip,
     concatenate,
@@ -50,7 +51,6 @@ _VERSIONS = {
     ("DEQUANTIZE", Precision.INT8_WEIGHTS): 5,
     ("DEQUANTIZE", Precision.FLOAT16): 3,
 }
-_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 _LARGEST_SUM = 2**30
 
 
@@ -67,7 +67,7 @@ def precisions_of(op: Op, recipe: Recipe) -> set[Precision]:
         Precision.INT4: has_blocks and (recipe.has_lookup if is_lookup(op) else dense and weights[0].rank == 2),
         Precision.DYNAMIC: dense and recipe.dequantizes_weights,
         Precision.INT8_WEIGHTS: is_lookup(op) or (op.kind in OUTPUT_AXES and recipe.dequantizes_weights),
-        Precision.FLOAT16: largest <= _LARGEST_FLOAT16 and recipe.dequantizes_weights,
+        Precision.FLOAT16: largest <= LARGEST_FLOAT16 and recipe.dequantizes_weights,
     }
     return {precision for precision, has in has_kernel.items() if has}
 

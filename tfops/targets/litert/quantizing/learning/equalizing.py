@@ -19,7 +19,7 @@ from tfops.targets.litert.quantizing.grids import INT16, Grid
 from tfops.targets.litert.quantizing.learning.calibration import Observe, channels_of
 from tfops.targets.litert.quantizing.learning.statistics import Channels
 from tfops.targets.litert.quantizing.structure import activations, floats, moved_from, norms, value_readers
-from tfops.targets.litert.quantizing.weights import Product, from_matrix, identity, is_float_constant, weights_of
+from tfops.targets.litert.quantizing.weights import Product, identity, is_float_constant, weights_of
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
 _HOMOGENEOUS = (ActivationFunctionType.NONE, ActivationFunctionType.RELU)
@@ -180,9 +180,7 @@ def _equalize_result(graph: Subgraph, product: Product, seen: Channels) -> Op | 
 
 
 def _replace_constants(product: Product, matrix: Array, bias: Array) -> None:
-    weights = constant(from_matrix(matrix, product.weights.sizes, product.axis), FLOAT32)
-    weights.name = product.weights.name
-    product.op.inputs = product.inputs_with(weights, constant(bias.copy(), FLOAT32))
+    product.op.inputs = product.inputs_with(product.weights_from(matrix), constant(bias.copy(), FLOAT32))
 
 
 def _best_factors(group: Group, seen: Mapping[Tensor, Channels]) -> Array | None:
