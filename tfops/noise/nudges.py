@@ -134,4 +134,6 @@ def _nudged(y: tf.Tensor, hashed: list[tf.Tensor], gain: tf.Tensor | None = None
     nudged = tf.cast(y, wide) * (1 + draw * step)
     if floor is not None:
         nudged += draw * (tf.cast(floor, wide) * (wide_step / 4))
-    return tf.cast(nudged, dtype)
+    nudged = tf.cast(nudged, dtype)
+    # A mask's fill is often the lowest finite number. As -inf it would turn a row to NaN, which measures nothing.
+    return tf.where(tf.math.is_inf(nudged), y, nudged)
