@@ -216,3 +216,16 @@ def test_state_in_python_is_found_even_where_rounding_adds_up():
 
     with pytest.raises(tfops.ConversionError, match="is not what the module computes"):
         tfops.from_torch(drifting, randn(8, 64))
+
+
+@pytest.mark.parametrize(("error", "message"), [(1e-3, "Each op agrees"), (0.1, "is the first op that differs")])
+def test_a_product_is_rounded_at_the_size_of_its_terms(error, message):
+    """The last place of 4096 is 5e-4, and a kernel may add the small term first."""
+
+    def linear(x, weight, bias=None):
+        return tf.matmul(x, weight, transpose_b=True) + error
+
+    x, layer = torch.tensor([[4096.0, -4096.0, 1.0]]), nn.Linear(3, 2, bias=False)
+    nn.init.ones_(layer.weight)
+    with pytest.raises(tfops.ConversionError, match=message):
+        tfops.from_torch(layer, x, lowerings={"aten.linear.default": linear})

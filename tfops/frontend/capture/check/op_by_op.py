@@ -26,6 +26,7 @@ _OTHER_KERNELS = 11
 _NOT_COMPARED = ("aten.empty", "aten.resize.", "higher_order.", "tfops.")
 # Which of several equal values these point to is open, so only the values are compared.
 _BREAK_TIES_FREELY = ("aten.topk.", "aten.kthvalue.", "aten.median.", "aten.nanmedian.")
+_SUMS_OF_PRODUCTS = tuple(f"aten.{op}." for op in ("addmm", "bmm", "convolution", "linear", "matmul", "mm", "mv"))
 
 
 @contextlib.contextmanager
@@ -56,20 +57,28 @@ def check_op(node: Node, args: list[Any], kwargs: dict[str, Any], results: list[
         tolerance = after_arithmetic(actual)
         comparison = compare(f"result {index}", right, actual, tolerance)
         if comparison.wrong is not None and is_inexact(actual):
-            noise = _noise(right, _run(node, args, kwargs, in_double=True)[index], tolerance)
+            in_double = _run(node, args, kwargs, in_double=True)[index]
+            is_sum = node.op.startswith(_SUMS_OF_PRODUCTS)
+            summed = _run(node, args, kwargs, in_double=True, of_magnitudes=True)[index] if is_sum else in_double
+            noise = _noise(right, in_double, summed, tolerance)
             comparison = compare(f"result {index}", right, actual, tolerance, noise)
         if comparison.mismatch:
             raise ConversionError(_message(node, "is the first op that differs from PyTorch", str(comparison.mismatch)))
 
 
-def _noise(result: Array, in_double: Array, tolerance: Tolerance) -> Array:
-    """One op's rounding noise: how far PyTorch's result moves at most, when it is computed in double precision."""
+def _noise(result: Array, in_double: Array, summed: Array, tolerance: Tolerance) -> Array:
+    """One op's rounding noise: how far PyTorch's result moves at most, when it is computed in double precision.
+
+    It is at least the last place of what the op has `summed`. A kernel may add its terms up in any order.
+    """
     moved = magnitudes_of(distance(in_double, result.astype(in_double.dtype))).max()
-    last_place = tolerance.rtol / 100 * magnitudes_of(in_double).max()
+    last_place = tolerance.rtol / 100 * magnitudes_of(summed).max()
     return np.full(result.shape, _OTHER_KERNELS * max(moved, last_place))
 
 
-def _run(node: Node, args: list[Any], kwargs: dict[str, Any], *, in_double: bool) -> list[Array]:
+def _run(
+    node: Node, args: list[Any], kwargs: dict[str, Any], *, in_double: bool, of_magnitudes: bool = False
+) -> list[Array]:
     def as_torch(value: Any) -> Any:
         if isinstance(value, list):
             return [as_torch(item) for item in value]
@@ -80,7 +89,8 @@ def _run(node: Node, args: list[Any], kwargs: dict[str, Any], *, in_double: bool
         if not tf.is_tensor(value):
             return value
         tensor = to_torch(to_numpy(value))
-        return tensor.to(precise(tensor.dtype))
+        tensor = tensor.to(precise(tensor.dtype))
+        return tensor.abs().to(tensor.dtype) if of_magnitudes else tensor
 
     def precise(dtype: torch.dtype) -> torch.dtype:
         is_inexact = dtype.is_floating_point or dtype.is_complex
