@@ -28,7 +28,7 @@ class NoiseMeter:
     """
 
     def __init__(self, make_graph: Callable[[], FrozenGraph], calls: Sequence[Arrays], session: Runtime) -> None:
-        self._make_graph, self._calls, self._session = functools.cache(make_graph), calls, session
+        self._make_graph, self._calls, self._session = functools.cache(make_graph), list(calls), session
         self._measured: dict[int, list[Noise]] = {}
         self._measuring: dict[int, Iterator[Noise]] = {}
 
@@ -39,6 +39,11 @@ class NoiseMeter:
         for noise in self._measuring.setdefault(number, self._measure(number)):
             measured.append(noise)
             yield noise
+
+    def of_another(self, inputs: Arrays) -> Iterator[Noise]:
+        """For a call that follows all the others. Its measurements are not kept."""
+        self._calls.append(inputs)
+        return self._measure(len(self._calls) - 1)
 
     def _measure(self, number: int) -> Iterator[Noise]:
         first: Arrays | None = None

@@ -1,5 +1,6 @@
 """Run PyTorch and the converted model on several inputs in turn, and say why they differ if they do."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,7 @@ from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute import conditions
 from tfops.frontend.execute.executor import Executor, updated_weights
 from tfops.graph.dataflow import after_random_nodes
+from tfops.graph.frozen import FrozenGraph
 from tfops.graph.graph import from_trace
 from tfops.noise.meter import NoiseMeter
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
@@ -214,24 +216,32 @@ class Checker:
         self, inputs: Sequence[tf.Tensor], expected: dict[str, Array], converted: dict[str, Array]
     ) -> list[Comparison]:
         """The results that are not random, each allowed the graph's measured rounding noise, as `validate` does."""
-
-        @tf.autograph.experimental.do_not_convert
-        def compute(*tensors: tf.Tensor) -> list[tf.Tensor]:
-            return list(self._in_pytorch_order(self.executor.compute(tensors, self.training, None)).values())
-
-        frozen = from_trace(trace(compute, inputs)).frozen
+        # Tracing takes longer than measuring. One graph serves all calls, unless state or a branch sets them apart.
+        is_the_same = not self._updated and len(self.executor.mode(self.training).variants) == 1
+        frozen, meter = self._for_all_calls if is_the_same else self._with_meter(inputs)
         paths = dict(zip(frozen.outputs, converted, strict=True))
         random = after_random_nodes(frozen)
         keys = [key for key in paths if key not in random]
-        feeds = {key: x.numpy() for key, x in zip(frozen.inputs, inputs, strict=True)}
         found = compare_all(
             {key: expected[paths[key]] for key in keys},
             {key: converted[paths[key]] for key in keys},
             {key: after_arithmetic(converted[paths[key]]) for key in keys},
             paths,
-            NoiseMeter(lambda: frozen, [feeds], Session(DEFAULT_TIMEOUT)).of_call(0),
+            meter.of_another({key: x.numpy() for key, x in zip(frozen.inputs, inputs, strict=True)}),
         )
         return list(found.values())
+
+    @functools.cached_property
+    def _for_all_calls(self) -> tuple[FrozenGraph, NoiseMeter]:
+        return self._with_meter(self.executor.specs)
+
+    def _with_meter(self, inputs: Sequence[tf.Tensor | tf.TensorSpec]) -> tuple[FrozenGraph, NoiseMeter]:
+        @tf.autograph.experimental.do_not_convert
+        def compute(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            return list(self._in_pytorch_order(self.executor.compute(tensors, self.training, None)).values())
+
+        frozen = from_trace(trace(compute, inputs)).frozen
+        return frozen, NoiseMeter(lambda: frozen, [], Session(DEFAULT_TIMEOUT))
 
     def _check_state(self, example: Example) -> None:
         """Refuse what a call goes on changing, unless it is captured, or no result can depend on it."""
