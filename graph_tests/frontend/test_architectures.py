@@ -59,7 +59,8 @@ def test_has_pytorchs_gradients(name):
         np.testing.assert_allclose(state[key], gradient, rtol=1e-3, atol=1e-5 * scale, err_msg=key)
 
 
-def test_a_cache_object_gets_advice():
+def test_a_cache_object_gets_advice(monkeypatch):
+    monkeypatch.delitem(torch.utils._pytree.SUPPORTED_NODES, hf.DynamicCache, raising=False)  # Another test's doing.
     with pytest.raises(tfops.ConversionError, match=r'is a DynamicCache.*"use_cache": False'):
         tfops.from_torch(ARCHITECTURES["GPT-2"].module(), torch.tensor([[1, 2]]))
 

@@ -100,9 +100,13 @@ def map_with_position(function: Callable[[Position, Any], Any], nest: Nest, posi
         return nest
     if not is_branch(nest):
         return function(position, nest)
-    children = _children(nest, position)
-    mapped = {step: map_with_position(function, child, (*position, step)) for step, child in children.items()}
-    return _rebuilt(nest, mapped)
+    return map_children(lambda at, child: map_with_position(function, child, at), nest, position)
+
+
+def map_children(function: Callable[[Position, Nest], Any], branch: Nest, position: Position) -> Nest:
+    """Rebuild one level, with `function(position, child)` in place of each child."""
+    children = _children(branch, position)
+    return _rebuilt(branch, {step: function((*position, step), child) for step, child in children.items()})
 
 
 def _rebuilt(branch: Nest, children: dict[Any, Nest]) -> Nest:

@@ -1,7 +1,7 @@
 """Match the arguments of a call to the inputs of a program."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,8 @@ from tfops.savedmodel import nest_file
 class CallSignature:
     parameters: Sequence[str]
     layout: tuple[Nest, ...]
+    as_nests: Callable[[Call], Call] | None = None
+    """Opens the objects that the module takes. A file does not store their classes, so a loaded model takes nests."""
 
     @classmethod
     def of(cls, program: Program) -> "CallSignature":
@@ -50,6 +52,7 @@ class CallSignature:
         raise first_error
 
     def bind_exactly(self, call: Call) -> list[Any]:
+        call = self.as_nests(call) if self.as_nests else call
         args, kwargs = call.args, call.kwargs
         taken = f"it was converted with {', '.join(self._by_name) or 'no arguments'}"
         if len(args) > len(self.parameters):

@@ -122,7 +122,7 @@ def _is_from_pytorch(subject: object, calls: Calls) -> bool:
         return True
     is_plain = callable(subject) and not hasattr(subject, "input_signature") and not hasattr(subject, "weights")
     examples = [*structure.leaves(calls.first.arguments).values(), *(image.given for image in calls.images.values())]
-    return is_plain and any(map(torch.is_tensor, examples))
+    return is_plain and any(map(torch.is_tensor, torch.utils._pytree.tree_leaves(examples)))  # noqa: SLF001
 
 
 def _for_validator(subject: Subject, calls: Calls, options: Options) -> Calls:

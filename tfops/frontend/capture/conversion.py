@@ -21,6 +21,7 @@ from tfops.frontend.capture.discovery import Observation
 from tfops.frontend.capture.examples import Axis, Example, axes_of, read_examples, read_signature, size_at
 from tfops.frontend.capture.export.exporting import failure_message
 from tfops.frontend.capture.original import example_call
+from tfops.frontend.capture.pytrees import Objects
 from tfops.frontend.capture.refusals import RefusedOpsError, error_for, refused_by_lowerings
 from tfops.frontend.capture.subject import Subject, parameters_of
 from tfops.frontend.capture.tensors import Tensors, stored_dtype
@@ -71,12 +72,14 @@ def capture(
     if calls.has_images and isinstance(source, torch.export.ExportedProgram):
         source = source.module()  # It is exported again, with the steps around it.
     keywords = _own_training(source, parameters[: len(calls.first.args)]) | dict(calls.first.kwargs)
-    signature = read_signature(parameters, Call(calls.first.args, keywords))
+    objects = Objects.among(calls.first, parameters)
+    signature = read_signature(parameters, objects.as_nests(Call(calls.first.args, keywords)))
+    signature = replace(signature, as_nests=objects.as_nests) if objects.forms else signature
     examples = read_examples(signature, calls)
     first, *others = (Call.from_arguments(structure.unflatten(signature.layout, example)) for example in examples)
     calls = replace(calls, first=first, others=tuple(others))
 
-    subject = Subject(source, signature, calls.images, calls.channels_last_outputs)
+    subject = Subject(source, signature, objects, calls.images, calls.channels_last_outputs)
     modes = [False, True] if training else [False]
     lacks_training_mode = False
     if subject.program is None:
@@ -107,6 +110,7 @@ def capture(
             built = _program(signature, examples[0], tensors, list(captures.values()), supplied)
             built = replace(built, lacks_training_mode=lacks_training_mode)
             model = ConvertedModel(built, supplied, tensors.value_of, name=_name_of(source))
+            executor_of(model).signature = signature
             try:
                 traced = _trace(model, subject, modes, target)
             except ConversionError as error:

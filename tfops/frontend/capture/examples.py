@@ -46,7 +46,7 @@ def _marked(position: Position, value: Any) -> Any:
     raise ConversionError(
         f"the argument {structure.format_path(position[0], position[1:])} is a {type(value).__name__}, which cannot be "
         "captured. Pass tensors, arrays, None, numbers and strings, in tuples, lists and dicts; "
-        "for anything else, convert a small module that builds it from those."
+        "for anything else, register it as a PyTorch pytree, or convert a small module that builds it from those."
     )
 
 

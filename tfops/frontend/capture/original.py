@@ -57,7 +57,8 @@ def as_converted(subject: Subject, source: Any) -> Iterator[torch.nn.Module]:
 
     def before(_: torch.nn.Module, args: tuple[Nest, ...], kwargs: dict[str, Nest]) -> Any:
         arguments = structure.map_with_position(subject.as_module_takes, structure.join_keywords(args, kwargs))
-        return structure.split_keywords(arguments)
+        call = subject.objects.rebuilt(Call.from_arguments(arguments), torch.clone)
+        return call.args, dict(call.kwargs)
 
     def after(_: torch.nn.Module, inputs: Nest, output: Any) -> Nest:
         # A string among the results is a constant in the model, but an output like any other in a file.

@@ -16,15 +16,16 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
-from tfops.base.calls import positional_parameters
+from tfops.base.calls import Call, positional_parameters
 from tfops.base.image import Image
 from tfops.base.snapshot import Path, Slot, Snapshot, keeping_random_state
 from tfops.base.structure import Constant, Nest, Position
 from tfops.frontend.calls import CallSignature
-from tfops.frontend.capture import images, patches
+from tfops.frontend.capture import images, patches, pytrees
 from tfops.frontend.capture.discovery import Observation, observe
 from tfops.frontend.capture.examples import Example
 from tfops.frontend.capture.python_state import State
+from tfops.frontend.capture.pytrees import Objects
 from tfops.frontend.capture.torch_calls import tensors_in
 from tfops.frontend.errors import ConversionError
 
@@ -39,6 +40,7 @@ class Subject(torch.nn.Module):
         self,
         source: Any,
         signature: CallSignature,
+        objects: Objects,
         marked: Mapping[Position, Image] | None = None,
         channels_last_outputs: bool = False,
     ) -> None:
@@ -52,7 +54,7 @@ class Subject(torch.nn.Module):
         self.others = torch.nn.Module().eval()
         require_values(self.root)
         self.function = functools.partial(function)  # A module would be registered a second time.
-        self.signature = signature
+        self.signature, self.objects = signature, objects
         self.around_call: Around = lambda call, *_: call()
         self.note_layout: Callable[[Nest], None] = lambda layout: None
         self.traces_backward = True
@@ -77,12 +79,22 @@ class Subject(torch.nn.Module):
         keys = structure.leaves(self.signature.layout)
         tensors = tuple(map(self.as_module_takes, keys, tensors))
         arguments = structure.unflatten(self.signature.layout, dict(zip(keys.values(), tensors, strict=True)))
-        args, kwargs = structure.plain_arguments(arguments)
+        as_nests, copies = Call(*structure.plain_arguments(arguments)), []
+
+        def copy(x: torch.Tensor) -> torch.Tensor:
+            """An object may work on its tensors in place, as a cache does, and then be returned."""
+            copies.append((x.clone(), x))
+            return copies[-1][0]
+
+        call = self.objects.rebuilt(as_nests, copy)
+        args, kwargs = call.args, dict(call.kwargs)
         buffers = [(module, name, x) for module in self.modules() for name, x in module.named_buffers(recurse=False)]
         outputs = self.around_call(
             lambda: as_nest(self.function(*args, **kwargs), ()), tensors, [x for *_, x in buffers]
         )
-        _refuse_results_left_in(dict(zip(self.signature.parameters, args, strict=False)) | kwargs, tensors, outputs)
+        self.objects.require_no_counting(as_nests, call)
+        given = [*tensors, *(new for new, x in copies if type(x) is not torch.Tensor or _is_unchanged(new, x))]
+        _refuse_results_left_in(dict(zip(self.signature.parameters, args, strict=False)) | kwargs, given, outputs)
         replaced = [(module, name, x) for module, name, x in buffers if _is_new_value(getattr(module, name), x)]
         if replaced:
             outputs = structure.map_leaves(torch.clone, outputs)
@@ -315,6 +327,8 @@ def as_nest(value: Any, position: Position) -> Nest:
         return {key: as_nest(child, (*position, key)) for key, child in value.items()}
     if dataclasses.is_dataclass(value):
         return as_nest({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, position)
+    if not isinstance(value, tuple | list) and pytrees.is_object(value):
+        return as_nest(pytrees.opened(value)[0], position)
     if not isinstance(value, tuple | list):
         raise ConversionError(_cannot_return(value, position))
     children = [as_nest(child, (*position, index)) for index, child in enumerate(value)]
@@ -334,6 +348,6 @@ def _cannot_return(value: Any, position: Position) -> str:
     if "Cache" in type(value).__name__:
         return (
             f'{problem} Pass kwargs={{..., "use_cache": False}}; '
-            "or, to keep the cache, convert a module that takes and returns its keys and values as tensors."
+            "or, to decode with the cache, convert tfops.generation_signatures(model)."
         )
-    return f"{problem} Convert a small module that calls yours and returns the tensors that you need."
+    return f"{problem} Register it as a PyTorch pytree, or convert a small module that returns the tensors you need."
