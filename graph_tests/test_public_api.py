@@ -44,6 +44,8 @@ def surface():
         for short_name in sorted(module.__all__):
             name, value = f"{module.__name__}.{short_name}", getattr(module, short_name)
             yield call_of(name, value) if inspect.isfunction(value) or module is tfops.layers else name
+            if value is tfops.Signature:
+                yield call_of(name, value)
             if module in (tfops.graph, tfops.runtimes) and inspect.isclass(value):
                 yield from members_of(name, value)
     for kind in (

@@ -42,7 +42,15 @@ def recorded(name):
 
 def test_every_stored_model_is_listed():
     found = [*ROOT.glob("*/*.keras"), *(file.parent for file in ROOT.glob("*/*/saved_model.pb"))]
-    assert sorted(found) == sorted(ROOT / name for name in STORED)
+    assert sorted(found) == sorted(ROOT / name for name in [*STORED, "counter/export", "generating/model"])
+
+
+def test_stored_signatures_keep_their_nests_and_their_state():
+    model = tfops.load(ROOT / "counter/export")
+    for _ in range(2):
+        model["add"]({"by": [1, 2]})
+    total, nothing = model["read"]()
+    assert (total.numpy().tolist(), nothing) == ([2, 4], None)
 
 
 @pytest.mark.parametrize("name", STORED)

@@ -14,6 +14,7 @@ import tfops
 from savedmodels.adversarial import recipe as adversarial
 from savedmodels.causal_video import recipe as causal_video
 from savedmodels.converted import recipe as converted
+from savedmodels.counter import recipe as counter
 from savedmodels.demo import recipe as demo
 from savedmodels.demo.twin import in_pytorch as demo_in_pytorch
 from savedmodels.every_layer import recipe as every_layer
@@ -39,6 +40,21 @@ def record(path: Path, save: Callable[[Path], None], inputs: tuple, in_pytorch: 
     print(f"wrote {path}")
 
 
+def record_signatures() -> None:
+    from savedmodels.generating import recipe as generating  # Only this one needs `transformers`.
+
+    counted = Path(counter.__file__).with_name("export")
+    if not counted.exists():
+        tfops.export(counter.signatures(), counted)
+    folder = Path(generating.__file__).parent
+    for path in (folder / "model", folder / "model.tflite"):
+        if not path.exists():
+            tfops.convert(generating.signatures(), path)
+    if not (folder / "recorded.npz").exists():
+        tokens = generating.module().generate(**generating.example(), max_new_tokens=8)
+        np.savez(folder / "recorded.npz", tokens=tokens, **generating.example())
+
+
 def main() -> None:
     def beside(recipe, name: str) -> Path:
         return Path(recipe.__file__).with_name(name)
@@ -58,6 +74,7 @@ def main() -> None:
     for recipe in PORT_RECIPES:
         for port in recipe.ports():
             record(beside(recipe, port.name), port.prove, port.example(2, 3), port.module)
+    record_signatures()
 
 
 if __name__ == "__main__":

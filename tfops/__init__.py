@@ -3,17 +3,22 @@
 from tfops import graph, layers, ops, runtimes, testing
 from tfops.base.image import Image
 from tfops.frontend import ConversionError, from_torch
+from tfops.generation.api import generate, generation_signatures
 from tfops.ops import *  # noqa: F403
-from tfops.savedmodel import export, load
-from tfops.shipping import convert
+from tfops.savedmodel import load
+from tfops.savedmodel.signatures import Signature
+from tfops.shipping import convert, export
 from tfops.validation import run, validate
 
 __all__ = [
     "ConversionError",
     "Image",
+    "Signature",
     "convert",
     "export",
     "from_torch",
+    "generate",
+    "generation_signatures",
     "graph",
     "layers",
     "load",

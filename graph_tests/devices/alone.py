@@ -92,7 +92,7 @@ def _on_gpu(path, calls, float32=False):
 
     options = Options(HardwareAccelerator.GPU, gpu_options=GpuOptions(enforce_f32=float32))
     model = CompiledModel.from_file(path, options=options)
-    (names,) = model.get_signature_list().values()
+    names = model.get_signature_by_index(0)
     for call in calls:
         for position, name in enumerate(names["inputs"]):
             if call[name].ndim:

@@ -166,7 +166,7 @@ def _results(cases, suffix):
         format = format_of(path)(600, False)
         with targeting(format.target):  # As `convert` does for a module, but without its search for causes.
             traced = trace(together, (specs, tf.TensorSpec([], name="unused")))
-        format.write(replace(from_trace(traced), origin=traced), path, path.name)
+        format.write([replace(from_trace(traced), origin=traced)], path, path.name)
         return run_apart(path, feeds | {"unused": np.float32(0)})
 
 

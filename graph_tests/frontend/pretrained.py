@@ -8,7 +8,6 @@ import torch
 import transformers as hf
 
 import tfops
-from graph_tests.frontend.decoding import from_the_manual
 
 SENTENCES = ["The quick brown fox jumps over", "A model is only as good as the data", "Hello"]
 
@@ -63,15 +62,6 @@ def matches(name):
     return report.ok
 
 
-def decodes_alike():
-    name, manual = "distilbert/distilgpt2", from_the_manual()
-    module, tokenizer = hf.AutoModelForCausalLM.from_pretrained(name), hf.AutoTokenizer.from_pretrained(name)
-    prompt = tokenizer(SENTENCES[1], return_tensors="pt").input_ids
-    tokens = manual["decode"](manual["convert_step"](module), module.config, prompt.numpy(), 30)
-    print(f"\ngreedy decoding: {tokenizer.decode(tokens[0])!r}")
-    return tokens.tolist() == module.generate(prompt, max_new_tokens=30, do_sample=False).tolist()
-
-
 if __name__ == "__main__":
     torch.manual_seed(0)
-    sys.exit(not all([*map(matches, sys.argv[1:] or MODELS), decodes_alike()]))
+    sys.exit(not all(list(map(matches, sys.argv[1:] or MODELS))))

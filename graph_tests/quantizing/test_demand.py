@@ -90,7 +90,7 @@ def test_the_figure_comes_from_examples_that_the_calibration_has_not_seen(path, 
     module, seen, calibrate = dense(64, 128, 32), [], RemoteQuantizer.calibrate
 
     def watching(self, examples, example):
-        seen.extend(one["input"].tobytes() for one in examples.values())
+        seen.extend(one["input"].tobytes() for one in examples[0].values())
         return calibrate(self, examples, example)
 
     monkeypatch.setattr(RemoteQuantizer, "calibrate", watching)

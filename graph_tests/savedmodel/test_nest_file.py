@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 def read(folder, content):
     (folder / nest_file.LOCATION).write_bytes(content)
-    return nest_file.read(folder, ["x"], ["output_0_a", "output_1_right"])
+    return nest_file.read(folder, "serving_default", ["x"], ["output_0_a", "output_1_right"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -43,7 +43,7 @@ def test_version_1_keeps_opening(folder, encoding):
         ("", "is damaged"),
         (VERSION_1[:50], "is damaged"),
         ("[]", "must hold a version, inputs and outputs"),
-        ('{"version": 3}', "has format version 3 .* upgrade tfops"),
+        ('{"version": 4}', "has format version 4 .* upgrade tfops"),
         (VERSION_1.replace('"x"', '"y"'), r"it names \['y'\], but the signature has \['x'\]"),
         (VERSION_1.replace('"tuple"', '"set"'), "is not a nest"),
         (VERSION_1.replace('"x"', '{"list": [' * 101 + '"x"' + "]}" * 101), "deeper than 100"),
@@ -81,8 +81,8 @@ nests = st.recursive(
 @given(nest=nests)
 def test_any_layout_survives_the_file(folder, nest):
     layout = structure.output_layout(nest)
-    nest_file.write(folder, (), layout)
-    assert repr(nest_file.read(folder, [], structure.leaves(layout).values())) == repr(((), layout))
+    nest_file.write(folder, {"other": ((), layout)})
+    assert repr(nest_file.read(folder, "other", [], structure.leaves(layout).values())) == repr(((), layout))
 
 
 words = st.sampled_from(["tuple", "list", "dict", "namedtuple", "name", "fields", "x", "output_0_a", "class", ""])

@@ -1,8 +1,14 @@
 """Errors that every runtime shares, and their wording."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+_PACKAGES = {
+    "torch": ("torch",),
+    "transformers": ("torch", "transformers", "huggingface_hub", "PIL", "soundfile", "soxr"),
+}
 
 
 @dataclass(frozen=True)
@@ -61,3 +67,18 @@ def explain(error: BaseException) -> str:
     text = re.sub(r"\{\{function_node [^}]*\}\}|\[Op:\w+\]( name: \S*)?", "", text)
     text = re.sub(r"(?:\[\[)?\{\{node ([^}]*)\}\}(?:\]\])?", r"(node '\1')", text)
     return " ".join(text.split())
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    """Around the import of what needs the packages of that extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _PACKAGES[extra]:
+            raise
+        title = "PyTorch" if package == "torch" else package
+        raise ModuleNotFoundError(
+            f'{feature} needs {title}: pip install "tfops-graph[{extra}]"', name=package
+        ) from None

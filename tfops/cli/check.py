@@ -12,11 +12,13 @@ from tfops.base.arrays import Array
 from tfops.base.dtypes import cast_array, round_array
 from tfops.base.progress import showing
 from tfops.graph import Graph
+from tfops.graph.load.signatures import NoDefaultSignatureError
 from tfops.graph.nodes import short_name
 from tfops.validation import Report, validate
 from tfops.validation.inputs.binding import by_name, find_key
 from tfops.validation.inputs.npz import read_arrays
 from tfops.validation.options import Options
+from tfops.validation.signatures import ALL
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,19 @@ class Request:
 
 def check(options: argparse.Namespace) -> Report:
     request = read_request(options)
-    report = validate(request.subject, request.inputs, **shared_options(options, request))
+    inputs = [request.inputs] if isinstance(request.subject, Graph) else []
+    report = validate(request.subject, *inputs, **shared_options(options, request))
     return replace(report, notes=[*report.notes, *request.notes])
 
 
 def shared_options(options: argparse.Namespace, request: Request) -> dict[str, Any]:
-    """The flags that are options of `validate`, by the same names. Reading the graph has used the tags."""
-    return Options.among(vars(options)) | {"expected": request.expected, "tags": None}
+    """The flags that are options of `validate`, by the same names. Reading a graph has used some."""
+    used = {"tags": None, "signature": ALL if options.signature == ALL else None}
+    return (
+        Options.among(vars(options))
+        | {"expected": request.expected}
+        | (used if isinstance(request.subject, Graph) else {})
+    )
 
 
 def read_request(options: argparse.Namespace) -> Request:
@@ -49,13 +57,18 @@ def read_request(options: argparse.Namespace) -> Request:
     names = options.output or recorded
     with showing(f"reading {options.path}"):
         outputs = {name: name for name in names} if names else None
-        graph = Graph.load(
-            options.path,
-            signature=options.signature,
-            outputs=outputs,
-            tags=options.tags,
-            allow_unsafe=options.allow_unsafe,
-        )
+        try:
+            graph = Graph.load(
+                options.path,
+                signature=None if options.signature == ALL else options.signature,
+                outputs=outputs,
+                tags=options.tags,
+                allow_unsafe=options.allow_unsafe,
+            )
+        except NoDefaultSignatureError:
+            if arrays or options.shape:
+                raise
+            return Request(options.path, {})  # All its signatures are then taken.
     inputs = by_name(graph, [*arrays.items(), *(options.shape or [])])
     inputs |= {key: tf.TensorSpec(x, graph.inputs[key].dtype) for key, x in inputs.items() if isinstance(x, tuple)}
     given = _recorded(outputs, recorded, graph) if recorded and outputs else {}

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfops.base.calls import read_calls, with_images_read
+from tfops.base.errors import needing_extra
 from tfops.base.structure import Nest
-from tfops.frontend.errors import needing_torch
 from tfops.frontend.model import ConvertedModel
 
 
@@ -42,7 +42,7 @@ def from_torch(
     TensorShape([5, 2])
     """
     calls = with_images_read(read_calls(inputs, kwargs, dynamic), channels_last_outputs=channels_last_outputs)
-    with needing_torch("tfops.from_torch"):
+    with needing_extra("torch", "tfops.from_torch"):
         from tfops.frontend.capture.conversion import capture
 
     return capture(module, calls, training=training, lowerings=lowerings, check=check).model

@@ -1,6 +1,5 @@
 """The error of a conversion, and how it says where."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,14 +51,3 @@ def _where(refusal: Refusal) -> str:
         return in_module
     node = f"at node: {refusal.node!r}" + (f" ({refusal.op})" if refusal.op else "")
     return f"{node}, from {refusal.torch_op} {in_module}" if in_module else node
-
-
-@contextlib.contextmanager
-def needing_torch(feature: str) -> Iterator[None]:
-    """Around the import of what needs PyTorch."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != "torch":
-            raise
-        raise ModuleNotFoundError(f'{feature} needs PyTorch: pip install "tfops-graph[torch]"', name="torch") from None

@@ -13,9 +13,9 @@ import tensorflow as tf
 from tfops._internals import in_stateless_scope
 from tfops.base import structure
 from tfops.base.arrays import to_torch
+from tfops.base.errors import needing_extra
 from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
-from tfops.frontend.errors import needing_torch
 from tfops.frontend.execute.executor import Executor
 from tfops.frontend.execute.registry import Supplied, current_lowerings
 from tfops.frontend.ir import program_file
@@ -35,10 +35,13 @@ class ConvertedModel(keras.Model):
         *,
         trainable: bool = True,
         frozen: Mapping[str, Sequence[str]] | None = None,
+        borrowed: Mapping[str, keras.Variable] | None = None,
         **kwargs: Any,
     ) -> None:
+        """`borrowed` are weights that another model holds, for a signature of the same file."""
         super().__init__(autocast=False, **kwargs)
-        variables = add_weights(self, program.weights, values)
+        variables = dict(borrowed or {})
+        variables |= add_weights(self, [weight for weight in program.weights if weight.name not in variables], values)
         self._executor = Executor(self.name, program, lowerings, variables)
         self._awaits_weights = values is None and bool(variables)
         self.built = True
@@ -60,7 +63,7 @@ class ConvertedModel(keras.Model):
 
     def state_dict(self) -> dict[str, Any]:
         """The weights as they are now, for the module's `load_state_dict`."""
-        with needing_torch("state_dict"):
+        with needing_extra("torch", "state_dict"):
             import torch  # noqa: F401
 
         state = collections.OrderedDict()

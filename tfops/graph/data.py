@@ -54,6 +54,10 @@ class GraphData:
     """What else a report should say about the file."""
     other_signatures: tuple[str, ...] = ()
     """The SavedModel's signatures that this graph leaves out."""
+    key: str | None = None
+    """Its signature's, if it is one of several that are written or checked together."""
+    sibling_keys: tuple[str, ...] = ()
+    """Those of the others."""
     is_from_saved_model: bool = False
     v1_loader_failure: str | None = None
     """Why only TF2 can load this SavedModel, and the remedy."""

@@ -26,6 +26,7 @@ from tfops.graph.nodes import GraphDef, as_node_name, make_node, short_name
 from tfops.savedmodel.model import write
 from tfops.savedmodel.paths import require_apart
 from tfops.savedmodel.publish import publishing
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.savedmodel.tracing import Traced, for_target, trace
 
 
@@ -98,7 +99,7 @@ class Graph(GraphData):
             require_apart(self.path, [path])
         if path.suffix.lower() not in (".pb", ".pbtxt"):
             with publishing(path, overwrite) as draft:
-                write(trace_for_export(self, *layouts(self)), draft)
+                write({SIGNATURE: trace_for_export(self, *layouts(self))}, draft)
             return
         with publishing_file(path, overwrite) as draft:
             write_graph_def(_with_named_outputs(self.frozen.self_contained(), self.frozen.outputs), draft)
@@ -125,6 +126,11 @@ def layouts(graph: Graph) -> tuple[Nest, Nest]:
         tuple(graph.inputs) if graph.input_layout is None else graph.input_layout,
         {key: key for key in graph.outputs} if graph.output_layout is None else graph.output_layout,
     )
+
+
+def signature_key(graph: Graph) -> str:
+    """The key under which a file has this graph."""
+    return graph.key or (graph.origin.key if isinstance(graph.origin, data.SavedSignature) else SIGNATURE)
 
 
 def flat_function(graph: Graph) -> Callable[..., dict[str, tf.Tensor]]:

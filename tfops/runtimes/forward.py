@@ -12,6 +12,7 @@ from tfops.graph.captures import PrivateState, captured_holders
 from tfops.graph.data import SavedSignature
 from tfops.graph.state import is_only_read
 from tfops.savedmodel.model import load, write
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.savedmodel.tracing import Traced
 
 Function: TypeAlias = Callable[..., dict[str, tf.Tensor]]
@@ -41,14 +42,19 @@ def stored_model(graph: Graph) -> SavedSignature | None:
     return origin if isinstance(origin, SavedSignature) and origin.is_unchanged else None
 
 
-def stored_signature(graph: Graph) -> Function:
-    """The signature that the graph was read from, as `tf.saved_model.load` gives it."""
-    model = stored_model(graph)
-    assert model
+def stored_root(model: SavedSignature) -> Any:
     try:
-        root = tf.saved_model.load(str(model.folder), model.tags)
+        return tf.saved_model.load(str(model.folder), model.tags)
     except (ValueError, tf.errors.OpError) as error:  # TF2 refuses some TF1 models that a session serves.
         raise UnsupportedError(f"tf.saved_model.load cannot load it: {explain(error)}") from error
+
+
+def stored_signature(graph: Graph, root: Any = None) -> Function:
+    """The signature that the graph was read from, as `tf.saved_model.load` gives it; or that of a loaded `root`."""
+    model = stored_model(graph)
+    assert model
+    if root is None:
+        root = stored_root(model)
 
     @tf.autograph.experimental.do_not_convert
     def call(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -74,7 +80,7 @@ def _dense_parts(results: Mapping[str, Any]) -> Iterator[tuple[str, tf.Tensor]]:
 
 def through_saved_model(traced: Traced) -> Function:
     scratch = Scratch()
-    write(traced, scratch.path)
+    write({SIGNATURE: traced}, scratch.path)
     model = load(scratch.path)
     model.scratch = scratch  # type: ignore[attr-defined]  # The folder must last, since a call may read its assets.
     return model

@@ -45,6 +45,12 @@ class RemarkingRuntime(Runtime, Protocol):
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks: ...
 
 
+@runtime_checkable
+class SharingRuntime(Runtime, Protocol):
+    def load_together(self, graphs: Sequence[Graph]) -> Sequence[Runner] | None:
+        """Several signatures of one file, with one state for all. None if it cannot run them so."""
+
+
 def keeps_state(runtime: Runtime) -> bool:
     """Whether what one call writes to a variable is there for the next call."""
     return getattr(runtime, "keeps_state", True)

@@ -18,6 +18,7 @@ from tfops.runtimes.forward import (
     input_specs,
     private_state,
     stored_model,
+    stored_root,
     stored_signature,
     through_saved_model,
 )
@@ -112,8 +113,7 @@ class Tf2Runtime:
     needs_python: bool = False
 
     def load(self, graph: Graph) -> Runner:
-        loaded, specs = self.make(graph), graph.inputs
-        return lambda inputs: _call(loaded, [inputs[key] for key in specs], specs.values())
+        return _runner(self.make(graph), graph)
 
     def load_gradients(self, graph: Graph) -> GradientRunner:
         backward = Backward(graph)
@@ -132,3 +132,20 @@ def _call(loaded: Loaded, arrays: Sequence[Array], specs: Iterable[tf.TensorSpec
     tensors = [tf.constant(array, spec.dtype) for array, spec in zip(arrays, specs, strict=True)]
     with state.in_place():
         return {key: as_array(tensor.numpy()) for key, tensor in callee(*tensors).items()}
+
+
+def sharing_state(graphs: Sequence[Graph]) -> list[Runner] | None:
+    """The user's own functions, with the user's own variables; or the signatures of one loaded SavedModel."""
+    if all(isinstance(graph.origin, Traced) for graph in graphs):
+        functions = [function(graph)[0] for graph in graphs]
+    elif (stored := stored_model(graphs[0])) and all(map(stored_model, graphs)):
+        root = stored_root(stored)
+        functions = [stored_signature(graph, root) for graph in graphs]
+    else:
+        return None
+    return [_runner((one, PrivateState(graph.frozen)), graph) for one, graph in zip(functions, graphs, strict=True)]
+
+
+def _runner(loaded: Loaded, graph: Graph) -> Runner:
+    specs = graph.inputs
+    return lambda inputs: _call(loaded, [inputs[key] for key in specs], specs.values())

@@ -1,5 +1,5 @@
-"""Export functions and Keras models with nested inputs and outputs as ordinary SavedModels, and load them back."""
+"""Write functions with nested inputs and outputs as ordinary SavedModels, and load them back."""
 
-from tfops.savedmodel.model import LoadedModel, export, load
+from tfops.savedmodel.model import LoadedModel, load
 
-__all__ = ["LoadedModel", "export", "load"]
+__all__ = ["LoadedModel", "load"]

@@ -9,6 +9,9 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tfops.savedmodel import nest_file
 
 MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+GENERATION = "tfops_generation"
+METADATA = {GENERATION: Path("assets.extra", f"{GENERATION}.json")}
+"""Where a SavedModel has what a .tflite file holds under that name."""
 _FOLDERS = ("variables", "assets", "assets.extra", "debug")
 OWN_ENTRIES = frozenset({*MODEL_FILES, *_FOLDERS, "fingerprint.pb", "keras_metadata.pb", ".DS_Store"})
 _OWN_FILES = re.compile(r"variables/variables\.(index|data-\d+-of-\d+)|debug/saved_model_debug_info\.pb")
@@ -22,7 +25,8 @@ def added_files(folder: Path) -> list[Path]:
         for file in (folder / name).rglob("*")
         if file.is_symlink() or not file.is_dir()
     ]
-    others = [file for file in files if file != nest_file.LOCATION and not _OWN_FILES.fullmatch(file.as_posix())]
+    ours = {nest_file.LOCATION, *METADATA.values()}
+    others = [file for file in files if file not in ours and not _OWN_FILES.fullmatch(file.as_posix())]
     assets = _assets(folder) if others else set()
     return [file for file in others if file not in assets]
 

@@ -1,9 +1,10 @@
-"""`export` and `load`."""
+"""Write traced functions as a SavedModel, and `load` it."""
 
 import contextlib
+import copy
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,54 +12,31 @@ import tensorflow as tf
 
 from tfops._internals import eager_mode
 from tfops.base import structure
-from tfops.base.calls import read_calls
 from tfops.base.dtypes import cast_tensor
-from tfops.base.paths import local_path, with_home
+from tfops.base.paths import with_home
 from tfops.base.structure import Nest
 from tfops.savedmodel import nest_file
-from tfops.savedmodel.contents import MODEL_FILES
-from tfops.savedmodel.publish import publishing
-from tfops.savedmodel.tracing import Traced, captured_assets, captured_resources, trace, with_constants_marked
-
-SIGNATURE = "serving_default"
+from tfops.savedmodel.contents import METADATA, MODEL_FILES
+from tfops.savedmodel.signatures import SIGNATURE
+from tfops.savedmodel.tracing import Traced, captured_assets, captured_resources
 
 
 @eager_mode()
-def export(
-    fn_or_model: Callable[..., Nest],
-    path: str | os.PathLike[str],
-    *inputs: Nest,
-    kwargs: Mapping[str, Nest] | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Save `fn_or_model(*inputs, **kwargs)` as a SavedModel that loads without tfops.
-
-    Args:
-        fn_or_model: A function or a Keras model. Its arguments and its result may be nested structures.
-        path: The folder to write. Whatever happens, it holds either a whole model or what it held before.
-        inputs: Nested structures of `tf.TensorSpec`, example arrays and None. A functional Keras model, one from
-            `from_torch`, or a `tf.function` with an `input_signature` needs neither these nor `kwargs`.
-        kwargs: Keyword arguments, given like `inputs`. They may hold Python constants too.
-        overwrite: Replace the SavedModel at `path`. The files that you added to its assets are kept.
-
-    >>> tfops.export(tf.square, "square", tf.TensorSpec([None]))
-    >>> signature = tf.saved_model.load("square").signatures["serving_default"]
-    >>> signature(x=tf.constant([2.0, 3.0]))["output"].numpy().tolist()
-    [4.0, 9.0]
-    """
-    with publishing(local_path(path), overwrite) as draft:
-        call = with_constants_marked(fn_or_model, read_calls(inputs, kwargs).first)
-        write(trace(fn_or_model, call.arguments), draft)
-
-
-@eager_mode()
-def write(traced: Traced, folder: Path) -> None:
+def write(signatures: Mapping[str, Traced], folder: Path, metadata: Mapping[str, bytes] | None = None) -> None:
+    """What several signatures have captured is stored once."""
+    functions = {key: traced.concrete for key, traced in signatures.items()}
     root = tf.Module()
-    root.resources = [resource for resource in captured_resources(traced.concrete) if resource is not None]
-    root.assets = captured_assets(traced.concrete)
+    root.resources = [x for one in functions.values() for x in captured_resources(one) if x is not None]
+    root.assets = [asset for one in functions.values() for asset in captured_assets(one)]
     with without_info_logs():
-        tf.saved_model.save(root, str(folder), signatures={SIGNATURE: traced.concrete})
-    nest_file.write(folder, traced.input_layout, traced.output_layout)
+        tf.saved_model.save(root, str(folder), signatures=functions)
+    nest_file.write(folder, {key: (traced.input_layout, traced.output_layout) for key, traced in signatures.items()})
+    for name, content in (metadata or {}).items():
+        (folder / METADATA[name]).write_bytes(content)
+
+
+def read_metadata(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / path).read_bytes() for name, path in METADATA.items() if (folder / path).is_file()}
 
 
 @contextlib.contextmanager
@@ -78,6 +56,7 @@ def without_info_logs() -> Iterator[None]:
 def load(path: str | os.PathLike[str]) -> "LoadedModel":
     """Load what `export` saved, as a callable that takes and returns the same nested structures.
 
+    Of a model with several signatures, `load(path)["add"]` is one. They share their variables.
     In a v1 graph, the model's variables and tables join that graph, and their initializers restore them from `path`.
 
     >>> tfops.export(lambda x: (x + 1, None), "model", tf.TensorSpec([None]))
@@ -112,34 +91,61 @@ class LoadedModel:
     def __init__(self, folder: Path) -> None:
         self._root = tf.saved_model.load(str(folder))
         self._is_eager = tf.compat.v1.executing_eagerly_outside_functions()
-        self._signature = self._root.signatures[SIGNATURE]
-        self._specs = self._signature.structured_input_signature[1]
-        self._input_layout, self._output_layout = nest_file.read(
-            folder, self._specs, self._signature.structured_outputs
-        )
+        self._layouts = {
+            key: layouts
+            for key, one in self._root.signatures.items()
+            if (layouts := nest_file.read(folder, key, one.structured_input_signature[1], one.structured_outputs))
+        }
+        if not self._layouts:
+            raise ValueError(f"the nest file of {folder} describes none of its signatures")
+        self._key = next(iter(self._layouts)) if len(self._layouts) == 1 else SIGNATURE
+
+    def keys(self) -> list[str]:
+        """Those of its signatures."""
+        return sorted(self._layouts)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __getitem__(self, key: str) -> "LoadedModel":
+        if key not in self._layouts:
+            raise KeyError(f"the model has no signature {key!r}; it has {self.keys()}")
+        chosen = copy.copy(self)
+        chosen._key = key  # noqa: SLF001
+        return chosen
+
+    @property
+    def _signature(self) -> Any:
+        if self._key not in self._layouts:
+            raise TypeError(f"the model has the signatures {self.keys()}: choose one, as in model[{self.keys()[0]!r}]")
+        return self._root.signatures[self._key]
+
+    @property
+    def _specs(self) -> dict[str, tf.TensorSpec]:
+        return self._signature.structured_input_signature[1]
 
     @property
     def input_signature(self) -> tuple[Nest, ...]:
         """A structure of `tf.TensorSpec` and None for each argument, and then a dict of any keyword arguments."""
-        return structure.unflatten(self._input_layout, self._specs)
+        specs = self._specs
+        return structure.unflatten(self._layouts[self._key][0], specs)
 
     @property
     def variables(self) -> list[tf.Variable]:
-        return list(self._signature.variables)
+        keys = [self._key] if self._key in self._layouts else self.keys()
+        return list({id(x): x for key in keys for x in self._root.signatures[key].variables}.values())
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, /, *inputs: Nest, **kwargs: Nest) -> Nest:
-        inputs = structure.with_constants(self._input_layout, structure.join_keywords(inputs, kwargs))
-        _check_call(self._input_layout, inputs)
-        if (
-            self._is_eager
-            and self._signature.captured_inputs
-            and not tf.compat.v1.executing_eagerly_outside_functions()
-        ):
+        signature = self._signature
+        input_layout, output_layout = self._layouts[self._key]
+        inputs = structure.with_constants(input_layout, structure.join_keywords(inputs, kwargs))
+        _check_call(input_layout, inputs)
+        if self._is_eager and signature.captured_inputs and not tf.compat.v1.executing_eagerly_outside_functions():
             raise RuntimeError("the model was loaded eagerly, so a v1 graph cannot use it: load it inside that graph")
-        values = structure.flatten(self._input_layout, inputs, "inputs")
+        values = structure.flatten(input_layout, inputs, "inputs")
         tensors = {key: _as_input(value, self._specs[key]) for key, value in values.items()}
-        return structure.unflatten(self._output_layout, self._signature(**tensors))
+        return structure.unflatten(output_layout, signature(**tensors))
 
 
 def _check_call(layout: Nest, arguments: Nest) -> None:

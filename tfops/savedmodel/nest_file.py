@@ -11,33 +11,50 @@ from typing import Any
 
 from tfops.base import structure
 from tfops.base.structure import Nest
+from tfops.savedmodel.signatures import SIGNATURE
 
 LOCATION = Path("assets.extra", "tfops_nest.json")
-VERSION = 2
+VERSION = 3
+_INCOMPLETE = "it must hold a version, inputs and outputs"
 
 
-def write(folder: Path, input_layout: Nest, output_layout: Nest) -> None:
-    document = {"version": VERSION, "inputs": [encode(nest) for nest in input_layout], "outputs": encode(output_layout)}
+def write(folder: Path, layouts: Mapping[str, tuple[Nest, Nest]]) -> None:
+    """For each signature, the layouts of the arguments and of the result. The default one alone is version 2."""
+    nests = {
+        key: {"inputs": [encode(nest) for nest in inputs], "outputs": encode(outputs)}
+        for key, (inputs, outputs) in layouts.items()
+    }
+    is_default = nests.keys() == {SIGNATURE}
+    document = {"version": 2, **nests[SIGNATURE]} if is_default else {"version": VERSION, "signatures": nests}
     (folder / LOCATION).parent.mkdir(exist_ok=True)
     (folder / LOCATION).write_text(json.dumps(document) + "\n", encoding="utf-8")
 
 
-def read(folder: Path, input_keys: Collection[str], output_keys: Collection[str]) -> tuple[Nest, Nest]:
-    """The layouts of the arguments and of the result, checked against the keys of the model's signature."""
+def read(folder: Path, key: str, input_keys: Collection[str], output_keys: Collection[str]) -> tuple[Nest, Nest] | None:
+    """The layouts of that signature, checked against its keys. None if the file does not describe it."""
     path = folder / LOCATION
     try:
         match json.loads(path.read_bytes()):
             case {"version": int(version)} if version > VERSION:
                 problem = f"has format version {version} and this tfops reads up to {VERSION}: upgrade tfops"
-            case {"version": 1 | 2, "inputs": list(inputs), "outputs": outputs}:
-                return _checked(tuple(map(decode, inputs)), input_keys), _checked(decode(outputs), output_keys)
+            case {"version": 1 | 2} as nests:
+                return _layouts(nests, input_keys, output_keys) if key == SIGNATURE else None
+            case {"version": 3, "signatures": dict(signatures)}:
+                return _layouts(signatures[key], input_keys, output_keys) if key in signatures else None
             case _:
-                problem = "is damaged: it must hold a version, inputs and outputs"
+                problem = f"is damaged: {_INCOMPLETE}"
     except RecursionError:
         problem = f"is damaged: the nest is deeper than {structure.MAX_DEPTH} levels"
     except ValueError as error:
         problem = f"is damaged: {error}"
     raise ValueError(f"the nest file {path} {problem}")
+
+
+def _layouts(nests: Any, input_keys: Collection[str], output_keys: Collection[str]) -> tuple[Nest, Nest]:
+    match nests:
+        case {"inputs": list(inputs), "outputs": outputs}:
+            return _checked(tuple(map(decode, inputs)), input_keys), _checked(decode(outputs), output_keys)
+    raise ValueError(_INCOMPLETE)
 
 
 def _checked(layout: Nest, signature_keys: Collection[str]) -> Nest:

@@ -12,30 +12,31 @@ from typing import Any
 import numpy as np
 
 from tfops._internals import eager_mode
-from tfops.base.calls import read_calls, with_images_read
-from tfops.base.errors import UnavailableError
+from tfops.base.errors import UnavailableError, UnsupportedError
 from tfops.base.paths import local_path
 from tfops.base.progress import showing
 from tfops.base.structure import Nest
 from tfops.frontend import ConversionError
+from tfops.generation.proof import generation_among
+from tfops.graph import Graph
 from tfops.runtimes.protocol import RemarkingRuntime, Remarks, Runtime
-from tfops.shipping import calibration as calibrating
-from tfops.shipping import sources
+from tfops.shipping import planning, sources
 from tfops.shipping.calibration import Calibration
+from tfops.shipping.capturing import Captured, Capturing
+from tfops.shipping.proof import Decodings, Proof
 from tfops.shipping.quantizing import request
 from tfops.shipping.quantizing.quantizing import Quantizing
 from tfops.shipping.quantizing.request import Metric
 from tfops.targets import format_of
 from tfops.targets.converter import Converter
 from tfops.targets.formats import Format
-from tfops.targets.open_file import CALIBRATED_KINDS, Quantization
-from tfops.validation import Report, catalogue, pipeline
-from tfops.validation.inputs.cases import Examples
+from tfops.targets.open_file import Quantization
+from tfops.validation import Report, catalogue
 from tfops.validation.options import Options
 from tfops.validation.refusals import rehearsal
+from tfops.validation.report.combining import combined
 from tfops.validation.report.result import Result
 from tfops.validation.report.verdict import report_on_failed_write
-from tfops.validation.subject import declared_arguments
 
 DEFAULT_TIMEOUT = 3600.0
 """Longer than that of `validate`, since a large model takes minutes to convert."""
@@ -66,6 +67,7 @@ def convert(
 
     Args:
         subject: A `torch.nn.Module`, an `ExportedProgram`, a .pt2 file, or whatever `validate` takes.
+            A dict of `tfops.Signature` gives a .tflite file or a SavedModel with several signatures.
         path: Its suffix chooses the format: .tflite, .onnx, .xml (OpenVINO), .keras, .pb, or none for a SavedModel.
         inputs: Examples, as for `from_torch` or `validate`. Without them, the calibration examples serve.
             `tfops.Image` marks one as a picture's pixels.
@@ -101,70 +103,63 @@ def convert(
         name = f"./{name}"
     format = format_of(destination, target)(settings.timeout, settings.allow_unsafe, quantize, opset)
     format.check_request(destination)
-    is_calibrated = calibration is not None
+    sources.require_other_path(subject, format.places(destination))
+    generation = generation_among(subject) if isinstance(subject, Mapping) else None
+    planned = planning.plan(subject, inputs, kwargs, dynamic, settings, calibration, format, generation)
+    format = replace(format, metadata=planned.metadata)
+    is_calibrated = any(part.calibration is not None for part in planned.parts)
     asked = request.read(
         format, metric, max_drop, keep_float, integer_only=integer_only, is_calibrated=is_calibrated, check=check
     )
-    lacks_calibration = quantize in CALIBRATED_KINDS and not is_calibrated
-    if lacks_calibration:
-        request.require_trained_ranges(format, subject, None)
-    sources.require_other_path(subject, format.places(destination))
-    calls = read_calls(inputs, kwargs, dynamic, declared_arguments(subject))
-    calls = with_images_read(calls, channels_last_outputs=channels_last_outputs)
-    samples = calibrating.read(calibration)
+    if generation and asked:
+        planned = planned.with_demand_on_decoding(generation)
     if check and settings.is_for_device and isinstance(format, Converter):
         _require_runtime(name, format)
 
     with format.publishing(destination, overwrite) as draft:
         # 1. Capture.
-        with calibrating.standing_in(calibration, samples, subject, calls) as calls:
-            source = sources.captured(subject, calls, format, settings, lowerings, check=check)
-        format.check_source(source.graph)
-        if lacks_calibration:
-            request.require_trained_ranges(format, subject, source.graph.op_types)
-        rng = np.random.default_rng(settings.seed)
-        wanted = settings.runtimes or ()
-        others, required = catalogue.choose(wanted, settings.timeout, target, is_callable=source.is_callable)
-        feeds = calibrating.as_feeds(samples, source.graph)
-        calls = calibrating.filled(source.calls, feeds, source.graph)
-        examples = pipeline.complete_calls(source.graph, calls, others.values(), settings, rng, may_run=check)
-        to_learn_from = {calibrating.name_of(number): feed for number, feed in enumerate(feeds)}
-        if check and feeds:
-            to_learn_from, examples = calibrating.hold_out(examples, feeds, settings.seed)
+        capturing = Capturing(format, lowerings, channels_last_outputs, check, np.random.default_rng(settings.seed))
+        parts = capturing.all(planned.parts)
+        graphs = [part.examples.graph for part in parts]
 
         # 2. Write. A refusal should not wait for long work, so a converter is asked before the capture is checked.
-        refusing = functools.partial(_refusing, name, examples, format, settings)
-        quantizing = asked and Quantizing(asked, examples.graph, subject, draft, name, refusing)
-        writes_first = isinstance(format, Converter) and rehearsal.is_quick(examples.graph.frozen)
+        refusing = functools.partial(_refusing, name, parts, format)
+        steps = generation.keys if generation else ()
+        quantizing = asked and Quantizing(
+            asked, parts, draft, name, refusing, steps, by_key=isinstance(subject, Mapping)
+        )
+        writes_first = isinstance(format, Converter) and all(rehearsal.is_quick(graph.frozen) for graph in graphs)
         if not writes_first:
-            if isinstance(format, Converter):
-                with refusing():
-                    rehearsal.require_support(replace(format, quantize=None), examples.graph, must_start=check)
-            source.check_capture()
+            for part in parts if isinstance(format, Converter) else ():
+                with _refusing(name, [part], format):
+                    rehearsal.require_support(_in_float(format), part.examples.graph, must_start=check)
+            for part in parts:
+                part.check_capture()
         if quantizing:
-            file: Runtime = quantizing.first_file(to_learn_from, examples.cases[0].inputs if check else None, start)
+            file: Runtime = quantizing.first_file(start, may_run=check)
         else:
             with refusing(), showing(f"writing {name}"):
-                file = format.write(examples.graph, draft, name)
-        if writes_first:
-            source.check_capture()
+                file = format.write(graphs, draft, name)
+        for part in parts if writes_first else ():
+            part.check_capture()
 
         # 3. Validate, and improve the file where its accuracy falls short.
         if check:
-            with source.as_reference() as reference:
-                if settings.reference is None and settings.expected is None:
-                    settings = replace(settings, reference=reference)
-                examination = pipeline.examine(examples, {name: file, **others}, settings, like_examples=True)
+            decodings = None
+            if generation:
+                decodings = Decodings.of(generation, planned.prompts, asked.demand(settings.min_snr) if asked else None)
+            with contextlib.ExitStack() as references:
+                proof = Proof(file, [references.enter_context(part.examined(file)) for part in parts], decodings)
                 if quantizing:
-                    examination = quantizing.best(examination)
-                elif _is_too_coarse(examination.forward.findings[name].result) and (finer := format.more_exact()):
+                    proof = quantizing.best(proof)
+                elif proof.is_too_coarse and (finer := format.more_exact()):
                     with refusing(), showing(f"writing {name} again, more exactly"):
-                        examination = examination.with_runtime(finer.write(examples.graph, draft, name))
-                report = replace(examination.report(rng), required=frozenset({name, *required}))
+                        proof = proof.with_file(finer.write(graphs, draft, name))
+                report = proof.report(capturing.rng, parts[0].required)
         else:
-            report = _unproved(examples, file)
+            report = combined({graph.key: _unproved(graph, file) for graph in graphs}, {})
         if quantizing:
-            report = quantizing.added_to(report, is_calibrated=bool(feeds))
+            report = quantizing.added_to(report)
         if check and not report.ok:
             raise _refusal(name, report)
 
@@ -172,16 +167,29 @@ def convert(
         return replace(report, file=name, file_size=_size_of(draft.parent))
 
 
+def _in_float(format: Format) -> Converter:
+    assert isinstance(format, Converter)
+    return replace(format, quantize=None)
+
+
 @contextlib.contextmanager
-def _refusing(name: str, examples: Examples, format: Format, options: Options) -> Iterator[None]:
+def _refusing(name: str, parts: Sequence[Captured], format: Format) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise _refusal(name, report_on_failed_write(name, error, examples, format, options)) from None
+        part = _at_fault(parts, format) if isinstance(error, UnsupportedError) else parts[0]
+        report = report_on_failed_write(name, error, part.examples, format, part.options)
+        raise _refusal(name, combined({part.examples.graph.key: report}, {})) from None
 
 
-def _is_too_coarse(result: Result) -> bool:
-    return result.status == "mismatch" and bool(result.snr) and not result.refusals
+def _at_fault(parts: Sequence[Captured], format: Format) -> Captured:
+    """The first signature that the converter refuses by itself."""
+    for part in parts if len(parts) > 1 and isinstance(format, Converter) else ():
+        try:
+            _in_float(format).rehearse(part.examples.graph, must_start=False)
+        except Exception:
+            return part
+    return parts[0]
 
 
 def _require_runtime(name: str, converter: Converter) -> None:
@@ -193,12 +201,12 @@ def _require_runtime(name: str, converter: Converter) -> None:
 
 
 def _refusal(name: str, report: Report) -> ConversionError:
-    refusals = report.results[name].refusals
+    of_file = [result for key, result in report.results.items() if key == name or key.startswith(f"{name}[")]
+    refusals = tuple(refusal for result in of_file for refusal in result.refusals)
     return ConversionError(f"{name} was not written:\n{report}", report=report, refusals=refusals)
 
 
-def _unproved(examples: Examples, file: Runtime) -> Report:
-    graph = examples.graph
+def _unproved(graph: Graph, file: Runtime) -> Report:
     remarks = file.remarks(graph, has_run=False) if isinstance(file, RemarkingRuntime) else Remarks()
     return Report(
         {},

@@ -14,10 +14,10 @@ import keras
 from tfops.base import structure
 from tfops.base.arrays import to_numpy
 from tfops.base.calls import Calls
+from tfops.base.errors import needing_extra
 from tfops.base.paths import with_home
 from tfops.base.torch_modules import is_torch_module
 from tfops.core.target import TENSORFLOW
-from tfops.frontend.errors import needing_torch
 from tfops.frontend.model import ConvertedModel
 from tfops.graph import Graph
 from tfops.graph.graph import from_trace
@@ -36,13 +36,27 @@ class Source:
     graph: Graph
     calls: Calls
     check_capture: Callable[[], None] = lambda: None
-    """It raises if the graph does not compute what a PyTorch subject does."""
+    """It raises if the graph does not compute what a PyTorch subject does. All signatures are captured before it."""
     as_reference: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     """Gives a PyTorch subject in eval mode, or None for any other. Afterwards the subject is as it was."""
 
     @property
     def is_callable(self) -> bool:
         return isinstance(self.graph.origin, Traced)
+
+
+class Shared:
+    """What the signatures of one file have in common while they are captured."""
+
+    def __init__(self) -> None:
+        self.captures: list[Any] = []
+        """Those of the PyTorch subjects."""
+
+    @functools.cached_property
+    def weights(self) -> Any:
+        from tfops.frontend.capture.tensors import SharedWeights
+
+        return SharedWeights()
 
 
 def is_program_file(subject: object) -> bool:
@@ -63,9 +77,10 @@ def captured(
     lowerings: Mapping[str, Callable[..., Any]] | None,
     *,
     check: bool,
+    shared: Shared | None = None,
 ) -> Source:
     if not (is_program_file(subject) or _is_from_pytorch(subject, calls)):
-        if lowerings:
+        if lowerings and shared is None:
             raise ValueError("lowerings are for a PyTorch module, and the subject is none")
         if calls.has_images:
             return _taking_pixels(subject, calls, options)
@@ -76,7 +91,7 @@ def captured(
             f"loading {subject} runs pickle, which can run any code. "
             "If you trust it, pass allow_unsafe=True (--allow-unsafe)"
         )
-    with needing_torch("converting a PyTorch program"):
+    with needing_extra("torch", "converting a PyTorch program"):
         from tfops.frontend.capture import conversion, original
         from tfops.frontend.capture.export.fake_quantizers import require_no_observing
 
@@ -90,14 +105,24 @@ def captured(
         lowerings=lowerings,
         check=check,
         target=format.target if is_for_file_alone else TENSORFLOW,
+        shared=shared.weights if shared else None,
     )
     if isinstance(format, Converter) and not format.keeps_state:
         require_no_observing(capture.subject, format.name)
     assert capture.traced
     graph = replace(from_trace(capture.traced), origin=capture.traced)
-    as_reference = functools.partial(original.as_converted, capture.subject, module)
+    as_reference = functools.partial(original.as_converted, capture.subject, module, is_alone=shared is None)
     calls = _for_validator(capture.model, capture.calls, options)
-    return Source(graph, calls, capture.pending_check, as_reference)
+    captures = shared.captures if shared and check else []
+    captures.append(capture)
+
+    def check_capture() -> None:
+        capture.pending_check()
+        for other in captures:
+            if other is not capture:
+                capture.check_beside(other)
+
+    return Source(graph, calls, check_capture, as_reference)
 
 
 def _taking_pixels(subject: Subject, calls: Calls, options: Options) -> Source:

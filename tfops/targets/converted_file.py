@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,10 +15,9 @@ from tfops.base.errors import Refusal, UnsupportedError
 from tfops.base.scratch import Scratch
 from tfops.base.text import format_shape
 from tfops.graph import Graph
-from tfops.graph.data import SavedSignature
+from tfops.graph.graph import signature_key
 from tfops.runtimes.forward import changes_stored_state
 from tfops.runtimes.protocol import Remarks, Runner, Runtime
-from tfops.savedmodel.model import SIGNATURE
 from tfops.targets import ports, worker
 from tfops.targets.open_file import Contents, Feeds, OpenFile, Place, Port, Quantization, require_installed
 from tfops.targets.ports import Namings, Pairing
@@ -35,16 +34,16 @@ class ConvertedFile:
     path: Path
     file_type: type[OpenFile]
     timeout: float
-    namings: Namings | None = None
-    """The names of the inputs and of the outputs, if tfops chose them."""
+    namings: Callable[[Graph], Namings] | None = None
+    """The names of a graph's inputs and outputs, if tfops chose them."""
     scratch: Scratch | None = None
     """The temporary folder that the file lies in, which lasts as long as this object."""
     for_parts: Runtime | None = None
     """The converter that made it, with which the node at fault can be searched for."""
     quantize: Quantization | None = None
     """How that converter was asked to quantise."""
-    min_snr: float | None = None
-    """What it needs unless the user says otherwise, if that is not what any file of its kind needs."""
+    min_snr: Mapping[str | None, float] = field(default_factory=dict)
+    """By a graph's `key`: what it needs unless the user says otherwise, if not what any such file needs."""
     notes: list[str] = field(default_factory=list)
     """What there is to say of how it was made."""
 
@@ -62,6 +61,13 @@ class ConvertedFile:
 
     def load(self, graph: Graph) -> Runner:
         return self.open(graph).run
+
+    def load_together(self, graphs: Sequence[Graph]) -> list[Runner] | None:
+        if not self.keeps_state or self.file_type.device:
+            return None
+        opener = functools.partial(open_file, self.file_type, self.path, signature_key(graphs[0]))
+        shared = worker.Model(self.file_type.modules, opener, self.timeout, stateful=["run_signature"])
+        return [functools.partial(self.open(graph).run_in, shared) for graph in graphs]
 
     def open(self, graph: Graph) -> "PairedFile":
         """The file with its ports paired with the graph's keys. It stays open as long as this object lasts."""
@@ -101,13 +107,15 @@ class PairedFile:
     def __init__(self, file: ConvertedFile, graph: Graph) -> None:
         self._graph = graph
         self._scratch = file.scratch  # A runner may outlive `file`, and a new worker must still find the folder.
-        signature = graph.origin.key if isinstance(graph.origin, SavedSignature) else SIGNATURE
-        opener = functools.partial(open_file, file.file_type, file.path, signature)
+        opener = functools.partial(open_file, file.file_type, file.path, signature_key(graph))
         stateful = ["run"] if changes_stored_state(graph) else []
         self._model = worker.Model(file.file_type.modules, opener, file.timeout, stateful)
         self.contents: Contents = self._model.call("contents")
         inputs, outputs = self.contents.inputs, self.contents.outputs
-        namings, by_shape = file.namings or ports.usual_namings(graph, inputs, len(outputs)), file.namings is None
+        if graph.key and not file.scratch and self.contents.signature != graph.key:
+            raise ValueError(f"it has no signature {graph.key!r}")
+        by_shape = file.namings is None
+        namings = file.namings(graph) if file.namings else ports.usual_namings(graph, inputs, len(outputs))
         self.inputs: Pairing = ports.pair("input", graph.inputs, inputs, namings.inputs, by_shape=by_shape)
         self.outputs: Pairing = ports.pair("output", graph.outputs, outputs, namings.outputs, by_shape=by_shape)
         self._is_for_device = bool(file.file_type.device)
@@ -126,10 +134,16 @@ class PairedFile:
     def run(self, inputs: Arrays, *, float32: bool = False) -> Arrays:
         """`float32` is for a runtime with a `precision` of its own."""
         with self._naming_outputs():
-            results = self._model.call("run_in_float32" if float32 else "run", self._feeds(inputs))
+            return self._by_key(self._model.call("run_in_float32" if float32 else "run", self._feeds(inputs)))
+
+    def run_in(self, shared: worker.Model, inputs: Arrays) -> Arrays:
+        """In the file as it is open for several signatures."""
+        return self._by_key(shared.call("run_signature", signature_key(self._graph), self._feeds(inputs)))
+
+    def _by_key(self, results: Sequence[Array]) -> Arrays:
         specs = self._graph.outputs
         return {
-            key: _from_port(results[position], self.contents.outputs[position], specs[key].dtype)
+            key: from_port(results[position], self.contents.outputs[position], specs[key].dtype)
             for key, position in self.outputs.positions.items()
         }
 
@@ -180,8 +194,8 @@ class PairedFile:
                 yield f"the {side} {keys} are int32"
         if others := [ports.name_of(outputs[n]) for n in ports.unpaired(outputs, self.outputs.positions)]:
             yield f"the outputs {others} were not compared: the source has none like them"
-        if self.contents.other_signatures:
-            yield f"the signatures {list(self.contents.other_signatures)} were not run"
+        if unrun := [key for key in self.contents.other_signatures if key not in self._graph.sibling_keys]:
+            yield f"the signatures {unrun} were not run"
 
     def _feeds(self, inputs: Arrays) -> Feeds:
         feeds = {}
@@ -197,7 +211,7 @@ class PairedFile:
                 if (narrowed := cast_array(array, tf.int32)) is None:
                     raise ValueError(f"it takes input {key!r} as int32, which cannot hold these values")
                 array = narrowed
-            feeds[position] = _to_port(array, port)
+            feeds[position] = to_port(array, port)
         return feeds
 
     def _require_same_model(self, problem: str) -> None:
@@ -239,7 +253,7 @@ def open_file(file_type: type[OpenFile], path: Path, signature: str) -> OpenFile
         raise RuntimeError(f"it is truncated, damaged or no {file_type.title} model: {error}") from error
 
 
-def _to_port(array: Array, port: Port) -> Array:
+def to_port(array: Array, port: Port) -> Array:
     if array.dtype.kind != "f" or not ports.stands_for_floats(port):
         return array
     if not port.scale:
@@ -249,9 +263,9 @@ def _to_port(array: Array, port: Port) -> Array:
     return np.asarray(np.clip(steps, integers.min, integers.max)).astype(port.dtype)
 
 
-def _from_port(array: Array, port: Port, dtype: tf.DType) -> Array:
+def from_port(array: Array, port: Port, dtype: tf.DType) -> Array:
     if ports.holds_pairs(port, dtype) and array.shape[-1:] == (2,):
-        parts = np.ascontiguousarray(_from_port(array, port, dtype.real_dtype))
+        parts = np.ascontiguousarray(from_port(array, port, dtype.real_dtype))
         return parts.view(np.result_type(parts, np.complex64))[..., 0]
     if ports.is_narrowed(port, dtype):
         return array.astype(dtype.as_numpy_dtype)

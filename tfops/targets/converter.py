@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -12,17 +12,31 @@ from tfops.base.scratch import Scratch
 from tfops.graph import Graph
 from tfops.graph.data import SavedSignature
 from tfops.graph.frozen import FrozenGraph
+from tfops.graph.graph import signature_key
 from tfops.graph.nodes import NodeDef
 from tfops.runtimes.forward import stored_model
 from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
-from tfops.savedmodel.model import SIGNATURE
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.targets import ports, source_model, worker
 from tfops.targets.complex_numbers.graphs import needs_pairs
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.formats import Format, on_left_out_signatures
-from tfops.targets.open_file import CALIBRATED_KINDS, OpenFile, require_installed
+from tfops.targets.open_file import OpenFile, require_installed
 from tfops.targets.ports import FindKeys, Namings
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A signature of the SavedModel that is to be converted."""
+
+    key: str
+    namings: Namings | None = None
+    """What it calls the graph's inputs and outputs, if tfops chose that."""
+    find_keys: FindKeys | None = None
+    """If it is given, the file's inputs and outputs are named by the graph's keys, and not as the converter would."""
+    complex_outputs: Sequence[str] = ()
+    """The signature's names of those that are complex in the graph. The SavedModel may have them as pairs."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +45,9 @@ class Job:
 
     folder: Path
     tags: Sequence[str]
-    signature: str
+    signatures: Sequence[Entry]
     with_other_signatures: bool = False
     """Whether a converter that takes all signatures by default is left to do so."""
-    find_keys: FindKeys | None = None
-    """If it is given, the file's inputs and outputs are named by the graph's keys, and not as the converter would."""
-    complex_outputs: Sequence[str] = ()
-    """The signature's names of those that are complex in the graph. The SavedModel may have them as pairs."""
 
 
 class Converter(Format):
@@ -45,8 +55,6 @@ class Converter(Format):
     file_type: ClassVar[type[OpenFile]]
     modules: ClassVar[tuple[str, ...]] = ()
     """What converting imports, beside what the file's runtime does."""
-    holds_signatures: ClassVar[bool] = False
-    """Whether one file can hold all signatures of a SavedModel."""
     reads_any_signature: ClassVar[bool] = True
     """False if the converter cannot be told which signature or which tags to take."""
 
@@ -107,30 +115,35 @@ class Converter(Format):
     def takes_folder_of(self, graph: Graph) -> bool:
         return self._as_on_disk(graph) is not None
 
-    def write(self, graph: Graph, path: Path, name: str) -> ConvertedFile:
-        self.convert_graph(graph, path, by_keys=True)
-        return self.written(graph, path, name)
+    def write(self, graphs: Sequence[Graph], path: Path, name: str) -> ConvertedFile:
+        self.convert_graphs(graphs, path, by_keys=True)
+        return self.written(graphs, path, name)
 
-    def written(self, graph: Graph, path: Path, name: str, min_snr: float | None = None) -> ConvertedFile:
-        """The file that it has written there for this graph."""
+    def written(
+        self, graphs: Sequence[Graph], path: Path, name: str, min_snr: Mapping[str | None, float] | None = None
+    ) -> ConvertedFile:
+        """The file that it has written there for these graphs."""
         file = ConvertedFile(
             name,
             path,
             self.file_type,
             self.timeout,
-            ports.own_keys(graph),
+            ports.own_keys,
             for_parts=replace(self, quantize=None),
             quantize=self.quantize,
-            min_snr=min_snr,
+            min_snr=min_snr or {},
         )
-        opened, notes = file.open(graph), list(self.remarks(graph, has_run=True).notes)
-        if not opened.contents.other_signatures:
-            notes += on_left_out_signatures(name, graph)
-        if self.quantize and not opened.contents.quantization:
-            notes.append(f"{name} is not quantised: it has no weights that are large enough, or the demand allows none")
-        if missing := [key for key in graph.outputs if key not in opened.outputs.positions]:
-            notes.append(f"the converter left out {missing}")
-        file.notes.extend(notes)
+        notes = []
+        for graph in graphs:
+            opened = file.open(graph)
+            notes += [*self.remarks(graph, has_run=True).notes, *on_left_out_signatures(name, graph)]
+            if self.quantize and not opened.contents.quantization:
+                notes.append(
+                    f"{name} is not quantised: it has no weights that are large enough, or the demand allows none"
+                )
+            if missing := [key for key in graph.outputs if key not in opened.outputs.positions]:
+                notes.append(f"the converter left out {missing}")
+        file.notes.extend(dict.fromkeys(notes))
         return file
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
@@ -156,7 +169,8 @@ class Converter(Format):
         """With the converter's own names for the inputs and outputs."""
         scratch = Scratch()
         path = scratch.path / f"model{self.suffixes[0]}"
-        _, namings = self.convert_graph(graph, path, by_keys=False)
+        chosen = self.convert_graphs([graph], path, by_keys=False).signatures[0].namings
+        namings = (lambda _: chosen) if chosen else None
         return ConvertedFile(self.name, path, self.file_type, self.timeout, namings, scratch, replace(self))
 
     def _as_on_disk(self, graph: Graph) -> SavedSignature | None:
@@ -167,26 +181,32 @@ class Converter(Format):
         is_default = stored.tags == source_model.TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
         return stored if is_default or (self.reads_any_signature and len(stored.tags) == 1) else None
 
-    def convert_graph(self, graph: Graph, path: Path, *, by_keys: bool) -> tuple[Job, Namings | None]:
-        """Also returns what the converter calls the inputs and outputs, if tfops chose that."""
+    def convert_graphs(self, graphs: Sequence[Graph], path: Path, *, by_keys: bool) -> Job:
+        """The job has a signature for each graph, in order."""
         require_installed(self.all_modules, self.file_type.extra)
-        graph.frozen.require_protobuf_size()
-        if stored := self._as_on_disk(graph):
-            # Calibration would need examples for the other signatures too.
-            takes_all = bool(graph.other_signatures) and not stored.was_chosen and self.quantize not in CALIBRATED_KINDS
-            find_keys = ports.key_finder(graph, None) if by_keys else None
-            job = Job(stored.folder, stored.tags, stored.key, takes_all, find_keys)
-            self._convert_stored(graph, job, path)
-            return job, None
-        require_v1_loader(graph)
+        for graph in graphs:
+            graph.frozen.require_protobuf_size()
+
+        def entry(key: str, graph: Graph, namings: Namings | None) -> Entry:
+            complex_keys = [key for key, spec in graph.outputs.items() if spec.dtype.is_complex]
+            as_pairs = [namings.outputs[0][key] for key in complex_keys] if namings else []
+            return Entry(key, namings, ports.key_finder(graph, namings) if by_keys else None, as_pairs)
+
+        first = graphs[0]
+        if (stored := self._as_on_disk(first)) and all(map(self._as_on_disk, graphs)):
+            # A file that is only for trying the converter is made as a user would make it.
+            takes_all = bool(first.other_signatures) and not (stored.was_chosen or by_keys)
+            job = Job(stored.folder, stored.tags, [entry(signature_key(one), one, None) for one in graphs], takes_all)
+            self._convert_stored(first, job, path)
+            return job
+        for graph in graphs:
+            require_v1_loader(graph)
+        by_key = {(self.holds_signatures and graph.key) or SIGNATURE: graph for graph in graphs}
         with Scratch() as export:
-            input_names, output_names = source_model.export(graph, self.target, export.path)
-            namings = Namings([input_names], [output_names])
-            find_keys = ports.key_finder(graph, namings) if by_keys else None
-            complex_outputs = [output_names[key] for key, spec in graph.outputs.items() if spec.dtype.is_complex]
-            job = Job(export.path, source_model.TAGS, SIGNATURE, False, find_keys, complex_outputs)
+            namings = source_model.export(by_key, self.target, export.path)
+            job = Job(export.path, source_model.TAGS, [entry(key, one, namings[key]) for key, one in by_key.items()])
             self._run(job, path)
-        return job, namings
+        return job
 
     def _convert_stored(self, graph: Graph, job: Job, path: Path) -> None:
         try:
@@ -194,8 +214,9 @@ class Converter(Format):
         except UnsupportedError as error:
             if graph.v1_loader_failure:
                 raise UnsupportedError(graph.v1_loader_failure) from error
-            if job.with_other_signatures and self.holds_signatures:
-                advice = f"the converter also takes {list(graph.other_signatures)}, unless one signature is chosen"
+            others = graph.other_signatures if job.with_other_signatures else [one.key for one in job.signatures[1:]]
+            if others and self.holds_signatures:
+                advice = f"the converter also takes {list(others)}, unless one signature is chosen"
                 raise refusing(error.refusals, f"{error}; {advice} in Graph.load (--signature)") from error
             raise
 

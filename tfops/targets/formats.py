@@ -3,7 +3,8 @@
 import abc
 import contextlib
 import typing
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -27,15 +28,19 @@ class Format(abc.ABC):
     other_quantizer: ClassVar[str] = ""
     """The tool that quantises such a file, if tfops does not."""
     has_opsets: ClassVar[bool] = False
+    holds_signatures: ClassVar[bool] = False
+    """Whether one file can hold several."""
 
     timeout: float
     allow_unsafe: bool = False
     quantize: Quantization | None = None
     opset: int | None = None
+    metadata: Mapping[str, bytes] = field(default_factory=dict)
+    """What a file with several signatures is to hold beside them, by name."""
 
     @abc.abstractmethod
-    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
-        """Write the file. Returns a runtime, called `name`, that loads and runs that very file."""
+    def write(self, graphs: Sequence[Graph], path: Path, name: str) -> Runtime:
+        """With a signature for each graph. Returns a runtime, called `name`, that loads and runs that very file."""
 
     def check_request(self, path: Path) -> None:
         """Wrong options raise here, rather than after minutes of converting."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfops.base.errors import CrashError, UnavailableError
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT
-from tfops.savedmodel.model import SIGNATURE
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.targets import worker
 from tfops.targets.converted_file import open_file
 from tfops.targets.litert.devices.files import GpuFile

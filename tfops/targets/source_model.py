@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +16,12 @@ from tfops.graph.frozen import import_graph
 from tfops.graph.graph import trace_for_export
 from tfops.graph.load.files import main_file, read_message
 from tfops.graph.state import is_only_read
-from tfops.savedmodel.model import SIGNATURE, without_info_logs, write
+from tfops.savedmodel.model import without_info_logs, write
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.savedmodel.tracing import Traced, for_target
 from tfops.targets.complex_numbers.graphs import needs_pairs, with_pairs
 from tfops.targets.decompositions.rewriting import rewrite
+from tfops.targets.ports import Namings
 
 TAGS = ["serve"]
 
@@ -42,23 +44,31 @@ def with_decompositions(folder: Path, target: Target) -> Iterator[Path]:
         yield copy
 
 
-def export(graph: Graph, target: Target, folder: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns the signature's name for each input key, and for each output key.
+def export(graphs: Mapping[str, Graph], target: Target, folder: Path) -> dict[str, Namings]:
+    """With a signature for each graph. Returns the signature's name for each input key, and for each output key.
 
     Converters rewrite unusual keys and sort the rest in ways of their own. Numbered, padded keys survive all.
     """
-    input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
-    if needs_pairs(graph, target):
-        graph = with_pairs(graph, target)
-    index = graph.frozen.flat_index
-    # OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function.
-    if "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state):
-        _write_as_tf1(graph, folder, input_names, output_names)
-    else:
+    namings, traces = {}, {}
+    for key, graph in graphs.items():
+        input_names, output_names = _numbered("input", graph.inputs), _numbered("output", graph.outputs)
+        namings[key] = Namings([input_names], [output_names])
+        if needs_pairs(graph, target):
+            graph = with_pairs(graph, target)
+        if graphs.keys() == {SIGNATURE} and _only_branches_as_v1(graph):
+            _write_as_tf1(graph, folder, input_names, output_names)
+            return namings
         if isinstance(graph.origin, Traced):
             graph = replace(graph, origin=for_target(graph.origin, target))
-        write(trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False), folder)
-    return input_names, output_names
+        traces[key] = trace_for_export(graph, tuple(graph.inputs), list(graph.outputs), named=False)
+    write(traces, folder)
+    return namings
+
+
+def _only_branches_as_v1(graph: Graph) -> bool:
+    """OpenVINO reads v1 control flow only at the top level, and a TF2 export would move it into a function."""
+    index = graph.frozen.flat_index
+    return "Switch" in graph.op_types and all(is_only_read(index, index.nodes[name]) for name in graph.frozen.state)
 
 
 def _numbered(prefix: str, keys: Collection[str]) -> dict[str, str]:

@@ -14,18 +14,21 @@ from tfops.base.errors import explain
 from tfops.base.structure import Nest
 from tfops.graph.graph import layouts
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT, Runtime, needs_python
-from tfops.validation import catalogue, pipeline
+from tfops.savedmodel.signatures import Signature
+from tfops.validation import catalogue, joint, pipeline, signatures
 from tfops.validation.catalogue import Choice
 from tfops.validation.options import Options
+from tfops.validation.pipeline import Examination
 from tfops.validation.repeatability import rewinding
 from tfops.validation.report.report import Report
 from tfops.validation.report.result import Result
-from tfops.validation.subject import Subject, declared_arguments
+from tfops.validation.signatures import Part
+from tfops.validation.subject import Subject
 
 
 @eager_mode()
 def validate(
-    subject: Subject,
+    subject: Subject | Mapping[str, Signature],
     *inputs: Nest,
     kwargs: Mapping[str, Nest] | None = None,
     reference: Callable[..., Nest] | None = None,
@@ -43,12 +46,13 @@ def validate(
     timeout: float = DEFAULT_TIMEOUT,
     locate: bool = True,
     tags: str | Iterable[str] | None = None,
+    signature: str | None = None,
     allow_unsafe: bool = False,
 ) -> Report:
     """Run `subject` in several runtimes, and report whether they all compute the same thing.
 
     Args:
-        subject: A function, a Keras model, a `Graph`, a `GraphDef` or the path of a model.
+        subject: A function, a Keras model, a `Graph`, a `GraphDef`, a model's path, or a dict of `tfops.Signature`.
         inputs: Arrays or specs. For a graph, in placeholder order or as one dict by name. The rest are generated.
         kwargs: Keyword arguments for the subject and the reference: arrays, specs and Python constants.
         reference: A function of NumPy arrays, or a `torch.nn.Module`, that gives the right answer.
@@ -70,6 +74,7 @@ def validate(
         timeout: Seconds allowed for a run in the session, or a conversion and run in a converter.
         locate: After a mismatch or a refusal, look for the node and the submodule at fault.
         tags: The tags of the meta graph to check, in a SavedModel that has several.
+        signature: The key of a SavedModel's signature, or "all". By default `serving_default`, or all if it has none.
         allow_unsafe: Run a stored graph even if it touches files or calls Python.
 
     >>> report = tfops.validate(tf.sin, tf.TensorSpec([2, 3]), reference=np.sin, runtimes=["session", "xla"])
@@ -80,21 +85,30 @@ def validate(
     options = Options(**Options.among(locals()))
     if options.is_for_device:
         runtimes = catalogue.for_device(runtimes, target)
-    chosen, required = catalogue.choose(runtimes, timeout, target, is_callable=callable(subject))
-    calls = pipeline.marked(subject, read_calls(inputs, kwargs, dynamic, declared_arguments(subject)))
-    try:
-        graph = pipeline.read_graph(subject, calls, options)
-    except Exception as error:
-        if not (callable(subject) and tags is None and _runs_eagerly(subject, calls.first)):
-            raise
-        return _untraceable(chosen, error, calls.is_dynamic)
-
+    is_callable = callable(subject) or isinstance(subject, Mapping)
+    chosen, required = catalogue.choose(runtimes, timeout, target, is_callable=is_callable)
     rng = np.random.default_rng(seed)
-    examples = pipeline.complete_calls(graph, calls, chosen.values(), options, rng)
-    report = pipeline.examine(examples, chosen, options).report(rng)
+    outcomes = {
+        part.key: _examine(part, chosen, rng) for part in signatures.parts_of(subject, inputs, kwargs, dynamic, options)
+    }
+    report = joint.report_on(outcomes, rng, required)
     left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
-    not_run = {**report.not_run, **dict.fromkeys(left_out, "not asked for")}
-    return replace(report, required=frozenset(required), not_run=not_run)
+    return replace(report, not_run={**report.not_run, **dict.fromkeys(left_out, "not asked for")})
+
+
+def _examine(part: Part, runtimes: Mapping[str, Runtime], rng: np.random.Generator) -> Examination | Report:
+    """Or a report on why it cannot be run."""
+    subject, options = part.subject, part.options
+    calls = pipeline.marked(subject, part.calls)
+    try:
+        graph = part.marked(pipeline.read_graph(subject, calls, options))
+    except Exception as error:
+        if not (callable(subject) and options.tags is None and _runs_eagerly(subject, calls.first)):
+            raise
+        return _untraceable(runtimes, error, calls.is_dynamic)
+    with signatures.naming(part.key):
+        examples = pipeline.complete_calls(graph, calls, runtimes.values(), options, rng)
+        return pipeline.examine(examples, runtimes, options)
 
 
 @eager_mode()

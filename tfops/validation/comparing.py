@@ -97,6 +97,21 @@ def with_new_run(plan: Plan, forward: Outcome, runtime: Runtime) -> Outcome:
     return Outcome(forward.truth, {**forward.runs, runtime.name: run}, {**forward.findings, runtime.name: finding})
 
 
+def judge_again(plan: Plan, forward: Outcome, name: str, calls: Sequence[tuple[int, Arrays, Arrays]]) -> Finding:
+    """Some of the plan's calls from another state. Each is its number, the right outputs and the runtime's."""
+    before, numbers = forward.truth, [call[0] for call in calls]
+    cases = [plan.cases[number] for number in numbers]
+    truth = replace(
+        before,
+        cases=cases,
+        answers=[Answer(right, varies=frozenset(before.random[number])) for number, right, _ in calls],
+        tolerances=[before.tolerances[number] for number in numbers],
+        random=[before.random[number] for number in numbers],
+        noise=NoiseMeter(lambda: plan.graph.frozen, [case.inputs for case in cases], plan.session),
+    )
+    return _judge(plan, name, Run([call[2] for call in calls]), truth)
+
+
 def _judge(plan: Plan, name: str, run: Run, truth: GroundTruth) -> Finding:
     approximate = files.approximations(plan.graph, plan.runtimes) if plan.options.judges_by_snr else {}
     if name in approximate:

@@ -27,6 +27,7 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     locate: bool = True
     tags: str | Iterable[str] | None = None
+    signature: str | None = None
     allow_unsafe: bool = False
 
     @classmethod

@@ -34,7 +34,7 @@ def marked(subject: Subject, calls: Calls) -> Calls:
 
 
 def read_graph(subject: Subject, calls: Calls, options: Options) -> Graph:
-    return as_graph(subject, calls, allow_unsafe=options.allow_unsafe, tags=options.tags, expected=options.expected)
+    return as_graph(subject, calls, options.allow_unsafe, options.tags, options.signature, options.expected)
 
 
 def complete_calls(

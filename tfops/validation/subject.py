@@ -30,9 +30,9 @@ def declared_arguments(subject: Subject) -> tuple[Nest, ...]:
 def as_graph(
     subject: Subject,
     calls: Calls,
-    *,
     allow_unsafe: bool,
     tags: str | Iterable[str] | None,
+    signature: str | None = None,
     expected: Nest = None,
 ) -> Graph:
     is_path = isinstance(subject, str | os.PathLike)
@@ -48,10 +48,12 @@ def as_graph(
             subject, _with_unknown_sizes(subject, calls) if calls.is_dynamic else _with_names(subject, calls)
         )
         return replace(from_trace(traced), origin=traced)
-    return _with_keywords(_stored_graph(subject, allow_unsafe, tags, expected), calls.first)
+    return _with_keywords(_stored_graph(subject, allow_unsafe, tags, signature, expected), calls.first)
 
 
-def _stored_graph(subject: Subject, allow_unsafe: bool, tags: str | Iterable[str] | None, expected: Nest) -> Graph:
+def _stored_graph(
+    subject: Subject, allow_unsafe: bool, tags: str | Iterable[str] | None, signature: str | None, expected: Nest
+) -> Graph:
     if isinstance(subject, Graph):
         return subject
     is_named = isinstance(expected, Mapping) and all(
@@ -61,7 +63,7 @@ def _stored_graph(subject: Subject, allow_unsafe: bool, tags: str | Iterable[str
     if isinstance(subject, tf.compat.v1.GraphDef):
         return Graph.from_graph_def(subject, outputs, allow_unsafe=allow_unsafe)
     if isinstance(subject, str | os.PathLike):
-        return Graph.load(Path(subject), outputs=outputs, tags=tags, allow_unsafe=allow_unsafe)
+        return Graph.load(Path(subject), signature=signature, outputs=outputs, tags=tags, allow_unsafe=allow_unsafe)
     raise TypeError(f"expected a function, a Keras model, a Graph, a GraphDef or a path, got {type(subject).__name__}")
 
 

@@ -24,7 +24,7 @@ from tfops.frontend.capture.original import example_call
 from tfops.frontend.capture.pytrees import Objects
 from tfops.frontend.capture.refusals import RefusedOpsError, error_for, refused_by_lowerings
 from tfops.frontend.capture.subject import Subject, parameters_of
-from tfops.frontend.capture.tensors import Tensors, stored_dtype
+from tfops.frontend.capture.tensors import SharedWeights, Tensors, stored_dtype
 from tfops.frontend.capture.translate.schemas import require_overloads
 from tfops.frontend.capture.variants import Captured, Capturer
 from tfops.frontend.errors import ConversionError
@@ -49,6 +49,13 @@ class Capture:
     """The model's trace for the target, if there is one."""
     pending_check: Callable[[], None]
     """It compares the model with the module, if that is wanted and has not been done."""
+    checker: Checker
+    """For eval mode."""
+    example: Example
+
+    def check_beside(self, other: "Capture") -> None:
+        """Another signature of the same file."""
+        self.checker.check_beside(self.example, other.checker, other.example)
 
 
 def capture(
@@ -59,10 +66,12 @@ def capture(
     lowerings: Mapping[str, Callable[..., Any]] | None,
     check: bool,
     target: Target | None = None,
+    shared: SharedWeights | None = None,
 ) -> Capture:
     """With a `target` the model is for one file only, and one trace serves both the check and that file.
 
     The check is then left to the caller, who may first ask whether the file can be written at all.
+    `shared` has the variables of the file's other signatures, and gets this one's.
     """
     supplied = _read_lowerings(lowerings or {})
     if training and isinstance(source, torch.export.ExportedProgram):
@@ -109,8 +118,11 @@ def capture(
         with showing("building the Keras model"):
             built = _program(signature, examples[0], tensors, list(captures.values()), supplied)
             built = replace(built, lacks_training_mode=lacks_training_mode)
-            model = ConvertedModel(built, supplied, tensors.value_of, name=_name_of(source))
+            built, borrowed = shared.borrow(built, tensors) if shared else (built, {})
+            model = ConvertedModel(built, supplied, tensors.value_of, borrowed=borrowed, name=_name_of(source))
             executor_of(model).signature = signature
+            if shared:
+                shared.lend(executor_of(model), tensors)
             try:
                 traced = _trace(model, subject, modes, target)
             except ConversionError as error:
@@ -123,10 +135,11 @@ def capture(
             for mode in modes if check else ():
                 Checker(subject, executor_of(model), tensors, mode, traced).check(examples)
 
+        in_eval = Checker(subject, executor_of(model), tensors, False)
         if target and not may_try_again():
-            return Capture(model, subject, calls, traced, compare)
+            return Capture(model, subject, calls, traced, compare, in_eval, examples[0])
         compare()
-        return Capture(model, subject, calls, traced, lambda: None)
+        return Capture(model, subject, calls, traced, lambda: None, in_eval, examples[0])
 
     def may_try_again() -> bool:
         return subject.has_custom_backward and subject.traces_backward

@@ -51,9 +51,12 @@ class _Function(torch.nn.Module):
 
 
 @contextlib.contextmanager
-def as_converted(subject: Subject, source: Any) -> Iterator[torch.nn.Module]:
-    """The source as a module that computes and returns what its converted model does. Afterwards it is as it was."""
-    module = subject.root if subject.program or source is subject.root else _Function(subject)
+def as_converted(subject: Subject, source: Any, *, is_alone: bool) -> Iterator[torch.nn.Module]:
+    """The source as a module that computes and returns what its converted model does. Afterwards it is as it was.
+
+    Unless it `is_alone`, another signature may call the same module, and must not meet the hooks.
+    """
+    module = subject.root if subject.program or (source is subject.root and is_alone) else _Function(subject)
 
     def before(_: torch.nn.Module, args: tuple[Nest, ...], kwargs: dict[str, Nest]) -> Any:
         arguments = structure.map_with_position(subject.as_module_takes, structure.join_keywords(args, kwargs))

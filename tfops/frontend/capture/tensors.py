@@ -1,9 +1,11 @@
 """The weights and constant tensors of all the exports of one subject, each under one name."""
 
 import base64
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import keras
 import torch
 
 from tfops.base.arrays import Array, to_numpy
@@ -11,7 +13,8 @@ from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.axis_order import kernel_order
-from tfops.frontend.ir.program import DTYPES, Literal, Spec, Weight
+from tfops.frontend.execute.executor import Executor
+from tfops.frontend.ir.program import DTYPES, Literal, Program, Spec, Weight
 
 LARGEST_LITERAL = 1024
 """A constant of more elements becomes a frozen weight, so that no graph has to hold it."""
@@ -22,6 +25,8 @@ class Tensors:
         self.weights: dict[str, Weight] = {}
         self.literals: dict[str, Literal] = {}
         self.sources: dict[str, torch.Tensor] = {}
+        self.used: set[str] = set()
+        """The weights that some op takes."""
         self._names: dict[str, str] = {}
         """For each path in the module, the name of its weight. Tied weights have one name."""
         self._constants: list[str] = []
@@ -76,6 +81,7 @@ class Tensors:
         """A weight that only serves as a kernel is stored as TensorFlow needs it, so that no call transposes it."""
         if name not in self.weights:
             return
+        self.used.add(name)
         rank = len(self.weights[name].shape)
         if not as_kernel or rank < 2:
             self._needed_in_pytorch_order.add(name)
@@ -92,6 +98,35 @@ class Tensors:
         dtype, order = stored_dtype(tensor, f"the weight {name!r}"), tuple(range(tensor.ndim))
         self.weights[name] = Weight(name, dtype, tuple(tensor.shape), order, trainable, state_keys)
         self.sources[name] = tensor
+
+
+class SharedWeights:
+    """One variable for a tensor that the signatures of a file have in common."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, tuple[Any, Weight, keras.Variable]] = {}
+        """By the tensor's memory. The tensor is kept too, so that no other can come to lie there."""
+
+    def borrow(self, program: Program, tensors: Tensors) -> tuple[Program, Mapping[str, keras.Variable]]:
+        """The variables that exist already, and the program with its weights in their order of axes."""
+        weights, variables = [], {}
+        for weight in program.weights:
+            if held := self._held.get(_memory_of(tensors.sources[weight.name])):
+                _, first, variables[weight.name] = held
+                weight = replace(weight, order=first.order)
+            weights.append(weight)
+        return replace(program, weights=tuple(weights)), variables
+
+    def lend(self, executor: Executor, tensors: Tensors) -> None:
+        """Not the parameters that it leaves unused, for which a later signature may want another order of axes."""
+        for weight in executor.program.weights:
+            tensor = tensors.sources[weight.name]
+            if weight.name in tensors.used or not isinstance(tensor, torch.nn.Parameter):
+                self._held.setdefault(_memory_of(tensor), (tensor, weight, executor.variables[weight.name]))
+
+
+def _memory_of(tensor: Any) -> Hashable:
+    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
 
 
 def stored_dtype(tensor: Any, what: str) -> str:

@@ -18,7 +18,6 @@ from tfops.graph.nodes import GraphDef, Index
 from tfops.graph.state import VARIABLES, State
 from tfops.savedmodel import nest_file
 from tfops.savedmodel.contents import MODEL_FILES
-from tfops.savedmodel.model import SIGNATURE
 from tfops.savedmodel.tracing import Traced
 
 
@@ -99,9 +98,11 @@ def _from_stored_model(
 def _signature_in_nests(model: StoredModel, key: str | None) -> tuple[Source, Nest, Nest]:
     """The signature, with the layouts of its arguments and its result if `export` recorded them."""
     source = model.source(key)
-    if key != SIGNATURE or not (model.folder / nest_file.LOCATION).exists():
+    has_nests = key is not None and (model.folder / nest_file.LOCATION).exists()
+    layouts = nest_file.read(model.folder, str(key), source.inputs, source.outputs) if has_nests else None
+    if layouts is None:
         return source, None, None
-    input_layout, output_layout = nest_file.read(model.folder, source.inputs, source.outputs)
+    input_layout, output_layout = layouts
     inputs = {key: source.inputs[key] for key in structure.leaves(input_layout).values()}
     outputs = {key: source.outputs[key] for key in structure.leaves(output_layout).values()}
     return replace(source, inputs=inputs, outputs=outputs), input_layout, output_layout

@@ -14,9 +14,15 @@ from tfops.graph.load.files import is_text
 from tfops.graph.load.source import Source, bare_source
 from tfops.graph.nodes import Index, node_name
 from tfops.savedmodel.contents import MODEL_FILES
-from tfops.savedmodel.model import SIGNATURE
+from tfops.savedmodel.signatures import SIGNATURE
 
 _INIT_SIGNATURE = "__saved_model_init_op"
+
+
+class NoDefaultSignatureError(ValueError):
+    def __init__(self, message: str, keys: Collection[str]) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 class StoredModel:
@@ -76,7 +82,8 @@ class StoredModel:
         if signature in self.signatures or (signature is None and not required):
             return signature
         problem = "no default signature" if signature is None else f"no signature {signature!r}"
-        raise ValueError(f"{self.folder} has {problem}; choose one of {self.signatures} with signature= (--signature)")
+        message = f"{self.folder} has {problem}; choose one of {self.signatures} with signature= (--signature)"
+        raise NoDefaultSignatureError(message, self.signatures) if signature is None else ValueError(message)
 
     def source(self, signature: str | None) -> Source:
         files = self.own_files()

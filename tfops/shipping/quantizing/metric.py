@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from tfops.shipping.calibration import as_feed
 from tfops.shipping.quantizing.request import Metric
 
 
-def score(metric: Metric, runner: Callable[[Arrays], Arrays], graph: Graph) -> float:
-    """NaN is the worst score."""
+def as_run(runner: Callable[[Arrays], Arrays], graph: Graph) -> Callable[..., Nest]:
     input_layout, output_layout = layouts(graph)
     form = Call.from_arguments(input_layout)
     subject = graph.traced.subject if graph.traced else None
@@ -34,6 +34,11 @@ def score(metric: Metric, runner: Callable[[Arrays], Arrays], graph: Graph) -> f
             raise ValueError(f"the metric's call of `run`: {error}{hint}") from None
         return structure.unflatten(output_layout, runner(inputs))
 
+    return run
+
+
+def score(metric: Metric, run: Any) -> float:
+    """NaN is the worst score."""
     found = metric(run)
     value = to_numpy(found) if hasattr(found, "shape") else found
     if not (isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and value.size == 1)):

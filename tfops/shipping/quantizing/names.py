@@ -25,6 +25,14 @@ def names_for(graph: Graph, subject: object) -> "Names":
     return _Submodules(graph, subject) if graph.traced and graph.traced.made_for else _Scopes(graph)
 
 
+def require_known(name: str, of_signatures: Sequence["Names"]) -> None:
+    if not any(names.knows(name) for names in of_signatures):
+        known = sorted({choice for names in of_signatures for choice in names.choices()})
+        near = difflib.get_close_matches(name, known, cutoff=0.4) or known[:8]
+        hint = f"; it has {', '.join(map(repr, near))}" if near else ""
+        raise ValueError(f"keep_float names {name!r}, and the model has no such submodule or layer{hint}")
+
+
 class Names(abc.ABC):
     """An op or a layer is given by the names of its tensors, in which the converter has joined those of the nodes."""
 
@@ -38,17 +46,10 @@ class Names(abc.ABC):
     def _is_in(self, name: str, node: Node) -> bool: ...
 
     @abc.abstractmethod
-    def _knows(self, name: str) -> bool: ...
+    def knows(self, name: str) -> bool: ...
 
     @abc.abstractmethod
-    def _choices(self) -> Collection[str]: ...
-
-    def require_known(self, name: str) -> None:
-        if not self._knows(name):
-            known = sorted(self._choices())
-            near = difflib.get_close_matches(name, known, cutoff=0.4) or known[:8]
-            hint = f"; it has {', '.join(map(repr, near))}" if near else ""
-            raise ValueError(f"keep_float names {name!r}, and the model has no such submodule or layer{hint}")
+    def choices(self) -> Collection[str]: ...
 
     def of(self, tensors: Sequence[str]) -> str:
         return self._label(self._main_node(tensors))
@@ -94,10 +95,10 @@ class _Submodules(Names):
                 self._aliases[path] = by_module.setdefault(id(module), set())
                 self._aliases[path].add(path)
 
-    def _knows(self, name: str) -> bool:
+    def knows(self, name: str) -> bool:
         return name in self._aliases
 
-    def _choices(self) -> Collection[str]:
+    def choices(self) -> Collection[str]:
         return self._aliases
 
     def _is_in(self, name: str, node: Node) -> bool:
@@ -134,10 +135,10 @@ class _Scopes(Names):
                 if scope != other and _unnumbered(scope) in (other, _unnumbered(other)):
                     self._first_calls[own[:depth]] = other
 
-    def _knows(self, name: str) -> bool:
+    def knows(self, name: str) -> bool:
         return name in self._layers or any(self._is_in(name, node) for node in self._all)
 
-    def _choices(self) -> Collection[str]:
+    def choices(self) -> Collection[str]:
         return self._layers or {scope for node in self._all for scope in node[:-1] or node}
 
     def _is_in(self, name: str, node: Node) -> bool:

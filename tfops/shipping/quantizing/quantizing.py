@@ -2,18 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from tfops.base.arrays import Arrays
 from tfops.base.progress import showing
-from tfops.compare import snr
 from tfops.compare.comparison import Mismatch
-from tfops.graph import Graph
+from tfops.generation.loop import LOGITS
+from tfops.runtimes.protocol import Runner
+from tfops.shipping.capturing import Captured
+from tfops.shipping.proof import Proof
 from tfops.shipping.quantizing import metric, search
-from tfops.shipping.quantizing.names import names_for
+from tfops.shipping.quantizing.names import names_for, require_known
 from tfops.shipping.quantizing.request import Request
 from tfops.shipping.quantizing.search import Verdict
 from tfops.targets.converted_file import OUTPUT, ConvertedFile
@@ -21,13 +23,16 @@ from tfops.targets.litert.quantizing.plans import (
     PORTS,
     WITH_INTEGER_PRODUCTS,
     WITH_INTEGER_WEIGHTS,
+    Focus,
     Layer,
     Plan,
     Precision,
 )
 from tfops.targets.litert.quantizing.remote import RemoteQuantizer
 from tfops.validation import Report
+from tfops.validation.joint import originals
 from tfops.validation.pipeline import Examination
+from tfops.validation.report.combining import row
 from tfops.validation.report.quantization import FloatOp, QuantizationReport, QuantizedLayer
 from tfops.validation.report.result import Result
 
@@ -40,32 +45,43 @@ class Quantizing:
     def __init__(
         self,
         request: Request,
-        graph: Graph,
-        subject: object,
+        parts: Sequence[Captured],
         path: Path,
         name: str,
         refusing: Callable[[], AbstractContextManager[None]],
+        steps: Collection[str],
+        *,
+        by_key: bool,
     ) -> None:
-        """`refusing` turns an error of the converter's into a refusal."""
-        self._request, self._graph, self._names = request, graph, names_for(graph, subject)
+        """`refusing` turns an error of the converter's into a refusal. With `by_key`, a metric gets a dict of runs.
+
+        `steps` are the keys of the signatures that are judged together, by decoding.
+        """
+        self._steps = steps
+        self._request, self._parts, self._by_key = request, parts, by_key
+        self._graphs = [part.examples.graph for part in parts]
+        self._names = [names_for(part.examples.graph, part.subject) for part in parts]
         for kept in request.keep_float:
-            self._names.require_known(kept)
+            require_known(kept, self._names)
         self._path, self._name, self._refusing = path, name, refusing
         self._scores: dict[Plan, float] = {}
         self._original_score: float | None = None
-        self._judged: list[Result] = []
-        self._focus: Sequence[int] = ()
+        self._judged: list[Sequence[Result]] = []
+        self._focus: Sequence[Sequence[int]] = [() for _ in parts]
+        self._proof: Proof
 
-    def first_file(self, calibration: Mapping[str, Arrays], example: Arrays | None, start: float) -> ConvertedFile:
+    def first_file(self, start: float, *, may_run: bool) -> ConvertedFile:
         """With each layer in its coarsest precision. `start` is when the user's call began."""
+        calibration = [part.to_learn_from for part in self._parts]
+        example = [part.examples.cases[0].inputs if may_run else None for part in self._parts]
         with self._refusing():
             with showing(f"writing {self._name} in float"):
-                self._quantizer = RemoteQuantizer(self._request.converter, self._graph, self._request.recipe)
+                self._quantizer = RemoteQuantizer(self._request.converter, self._graphs, self._request.recipe)
             self._deadline = start + max(_TIMES_THE_FLOAT_CONVERSION * (time.monotonic() - start), _FEWEST_SECONDS)
-            with showing(f"calibrating on {len(calibration)} examples" if calibration else "finding the layers"):
+            count = sum(map(len, calibration))
+            with showing(f"calibrating on {count} examples" if count else "finding the layers"):
                 self._layers: list[Layer] = self._quantizer.calibrate(calibration, example)
-        tensors = [layer.tensors for layer in self._layers]
-        self._kept = {number for name in self._request.keep_float for number in self._names.matching(name, tensors)}
+        self._kept = {number for name in self._request.keep_float for number in self._matching(name)}
         self._ladders = [
             (Precision.FLOAT32,) if number in self._kept else layer.ladder[:1] if layer.follows else layer.ladder
             for number, layer in enumerate(self._layers)
@@ -73,73 +89,109 @@ class Quantizing:
         with showing("rounding the weights"):
             return self._write(tuple(ladder[0] for ladder in self._ladders))
 
-    def best(self, examination: Examination) -> Examination:
+    def best(self, proof: Proof) -> Proof:
         """From the first file's, to that of the file which is then at the path."""
-        self._examination = examination
+        self._proof = proof
         if self._request.metric:
-            with showing("scoring the original"), examination.original() as runner:
-                self._original_score = metric.score(self._request.metric, runner, self._graph)
+            with showing("scoring the original"), originals(proof.examinations) as runners:
+                self._original_score = self._score(runners)
             if not math.isfinite(self._original_score):
                 raise ValueError("the metric gives no finite score for the original")
         self._examine(search.find(self._ladders, self))
-        return self._examination
+        return self._proof
 
     def judge(self, plan: Plan) -> Verdict:
         self._examine(plan)
-        finding = self._examination.forward.findings[self._name]
-        result = finding.result
-        self._judged.append(result)
-        channels = [(ratio.worst_channel, ratio.needed) for ratio in result.snr if ratio.worst_channel is not None]
-        figures = [*(ratio.decibels for ratio in result.snr), *(2 * worst for worst, _ in channels)]
+        examinations, results = self._proof.examinations, self._proof.results
+        findings = [one.forward.findings[self._name] for one in examinations]
+        self._judged.append(results)
+        judged = [one.result for one, graph in zip(findings, self._graphs, strict=True) if graph.key not in self._steps]
+        ratios = [ratio for result in judged for ratio in result.snr]
+        channels = [(ratio.worst_channel, ratio.needed) for ratio in ratios if ratio.worst_channel is not None]
+        figures = [*(ratio.decibels for ratio in ratios), *(2 * worst for worst, _ in channels)]
+        spares = [*(finding.spare for finding in findings), self._proof.spare_in_decoding]
+        spare = min(one for one in spares if one is not None)
+        has_other_fault = any(one.spare is None and one.result.status != "match" for one in findings)
         return Verdict(
-            passes=result.status == "match",
-            spare=finding.spare if finding.spare != math.inf and not self._lacks_score(plan) else None,
-            score=self._scores.get(plan, min(figures, default=-math.inf)),
-            is_final=result.status not in ("match", "mismatch", "error"),
-            worst_calls=finding.worst_calls or [min(finding.call, len(self._examination.plan.cases) - 1)],
+            passes=all(result.status == "match" for result in results),
+            spare=None if spare == math.inf or has_other_fault or self._lacks_score(plan) else spare,
+            score=self._scores.get(plan, min(figures, default=-math.inf if spare == math.inf else spare)),
+            is_final=any(result.status not in ("match", "mismatch", "error") for result in results),
+            worst_calls=list(map(self._worst_calls, examinations)),
             by_channel=any(worst < needed / 2 for worst, needed in channels),
         )
 
     def focus(self, verdict: Verdict, *, only_if_new: bool) -> bool:
-        cases = self._examination.plan.cases
+        cases = [one.plan.cases for one in self._proof.examinations]
         # Examples are alike, so only a made-up set or the user's own call is a reason to rank the layers anew.
-        if only_if_new and (verdict.worst_calls[0] in self._focus or cases[verdict.worst_calls[0]].is_for_calibration):
+        is_new = any(
+            calls[0] not in focus and not own[calls[0]].is_for_calibration
+            for calls, focus, own in zip(verdict.worst_calls, self._focus, cases, strict=True)
+        )
+        if only_if_new and not is_new:
             return False
-        self._focus = verdict.worst_calls[:_MOST_IN_FOCUS]
+        self._focus = [calls[:_MOST_IN_FOCUS] for calls in verdict.worst_calls]
+        findings = [one.forward.findings[self._name] for one in self._proof.examinations]
+        spares = [-math.inf if one.result.status != "match" else one.spare or 0.0 for one in findings]
+        focus = []  # The signature that falls shortest comes first.
+        for number in sorted(range(len(findings)), key=spares.__getitem__):
+            graph = self._graphs[number]
+            examples = [cases[number][call].inputs for call in self._focus[number]]
+            focus.append(
+                Focus(number, examples, LOGITS if graph.key in self._steps and LOGITS in graph.outputs else None)
+            )
         with self._refusing():
-            self._quantizer.focus([cases[number].inputs for number in self._focus], by_channel=verdict.by_channel)
+            self._quantizer.focus(focus, by_channel=verdict.by_channel)
         return True
 
     def harm(self, plan: Plan, chosen: Collection[int]) -> float:
-        where = self._names.of(self._layers[min(chosen)].tensors) or "the module itself"
+        where = self._label(self._layers[min(chosen)].tensors) or "the module itself"
         with self._refusing(), showing(f"{self._progress(plan)}: measuring the harm in {where}"):
             return self._quantizer.harm(plan, chosen)
 
     def is_late(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def added_to(self, report: Report, *, is_calibrated: bool) -> Report:
+    def added_to(self, report: Report) -> Report:
         """What there is to say of the file that is at the path."""
-        result = report.results.get(self._name)
-        if result and result.status not in ("match", "mismatch"):
+        statuses = {result.status for result in self._proof.results} if report.results else set()
+        if statuses - {"match", "mismatch"}:
             return report
-        cases = self._examination.plan.cases if result else []
-        held_out = [case.inputs for case in cases if case.is_held_out]
-        notes, best_file = list(report.notes), None
-        if result and is_calibrated and not held_out:
-            notes.append(f"no example could be held out to judge {self._name}; give a hundred or so different ones")
-        if result and result.status == "mismatch":
+        notes, best_file, examples = list(report.notes), None, []
+        for number, part in enumerate(self._parts):
+            cases = self._proof.examinations[number].plan.cases if statuses else []
+            held_out = [case.inputs for case in cases if case.is_held_out]
+            if statuses and part.to_learn_from and not held_out:
+                name = row(self._name, part.examples.graph.key)
+                notes.append(f"no example could be held out to judge {name}; give a hundred or so different ones")
+            examples.append(held_out[:_MOST_DRAWN] or [case.inputs for case in cases[:1]])
+        if "mismatch" in statuses:
             best_file = self._path.read_bytes()
             notes.append("this is the best file that was found; error.report.save_best(path) or --save-best keeps it")
-        description = self._describe(held_out or [case.inputs for case in cases[:1]])
-        return replace(report, notes=notes, quantization=description, _best_file=best_file)
+        return replace(report, notes=notes, quantization=self._describe(examples), _best_file=best_file)
 
-    def _describe(self, examples: Sequence[Arrays]) -> QuantizationReport:
+    def _worst_calls(self, examination: Examination) -> Sequence[int]:
+        finding, cases = examination.forward.findings[self._name], examination.plan.cases
+        if examination.plan.graph.key in self._steps and finding.result.status == "match":  # Those that decoding makes.
+            return [number for number, case in enumerate(cases) if not case.is_extra or case.is_for_calibration]
+        return finding.worst_calls or [min(finding.call, len(cases) - 1)]
+
+    def _matching(self, name: str) -> Iterator[int]:
+        for signature, names in enumerate(self._names):
+            numbers = [number for number, layer in enumerate(self._layers) if signature in layer.tensors]
+            tensors = [self._layers[number].tensors[signature] for number in numbers]
+            yield from (numbers[place] for place in names.matching(name, tensors))
+
+    def _label(self, tensors: Mapping[int, Sequence[str]]) -> str:
+        """Of its names in several signatures, the longest says most."""
+        return max((self._names[signature].of(names) for signature, names in tensors.items()), key=len)
+
+    def _describe(self, examples: Sequence[Sequence[Arrays]]) -> QuantizationReport:
         with self._refusing(), showing("measuring each layer"):
-            facts = self._quantizer.facts(self._plan, examples[:_MOST_DRAWN])
+            facts = self._quantizer.facts(self._plan, examples)
         layers = [
             QuantizedLayer(
-                layer.tensors[0].removeprefix(OUTPUT) if layer.op in PORTS else self._names.of(layer.tensors),
+                _port_name(layer) if layer.op in PORTS else self._label(layer.tensors),
                 layer.op,
                 str(facts.precisions[number]),
                 is_raised=self._ladders[number][0] not in (self._plan[number], facts.precisions[number]),
@@ -158,7 +210,10 @@ class Quantizing:
 
         return QuantizationReport(
             layers,
-            [FloatOp(self._names.of([name]), kind) for kind, name in self._float_ops],
+            [
+                FloatOp(self._label(dict.fromkeys(range(len(self._names)), (name,))), kind)
+                for kind, name in self._float_ops
+            ],
             integer_weights=share([layer.weights for layer in self._layers], WITH_INTEGER_WEIGHTS),
             integer_products=share([layer.products for layer in self._layers], WITH_INTEGER_PRODUCTS),
             size=self._path.stat().st_size,
@@ -167,30 +222,39 @@ class Quantizing:
             score=self._scores.get(self._plan),
             original_score=self._original_score,
             files_tried=len(self._judged),
-            shortfall=_shortfall(self._judged[0]) if any(layer.is_raised for layer in layers) else None,
+            shortfall=_shortfall(self._judged[0], bool(self._steps))
+            if any(layer.is_raised for layer in layers)
+            else None,
         )
 
     def _write(self, plan: Plan) -> ConvertedFile:
         converter = self._request.converter
-        min_snr = -math.inf if self._request.metric else snr.MIN_SNR_OF_OWN_FILE[converter.quantize or ""]
+        min_snr = {one.key: -math.inf if one.key in self._steps else self._request.demand() for one in self._graphs}
         with self._refusing():
             self._plan, self._float_ops = plan, self._quantizer.write(plan, self._path)
-            self._file = converter.written(self._graph, self._path, self._name, min_snr)
+            self._file = converter.written(self._graphs, self._path, self._name, min_snr)
         return self._file
 
     def _examine(self, plan: Plan) -> None:
         with showing(f"{self._progress(plan)}: proving the file"):
             if plan != self._plan:
-                self._examination = self._examination.with_runtime(self._write(plan))
-            if self._request.metric and self._examination.forward.findings[self._name].result.status == "match":
+                self._proof = self._proof.with_file(self._write(plan))
+            if self._request.metric and all(result.status == "match" for result in self._proof.results):
                 if plan not in self._scores:
-                    self._scores[plan] = metric.score(self._request.metric, self._new_runner(), self._graph)
+                    self._scores[plan] = self._score(self._new_runners())
                 if self._lacks_score(plan):
-                    self._examination = self._examination.with_mismatch(self._name, self._on_score(plan))
+                    self._proof = self._proof.with_mismatch(self._on_score(plan))
 
-    def _new_runner(self) -> Callable[[Arrays], Arrays]:
-        """The proof may have changed the state of the one that it had."""
-        return replace(self._file).load(self._graph)
+    def _new_runners(self) -> Sequence[Runner]:
+        """The proof may have changed the state of those that it had."""
+        file = replace(self._file)
+        together = file.load_together(self._graphs) if len(self._graphs) > 1 else None
+        return together or list(map(file.load, self._graphs))
+
+    def _score(self, runners: Sequence[Runner]) -> float:
+        assert self._request.metric
+        runs = {graph.key: metric.as_run(runner, graph) for runner, graph in zip(runners, self._graphs, strict=True)}
+        return metric.score(self._request.metric, runs if self._by_key else runs[self._graphs[0].key])
 
     def _lacks_score(self, plan: Plan) -> bool:
         if plan not in self._scores or self._original_score is None:
@@ -208,8 +272,16 @@ class Quantizing:
         return f"quantising, file {len(self._judged) + 1}, {raised} of {count} layers raised"
 
 
-def _shortfall(first: Result) -> str:
-    if first.status != "match":
-        return str(first.mismatches[0] if first.mismatches else first.reason)
-    lowest = min(first.snr, key=lambda ratio: ratio.decibels)
+def _port_name(layer: Layer) -> str:
+    (names,) = layer.tensors.values()
+    return names[0].removeprefix(OUTPUT)
+
+
+def _shortfall(first: Sequence[Result], has_decoded: bool) -> str:
+    for result in first:
+        if result.status != "match":
+            return str(result.mismatches[0] if result.mismatches else result.reason)
+    if has_decoded:
+        return f"the logits: {first[-1].reason}, too near the demand to hold on other prompts"
+    lowest = min((ratio for result in first for ratio in result.snr), key=lambda ratio: ratio.decibels)
     return f"{lowest.path}: signal-to-noise ratio {lowest.decibels:.1f} dB, too near the demand to hold on other inputs"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tfops.base.torch_modules import is_torch_module
+from tfops.compare.snr import MIN_SNR_OF_OWN_FILE
 from tfops.targets.formats import Format
 from tfops.targets.litert.converter import LiteRT
 from tfops.targets.litert.quantizing.plans import Recipe
@@ -22,6 +23,12 @@ class Request:
     metric: Metric | None
     max_drop: float
     keep_float: tuple[str, ...]
+
+    def demand(self, min_snr: float | None = None) -> float:
+        """In decibels. Beside a metric there is none, unless the user states one."""
+        if min_snr is not None:
+            return min_snr
+        return -math.inf if self.metric else MIN_SNR_OF_OWN_FILE[self.converter.quantize or ""]
 
 
 def read(

@@ -23,7 +23,8 @@ class Verdict:
     """By which the best of several that fail is found."""
     is_final: bool = False
     """Whether it failed in a way that no precision mends."""
-    worst_calls: Sequence[int] = ()
+    worst_calls: Sequence[Sequence[int]] = ()
+    """For each signature."""
     by_channel: bool = False
 
     @property

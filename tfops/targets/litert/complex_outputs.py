@@ -9,9 +9,8 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 
 
-def join_pairs(model: Any, names: Collection[str]) -> None:
-    """`names` are those of the outputs in the model's one signature."""
-    signature = model.signatureDefs[0]
+def join_pairs(model: Any, signature: Any, names: Collection[str]) -> None:
+    """`names` are those of the outputs in that signature."""
     graph = model.subgraphs[signature.subgraphIndex]
     chosen = [
         entry

@@ -38,7 +38,7 @@ class LiteRT(Converter):
     def convert(self, job: Job, path: Path) -> None:
         from ai_edge_litert.tools import flatbuffer_utils
 
-        signatures = None if job.with_other_signatures else [job.signature]
+        signatures = None if job.with_other_signatures else [one.key for one in job.signatures]
         converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.canonicalizing_inf_as_min_max_float = False  # By default an infinite constant becomes finite.
@@ -53,20 +53,25 @@ class LiteRT(Converter):
         path.write_bytes(model)
 
     def finished(self, model: Any, job: Job) -> bytes:
-        from tfops.targets.litert.subgraph import serialized
+        from tfops.targets.litert import subgraph
 
         self.finish(model, job)
-        if job.find_keys:
-            _name_by_keys(model, job.signature, job.find_keys)
-        return serialized(model)
+        for signature in job.signatures:
+            if signature.find_keys:
+                _name_by_keys(model, signature.key, signature.find_keys)
+        if len(job.signatures) > 1:
+            for name, content in self.metadata.items():
+                subgraph.add_metadata(model, name, content)
+            subgraph.tidy(model)
+        return subgraph.serialized(model)
 
     def finish(self, model: Any, job: Job) -> None:
         """Change the stock converter's model into the one that ships."""
         from tfops.targets.litert import complex_outputs, passes
 
         passes.keep_meaning(model)
-        if job.complex_outputs:
-            complex_outputs.join_pairs(model, job.complex_outputs)
+        for signature in job.signatures:
+            complex_outputs.join_pairs(model, signature_of(model, signature.key), signature.complex_outputs)
 
     def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
         return complaints.remedy(node, frozen)

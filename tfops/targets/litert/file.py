@@ -10,7 +10,7 @@ import numpy as np
 
 from tfops.base.arrays import Array, as_array
 from tfops.base.errors import UnsupportedError, explain
-from tfops.savedmodel.model import SIGNATURE
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.targets.open_file import Contents, Feeds, OpenFile, Port, Quantization, integer_limits
 from tfops.targets.samples import InnerTensor, samples_of
 
@@ -31,13 +31,16 @@ class LiteRTFile(OpenFile):
         self._bytes = path.read_bytes()
         self._interpreter = Interpreter(model_content=self._bytes)
         self._model = flatbuffer_utils.read_model_from_bytearray(self._bytes)
+        self._needs_reset = any(map(_carries_state, self._model.subgraphs))
+        self._choose(signature)
+
+    def _choose(self, signature: str) -> None:
         signatures = {one.signatureKey.decode(): one for one in self._model.signatureDefs or ()}
         self._key = next((key for key in (signature, SIGNATURE, *signatures) if key in signatures), None)
         self._other_signatures = [key for key in signatures if key != self._key]
         self._signature = signatures.get(self._key)
         self._number = self._signature.subgraphIndex if self._signature else 0
         self._graph = self._model.subgraphs[self._number]
-        self._needs_reset = any(map(_carries_state, self._model.subgraphs))
 
     def contents(self) -> Contents:
         inputs, outputs = self._details(self._interpreter)
@@ -77,6 +80,11 @@ class LiteRTFile(OpenFile):
         if self._needs_reset:  # The graph's own variables are not reset by this.
             self._interpreter.reset_all_variables()
         return outputs
+
+    def run_signature(self, signature: str, feeds: Feeds) -> list[Array]:
+        """Another signature, which sees the state that this one has left."""
+        self._choose(signature)
+        return self.run(feeds)
 
     def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
         from ai_edge_litert.interpreter import Interpreter

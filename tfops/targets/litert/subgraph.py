@@ -206,16 +206,40 @@ def _stored_tensor(model: Any, tensor: Tensor) -> Any:
     return stored
 
 
+class Distinct:
+    """Gives one array for all that have the same bytes."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[int, bytes], list[Array]] = {}
+
+    def first_like(self, data: Array) -> Array:
+        """`data` is a vector of bytes."""
+        alike = self._seen.setdefault(
+            (len(data), data[:: max(len(data) // 61, 1)].tobytes() + data[-64:].tobytes()), []
+        )
+        for other in alike:
+            if other.ctypes.data == data.ctypes.data or np.array_equal(other, data):
+                return other
+        alike.append(data)
+        return data
+
+
+def add_metadata(model: Any, name: str, content: bytes) -> None:
+    entry, buffer = schema.MetadataT(), schema.BufferT()
+    entry.name, entry.buffer, buffer.data = name.encode(), len(model.buffers), np.frombuffer(content, np.uint8)
+    model.buffers, model.metadata = [*model.buffers, buffer], [*(model.metadata or ()), entry]
+
+
 def tidy(model: Any) -> None:
-    """Drop the buffers and the kinds of ops that nothing uses, and store once the memory that tensors share."""
-    old_buffers, old_codes = model.buffers, model.operatorCodes
+    """Drop the buffers and the kinds of ops that nothing uses, and store once the bytes that tensors share."""
+    old_buffers, old_codes = model.buffers, model.operatorCodes or ()
     model.buffers, model.operatorCodes = [schema.BufferT()], []
-    buffers: dict[tuple[int, int], int] = {}
+    distinct, buffers = Distinct(), dict[int, int]()
     codes: dict[tuple[Any, ...], int] = {}
     for owner in (*(tensor for graph in model.subgraphs for tensor in graph.tensors or ()), *(model.metadata or ())):
         buffer, owner.buffer = old_buffers[owner.buffer], 0
         if buffer.data is not None and len(buffer.data):
-            owner.buffer = buffers.setdefault((buffer.data.ctypes.data, len(buffer.data)), len(model.buffers))
+            owner.buffer = buffers.setdefault(id(distinct.first_like(buffer.data)), len(model.buffers))
             if owner.buffer == len(model.buffers):
                 model.buffers.append(buffer)
     for operator in (operator for graph in model.subgraphs for operator in graph.operators or ()):

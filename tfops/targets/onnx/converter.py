@@ -43,8 +43,8 @@ class Onnx(Converter):
             model = _from_saved_model(job, opset)
         complaints.require_onnx_ops(model, opset)
         handlers.allow_empty_axes(list(with_subgraphs(model.graph)))
-        if job.find_keys:
-            _name_by_keys(model.graph, job.find_keys)
+        if find_keys := job.signatures[0].find_keys:
+            _name_by_keys(model.graph, find_keys)
         path.write_bytes(model.SerializeToString())
 
     def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
@@ -62,17 +62,18 @@ def _from_saved_model(job: Job, opset: int) -> Any:
     """No one function of tf2onnx takes a SavedModel with its tables and its signature's keys."""
     from tf2onnx import optimizer, tf_loader, tfonnx
 
+    (signature,) = job.signatures
     graph_def, inputs, outputs, tables, keys = tf_loader.from_saved_model(
         str(job.folder),
         None,
         None,
         tag=job.tags[0],
-        signatures=[job.signature],
+        signatures=[signature.key],
         return_initialized_tables=True,
         return_tensors_to_rename=True,
     )
     require_no_bfloat16(graph_def)
-    if job.find_keys:  # tf2onnx would lose an input whose key is also that of an output.
+    if signature.find_keys:  # tf2onnx would lose an input whose key is also that of an output.
         input_keys = [keys.get(tensor) for tensor in inputs]
         keys = {tensor: key if tensor in inputs else name_of_output(key, input_keys) for tensor, key in keys.items()}
     with tf.device("/cpu:0"), tf.Graph().as_default() as graph:

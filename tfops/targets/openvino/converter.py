@@ -32,7 +32,8 @@ class OpenVino(Converter):
                 raise refusing(refusals) from error
             raise
         passes.keep_meaning(model)
-        _save(_named_by_keys(model, job.find_keys) if job.find_keys else model, path)
+        find_keys = job.signatures[0].find_keys
+        _save(_named_by_keys(model, find_keys) if find_keys else model, path)
 
 
 def _named_by_keys(model: Any, find_keys: FindKeys) -> Any:

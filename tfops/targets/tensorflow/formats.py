@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import keras
@@ -19,6 +19,7 @@ from tfops.runtimes.protocol import Remarks, Runner, Runtime
 from tfops.runtimes.session import Session
 from tfops.savedmodel import model as saved_model
 from tfops.savedmodel.publish import publishing
+from tfops.savedmodel.signatures import SIGNATURE
 from tfops.savedmodel.tracing import Traced, as_in_predict
 from tfops.targets.formats import Format, on_left_out_signatures
 from tfops.targets.naming import named_by_keys
@@ -29,51 +30,75 @@ class WrittenFile:
     """A file in one of these formats, as a runtime for the graph that it was written from."""
 
     name: str
-    open: Callable[[], Runner]
+    open: Callable[[Graph], Runner]
     repairs: Sequence[str] = ()
-    names: Sequence[Mapping[str, str]] = ()
-    """What the file calls each input, and each output."""
+    names: Mapping[str | None, Sequence[Mapping[str, str]]] = field(default_factory=dict)
+    """By a graph's `key`: what the file calls each input, and each output."""
+    open_together: Callable[[Sequence[Graph]], Sequence[Runner]] | None = None
     can_be_bisected: bool = False
 
     def load(self, graph: Graph) -> Runner:
-        return self.open()
+        return self.open(graph)
+
+    def load_together(self, graphs: Sequence[Graph]) -> Sequence[Runner] | None:
+        return self.open_together(graphs) if self.open_together else None
 
     def remarks(self, graph: Graph, *, has_run: bool) -> Remarks:
-        notes = on_left_out_signatures(self.name, graph)
-        if renamed := [f"{key!r} as {name!r}" for side in self.names for key, name in side.items() if key != name]:
+        notes, sides = on_left_out_signatures(self.name, graph), self.names.get(graph.key, ())
+        if renamed := [f"{key!r} as {name!r}" for side in sides for key, name in side.items() if key != name]:
             notes.append(f"{self.name} has {', '.join(renamed)}")
         return Remarks(notes, self.repairs)
 
 
 class SavedModelFormat(Format):
     suffixes = ()
+    holds_signatures = True
 
     def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
         return publishing(path, overwrite)
 
-    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
-        traced = graph.origin if isinstance(graph.origin, Traced) else trace_for_export(graph, *layouts(graph))
-        saved_model.write(traced, path)
-        inputs = dict(zip(_keys(layouts(graph)[0]), _keys(traced.input_layout), strict=True))
-        outputs = dict(zip(_keys(layouts(graph)[1]), traced.output_keys, strict=True))
-        load = functools.partial(Graph.load, path, allow_unsafe=self.allow_unsafe)
-        return WrittenFile(name, lambda: _renaming(load(), tf2.SAVED_MODEL, inputs, outputs), names=(inputs, outputs))
+    def write(self, graphs: Sequence[Graph], path: Path, name: str) -> Runtime:
+        traces, names = {}, {}
+        for graph in graphs:
+            traced = graph.origin if isinstance(graph.origin, Traced) else trace_for_export(graph, *layouts(graph))
+            inputs = dict(zip(_keys(layouts(graph)[0]), _keys(traced.input_layout), strict=True))
+            outputs = dict(zip(_keys(layouts(graph)[1]), traced.output_keys, strict=True))
+            traces[graph.key or SIGNATURE], names[graph.key] = traced, (inputs, outputs)
+        saved_model.write(traces, path, self.metadata)
+
+        def stored(graph: Graph) -> Graph:
+            return Graph.load(path, signature=graph.key, allow_unsafe=self.allow_unsafe)
+
+        def load(graph: Graph) -> Runner:
+            signature = stored(graph)
+            return _renaming(signature, tf2.SAVED_MODEL.load(signature), *names[graph.key])
+
+        def load_together(graphs: Sequence[Graph]) -> list[Runner]:
+            signatures = list(map(stored, graphs))
+            runners = zip(graphs, signatures, tf2.sharing_state(signatures) or (), strict=True)
+            return [_renaming(signature, runner, *names[graph.key]) for graph, signature, runner in runners]
+
+        return WrittenFile(name, load, names=names, open_together=load_together)
 
 
 class GraphDefFormat(Format):
     suffixes = (".pb", ".pbtxt")
 
-    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
+    def write(self, graphs: Sequence[Graph], path: Path, name: str) -> Runtime:
+        (graph,) = graphs
         graph_def, inputs, outputs = named_by_keys(graph.frozen)
         write_graph_def(graph_def, path)
         fetches = {node: node for node in outputs.values()}
-        load = functools.partial(Graph.load, path, outputs=fetches, allow_unsafe=self.allow_unsafe)
         fills = [node.name for node in graph_def.node if node.op == "NoOp" and node.name in ("init", "init_state")]
         repairs = []
         if fills:
             repairs.append(f"{name} has variables or tables; tfops first ran its node {fills[-1]!r}, as you must")
-        session = Session(self.timeout)
-        return WrittenFile(name, lambda: _renaming(load(), session, inputs, outputs), repairs, (inputs, outputs))
+
+        def load(_: Graph) -> Runner:
+            stored = Graph.load(path, outputs=fetches, allow_unsafe=self.allow_unsafe)
+            return _renaming(stored, Session(self.timeout).load(stored), inputs, outputs)
+
+        return WrittenFile(name, load, repairs, {graph.key: (inputs, outputs)})
 
 
 class KerasFormat(Format):
@@ -88,12 +113,13 @@ class KerasFormat(Format):
     def check_source(self, graph: Graph) -> None:
         _keras_model(graph)
 
-    def write(self, graph: Graph, path: Path, name: str) -> Runtime:
+    def write(self, graphs: Sequence[Graph], path: Path, name: str) -> Runtime:
+        (graph,) = graphs
         model = _keras_model(graph)
         model.save(path)
         lowerings = executor_of(model).user_lowerings if isinstance(model, ConvertedModel) else {}
 
-        def load() -> Runner:
+        def load(_: Graph) -> Runner:
             with keras.saving.custom_object_scope(lowerings):
                 return functools.partial(_call, load_model(path, "it", allow_unsafe=self.allow_unsafe), graph)
 
@@ -108,9 +134,8 @@ def _call(model: keras.Model, graph: Graph, inputs: Arrays) -> Arrays:
     return {key: as_array(output) for key, output in outputs.items()}
 
 
-def _renaming(stored: Graph, runtime: Runtime, input_names: dict[str, str], output_names: dict[str, str]) -> Runner:
+def _renaming(stored: Graph, runner: Runner, input_names: dict[str, str], output_names: dict[str, str]) -> Runner:
     """Runs the stored graph under the source's keys. A format may not allow every character of those."""
-    runner = runtime.load(stored)
 
     def run(inputs: Arrays) -> Arrays:
         outputs = runner({name: inputs[key] for key, name in input_names.items() if name in stored.inputs})

@@ -50,7 +50,7 @@ def approximations(graph: Graph, runtimes: Sequence[Runtime]) -> dict[str, Appro
         precision = runtime.file_type.precision if isinstance(runtime, ConvertedFile | Converter) else None
         if quantization := (file and file.quantization) or precision:
             limits = {key: port.limits for key, port in file.input_ports.items() if port.limits} if file else {}
-            own = runtime.min_snr if isinstance(runtime, ConvertedFile) else None
+            own = runtime.min_snr.get(graph.key) if isinstance(runtime, ConvertedFile) else None
             needed = MIN_SNR[quantization] if own is None else own
             found[runtime.name] = Approximation(quantization, limits, precision == "float16", needed)
     return found

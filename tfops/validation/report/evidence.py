@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -95,12 +96,12 @@ def blank_outputs(forward: Outcome) -> dict[str, str]:
     truth, found = forward.truth, {}
     for key in truth.paths:
         arrays = [answer.values[key] for answer in truth.answers if key in answer.values]
-        if arrays and key not in truth.ignored and all(map(_blankness, arrays)):
-            found[key] = " or ".join(dict.fromkeys(map(_blankness, arrays)))
+        if arrays and key not in truth.ignored and all(map(blankness, arrays)):
+            found[key] = " or ".join(dict.fromkeys(map(blankness, arrays)))
     return found
 
 
-def _blankness(array: Array) -> str:
+def blankness(array: Array) -> str:
     if not array.size:
         return "empty"
     if array.dtype == object:
@@ -194,7 +195,9 @@ def _on_the_noise(outcome: Outcome) -> Iterator[str]:
 
 def _on_quantized(forward: Outcome) -> Iterator[str]:
     for name, finding in forward.findings.items():
-        count = max((ratio.inputs for ratio in finding.result.snr), default=FEWEST_INPUTS)
+        count = max(
+            (ratio.inputs for ratio in finding.result.snr if math.isfinite(ratio.needed)), default=FEWEST_INPUTS
+        )
         if count < FEWEST_INPUTS:
             yield (
                 f"too few inputs to judge {name} well: it takes {FEWEST_INPUTS} different ones to tell an offset from "

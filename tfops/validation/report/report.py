@@ -55,10 +55,14 @@ class Report:
     """The size in bytes, including the files that belong with it."""
     quantization: QuantizationReport | None = None
     """What `convert` has made of each layer."""
+    signatures: Sequence[str] = ()
+    """The keys of those that were checked, if there are several. Their rows are named like `litert[key]`."""
     _best_file: bytes | None = field(default=None, compare=False)
     _doubts: Sequence[str] = ()
     """Why a match would prove nothing."""
     _reproduction: Reproduction | None = field(default=None, compare=False)
+    _to_save: "Report | None" = field(default=None, compare=False)
+    """Of several signatures, that of the first which failed."""
 
     @property
     def ok(self) -> bool:
@@ -71,16 +75,18 @@ class Report:
     def _matches(self) -> list[str]:
         return [name for name, result in self.results.items() if result.status == "match" and not result.is_reference]
 
+    def _doubted(self) -> list[str]:
+        if self._doubts or self._matches():
+            return list(self._doubts)
+        return ["nothing was compared; give a reference, expected outputs or another runtime"]
+
     def _problems(self) -> list[str]:
         failed: dict[str, list[str]] = {}
         for name, result in self.results.items():
             if result.status in FAILURES or (name in self.required and result.status != "match"):
                 failed.setdefault(result.status, []).append(name)
         problems = [f"{status} in {', '.join(names)}" for status, names in failed.items()]
-        if not problems:
-            problems += self._doubts
-        if not problems and not self._matches():
-            problems.append("nothing was compared; give a reference, expected outputs or another runtime")
+        problems = problems or self._doubted()
         if self.missing_ops:
             problems.append(f"the graph has no {', '.join(self.missing_ops)} node")
         return problems
@@ -88,8 +94,8 @@ class Report:
     def _last_line(self) -> str:
         if self.file and not self.results:
             return f"UNPROVED: {self.file} was not loaded, run or compared"
-        count = len(self._matches())
-        success = f"OK: {count} {'runtime matches' if count == 1 else 'runtimes match'} {self.reference}"
+        count, what = (len(self.signatures), "signature") if self.signatures else (len(self._matches()), "runtime")
+        success = f"OK: {count} {what}{' matches' if count == 1 else 's match'} {self.reference}"
         parts = [success if self.ok else f"FAILED: {'; '.join(self._problems())}"]
         if self.not_run:
             parts.append(f"not run: {', '.join(self.not_run)}")
@@ -151,6 +157,8 @@ class Report:
         For each runtime that is at fault, the folder also gets the smallest graph that still shows the fault, and a
         pytest file for it. That takes further conversions. Its README.txt says what was shrunk, and what could not be.
         """
+        if self._to_save is not None:
+            return self._to_save.save_failure(folder)
         if self._reproduction is None:
             raise ValueError("there is no graph to save, because the function could not be traced")
         failed = [name for name, r in self.results.items() if r.status in FAILURES or name in self.required]

@@ -18,7 +18,7 @@ class Result:
 
     status: Status
     reason: str | None = None
-    """Why it did not run to the end, or what lies behind its mismatch."""
+    """Why it did not run to the end, what lies behind its mismatch, or what a row on several signatures found."""
     mismatches: Sequence[Mismatch] = ()
     node: str | None = None
     """The first node that goes wrong, or that the runtime does not support."""

@@ -78,7 +78,7 @@ def _write_data(smallest: Smallest, fault: Fault, folder: Path) -> Path:
             write_arrays(folder / f"{name}.npz", with_numpy_floats(run.outputs[call]))
     if isinstance(runtime, Converter):
         with contextlib.suppress(Exception):  # Converting may be the very thing that fails.
-            runtime.write(graph, folder / f"model{runtime.suffixes[0]}", runtime.name)
+            runtime.write([graph], folder / f"model{runtime.suffixes[0]}", runtime.name)
     return file
 
 

@@ -13,7 +13,7 @@ from tfops.base import structure
 from tfops.base.arrays import Array, Arrays, has_nan_or_overflow, is_inexact, to_numpy, to_torch
 from tfops.base.errors import explain
 from tfops.base.progress import showing
-from tfops.base.snapshot import Slot, global_random_state
+from tfops.base.snapshot import Slot, Snapshot, global_random_state
 from tfops.base.structure import Position
 from tfops.base.torch_modules import breaking_ties_by_position
 from tfops.compare.comparison import Comparison, are_identical, compare_all
@@ -64,6 +64,43 @@ class Checker:
             self._check_call(examples[0], f"for {_format_example(examples[0])} after other calls", is_made_up=False)
             self._check_state(examples[0])
         self._copy_state()
+
+    def check_beside(self, example: Example, other: "Checker", others_example: Example) -> None:
+        """Refuse if its results depend on what another signature leaves outside the buffers that they share."""
+        if self.subject.program is not None or other.subject.program is not None:
+            return
+        shared = [one.tensors.sources[name] for one in (self, other) for name in one._updated]
+        harmless = set(map(id, (*shared, *fixed_buffers(other.subject))))
+        with self.subject.in_mode(self.training), other.subject.in_mode(other.training):
+            values, torch_state = [x.detach().clone() for x in shared], torch.get_rng_state()
+
+            def go_back(*snapshots: Snapshot) -> None:
+                for snapshot in snapshots:
+                    snapshot.restore()
+                torch.set_rng_state(torch_state)
+                for tensor, value in zip(shared, values, strict=True):
+                    tensor.data.copy_(value)
+
+            def left_by_other() -> State:
+                before = other.subject.snapshot()
+                other.subject.run(others_example)
+                return State.changed_since(before, harmless, has_random_numbers=False)
+
+            at_first = self.subject.snapshot(), other.subject.snapshot()
+            if not (names := left_by_other().names):
+                return
+            # What only its first call changes may be a harmless cache, and is judged by the results alone.
+            ongoing, go_on = left_by_other(), functools.partial(go_back, self.subject.snapshot())
+            go_on()
+            later = self._on_example(example, "after another signature")
+            ignores = not ongoing.names or self._ignores(ongoing, example, go_on)
+            go_back(*at_first)
+            if ignores and _are_close(self._in_pytorch(example), later):
+                return
+        raise ConversionError(
+            f"it depends on {', '.join(names[:_NAMES_SHOWN])}, which another signature changes, and a capture holds "
+            "one value of that for good. Keep it in a buffer of a fixed shape, or pass it in and out as tensors."
+        )
 
     @property
     def _updated(self) -> list[str]:

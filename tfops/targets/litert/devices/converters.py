@@ -1,6 +1,6 @@
 """Write a .tflite file for a device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,7 +16,6 @@ from tfops.targets.litert.devices.files import DeviceFile, FileForWebGpu, GpuFil
 from tfops.targets.litert.devices.target import DEVICE
 from tfops.targets.litert.quantizing.plans import Precision, Recipe
 from tfops.targets.open_file import CALIBRATED_KINDS
-from tfops.targets.ports import Namings
 
 
 class ForDevice(LiteRT):
@@ -39,14 +38,15 @@ class ForDevice(LiteRT):
         """A device takes a part of a graph otherwise than the whole, in which the weights are constants."""
         self._temporary_file(graph)
 
-    def convert_graph(self, graph: Graph, path: Path, *, by_keys: bool) -> tuple[Job, Namings | None]:
-        free = [f"{key!r} is {describe(x)}" for key, x in graph.inputs.items() if not x.shape.is_fully_defined()]
+    def convert_graphs(self, graphs: Sequence[Graph], path: Path, *, by_keys: bool) -> Job:
+        specs = [pair for graph in graphs for pair in graph.inputs.items()]
+        free = [f"{key!r} is {describe(x)}" for key, x in specs if not x.shape.is_fully_defined()]
         if free and not self.file_type.can_resize:
             raise UnsupportedError(
                 f'target="{self.file_type.device}" needs fixed sizes, since its runtime cannot resize an input, but '
                 f"{' and '.join(free)}. Remedy: give one example (--inputs, --shape), and leave out `dynamic`"
             )
-        return super().convert_graph(graph, path, by_keys=by_keys)
+        return super().convert_graphs(graphs, path, by_keys=by_keys)
 
 
 class ForAccelerator(ForDevice):
@@ -72,8 +72,8 @@ class ForGpu(ForAccelerator):
         can_shorten = not self.shortens_sums and self.quantize in (None, "float16")
         return replace(self, shortens_sums=True) if can_shorten else None
 
-    def write(self, graph: Graph, path: Path, name: str) -> ConvertedFile:
-        file = super().write(graph, path, name)
+    def write(self, graphs: Sequence[Graph], path: Path, name: str) -> ConvertedFile:
+        file = super().write(graphs, path, name)
         if self.shortens_sums:
             file.notes.append(f"the plain file was too coarse in float16, so {name} adds up its long sums in parts")
         return file
@@ -102,6 +102,7 @@ class ForWeb(ForAccelerator):
 
 class ForMicro(ForDevice):
     file_type = MicroFile
+    holds_signatures = False  # Its interpreter runs only the first.
 
     def finish(self, model: Any, job: Job) -> None:
         from tfops.targets.litert.devices.lowering import for_micro

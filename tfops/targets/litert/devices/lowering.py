@@ -1,6 +1,7 @@
 """The steps from the converter's model to one that a device takes. Imported in the worker only."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,7 +42,8 @@ def for_gpu(model: Any, *, halves_weights: bool, shortens_sums: bool) -> None:
 
     passes.for_device(model, -LARGEST_FLOAT16)
     _lower(model, _NARROWED, steps, halves_weights)
-    _choose_first_sizes(model)
+    for signature in model.signatureDefs:
+        _choose_first_sizes(model, signature)
 
 
 def for_web(model: Any, *, halves_weights: bool) -> None:
@@ -134,15 +136,17 @@ def _number_tensors(graph: Subgraph) -> None:
         tensor.name = f"{tensor.name}/{number}" if tensor.value is None else f"constant/{number}"
 
 
-def _choose_first_sizes(model: Any) -> None:
+def _choose_first_sizes(model: Any, signature: Any) -> None:
     """The accelerator compiles a model before an app can resize it, and fails if a tensor is then empty."""
-    graph = model.subgraphs[0]
+    graph = model.subgraphs[signature.subgraphIndex]
     free = {int(n): graph.tensors[n].shapeSignature for n in (() if graph.inputs is None else graph.inputs)}
     free = {number: sizes for number, sizes in free.items() if sizes is not None and min(sizes[1:], default=0) < 0}
     if not free:
         return
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=subgraph.serialized(model), experimental_op_resolver_type=plain)
+    alone = copy.copy(model)  # The interpreter resizes the first graph, to which no op refers.
+    alone.subgraphs, alone.signatureDefs = [graph, *model.subgraphs[1:]], None
+    interpreter = Interpreter(model_content=subgraph.serialized(alone), experimental_op_resolver_type=plain)
     for first in _FIRST_SIZES:
         with contextlib.suppress(RuntimeError):
             for number, (batch, *sizes) in free.items():

@@ -42,10 +42,16 @@ class Part:
         return min(own, key=lambda precision: precision.rank, default=None)
 
 
-def divide(graphs: Sequence[Subgraph], main: Subgraph, recipe: Recipe, scalings: Collection[Op]) -> list[Part]:
-    """Only the main graph has ranges. `scalings` even out a tensor for the products, and need more than 8 bits."""
-    norms = {op: norm for norm in structure.norms(main) for op in norm}
-    activations, in_main = structure.activations(main), set(main.ops)
+def divide(
+    graphs: Sequence[Subgraph], mains: Sequence[Subgraph], recipe: Recipe, scalings: Collection[Op]
+) -> list[Part]:
+    """Only the signatures' own graphs have ranges.
+
+    `scalings` even out a tensor for the products, and need more than 8 bits.
+    """
+    norms = {op: norm for main in mains for norm in structure.norms(main) for op in norm}
+    activations = {x for main in mains for x in structure.activations(main)}
+    in_main = {op for main in mains for op in main.ops}
 
     finest = recipe.ladder[-1] if recipe.is_integer_only else Precision.INT16
 
@@ -63,7 +69,7 @@ def divide(graphs: Sequence[Subgraph], main: Subgraph, recipe: Recipe, scalings:
     in_float = [op for graph in graphs for op in graph.ops if any(x.dtype == FLOAT32 for x in op.tensors)]
     of_ops = {op: ladder_of(op) for op in in_float if op.kind not in ("SHAPE", "QUANTIZE", "DEQUANTIZE")}
     if not recipe.is_integer_only:
-        of_ops = settled(main, of_ops)
+        of_ops = settled(mains, of_ops)
     grouped: dict[Hashable, list[Op]] = {}
     for op in of_ops:
         shared = [identity(x) for x in weights_of(op)]
@@ -75,8 +81,8 @@ def divide(graphs: Sequence[Subgraph], main: Subgraph, recipe: Recipe, scalings:
         parts.append(Part("norm" if ops[0] in norms else ops[0].kind, {op: of_ops[op] for op in ops}, ladder))
     if not recipe.is_integer_only:
         return parts
-    outputs = [x for x in dict.fromkeys(main.outputs) if x.dtype == FLOAT32]
-    inputs = [Part("input", {}, recipe.ladder, x) for x in floats(main.inputs)]
+    outputs = [x for main in mains for x in dict.fromkeys(main.outputs) if x.dtype == FLOAT32]
+    inputs = [Part("input", {}, recipe.ladder, x) for main in mains for x in floats(main.inputs)]
     return [*inputs, *parts, *(Part("output", {}, recipe.ladder, x) for x in outputs)]
 
 
@@ -89,10 +95,11 @@ def _sums_any_number(op: Op) -> bool:
     return op.kind == "SUM" and op.output.shape.count(None) < op.inputs[0].shape.count(None)
 
 
-def settled(graph: Subgraph, ladders: Mapping[Op, Ladder]) -> dict[Op, Ladder]:
+def settled(graphs: Sequence[Subgraph], ladders: Mapping[Op, Ladder]) -> dict[Op, Ladder]:
     """Without the integer form of an op that would be slower in it, as well as less exact."""
     planned = {op for op, ladder in ladders.items() if ladder[0] in CALIBRATED}
-    return {**ladders, **{op: ladders[op][1:] for op in _better_in_float(graph, planned)}}
+    in_float = [op for graph in graphs for op in _better_in_float(graph, planned.intersection(graph.ops))]
+    return {**ladders, **{op: ladders[op][1:] for op in in_float}}
 
 
 def _better_in_float(graph: Subgraph, planned: Collection[Op]) -> set[Op]:

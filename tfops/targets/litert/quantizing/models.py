@@ -31,12 +31,13 @@ def with_graphs(model: Any, graphs: Sequence[Subgraph]) -> Any:
 
 def showing(model: Any, graphs: Sequence[Subgraph], main: int, tensors: Sequence[Tensor]) -> "Runner":
     """Runs the graph with that number, with these tensors as its outputs."""
-    model, graphs = copy.copy(model), list(graphs)
+    model, graphs, shown = copy.copy(model), list(graphs), replace(graphs[main], outputs=list(tensors))
+    for signature in model.signatureDefs:  # The interpreter would prepare the weights of each.
+        graphs[signature.subgraphIndex] = Subgraph([], [], [])
     model.signatureDefs = None
-    graphs[main] = replace(graphs[main], outputs=list(tensors))
     # Without a signature the interpreter runs the first graph. That is a signature's, so no op refers to it.
     model.subgraphs = [model.subgraphs[main], *model.subgraphs[1:]]
-    graphs[0] = graphs[main]
+    graphs[0] = shown
     return Runner(subgraph.serialized(with_graphs(model, graphs)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from tfops.base.arrays import Arrays
 from tfops.targets.open_file import Quantization
 
 
@@ -78,14 +79,27 @@ class Layer:
 
     op: str
     """The kind of its first op, or "norm", "input" or "output"."""
-    tensors: Sequence[str]
-    """The names of its results and weights, in which the converter has joined those of the source's nodes."""
+    tensors: Mapping[int, Sequence[str]]
+    """For the number of each signature that has it: the names of its results and weights there.
+
+    In those the converter has joined the names of the source's nodes.
+    """
     ladder: Ladder
     follows: bool
     """Whether it only moves values, and so takes the precision of its neighbours unless it is to be float32."""
     weights: int
     products: int
     """The multiplications in its matrix products and convolutions, for the first example."""
+
+
+@dataclass(frozen=True)
+class Focus:
+    """Where harm is measured."""
+
+    signature: int
+    examples: Sequence[Arrays]
+    logits: str | None = None
+    """The one output that counts, if there is such. An offset of a whole row does not count in it."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The weights of a LiteRT model: which inputs of an op they are, and what they get multiplied with."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tfops.base.arrays import Array
 from tfops.targets.litert.building import FLOAT32, constant
-from tfops.targets.litert.subgraph import ABSENT, Op, Tensor
+from tfops.targets.litert.subgraph import ABSENT, Distinct, Op, Subgraph, Tensor
 
 # The places of the data, the weights and the bias among the inputs; and the axis of the outputs in the weights.
 _LAYOUTS = {
@@ -42,6 +42,14 @@ def values_of(x: Tensor) -> Array:
 def identity(x: Tensor) -> Hashable:
     """The same for constants that the model stores once."""
     return values_of(x).ctypes.data, x.shape
+
+
+def share_equal_weights(graphs: Sequence[Subgraph]) -> None:
+    """A step that has changed the same weights in two signatures has made two of them."""
+    distinct = Distinct()
+    for x in (x for graph in graphs for op in graph.ops for x in weights_of(op)):
+        data = np.ascontiguousarray(values_of(x)).reshape(-1).view(np.uint8)
+        x.value = distinct.first_like(data).view(FLOAT32).reshape(x.sizes)
 
 
 def is_lookup(op: Op) -> bool:

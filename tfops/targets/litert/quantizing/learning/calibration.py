@@ -45,6 +45,13 @@ class Calibration:
     inputs: dict[Op, Array] = field(default_factory=dict)
     """For a dense product, some rows of those."""
 
+    def add(self, other: "Calibration") -> None:
+        """That of another graph."""
+        self.grids |= other.grids
+        self.masks |= other.masks
+        self.means |= other.means
+        self.inputs |= other.inputs
+
     def set_range(self, x: Tensor, low: float, high: float) -> None:
         self.grids[x] = {dtype: Grid.spanning(low, high, dtype) for dtype in (INT8, INT16)}
 
