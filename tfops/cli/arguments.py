@@ -79,7 +79,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     convert = command("convert", help="write a file to ship, once it has been run and compared", epilog=_EXIT_STATUS)
     option = convert.add_argument
-    option("path", type=Path, metavar="SOURCE", help=f"{_GRAPH_FILES}; or a .pt2 file, with --allow-unsafe")
+    option(
+        "path",
+        type=Path,
+        metavar="SOURCE",
+        help=f"{_GRAPH_FILES}; a .pt2 file, with --allow-unsafe; or hf:NAME or a folder, for a transformers model",
+    )
     option(
         "destination", metavar="OUT", help="a .tflite, .onnx, .xml, .keras or .pb file, or a folder for a SavedModel"
     )
@@ -89,6 +94,16 @@ def make_parser() -> argparse.ArgumentParser:
         type=Path,
         metavar="F.npz",
         help="real inputs, counted by the first axis; int8 and int16 need it",
+    )
+    option(
+        "--samples",
+        type=Path,
+        metavar="PATH",
+        help="for hf: a text file of one sample a line, or a folder of images or sound files; int8 and int16 need it",
+    )
+    length = _number(int, "a whole number above 1", lambda value: value > 1)
+    option(
+        "--max-length", type=length, metavar="N", help="for hf: fix all sizes, at N tokens (default for a device: 128)"
     )
     option("--keep-float", action="append", default=[], metavar="NAME", help="a layer not to quantise; may be repeated")
     option("--integer-only", action="store_true", help="allow no float tensor, in the inputs and outputs either")
@@ -120,7 +135,9 @@ def _add_verdict_options(command: argparse.ArgumentParser, default_runtimes: str
         help=f"{', '.join(NAMES)}, all, or a converted file; may be repeated (default: {default_runtimes})",
     )
     option("--target", choices=TARGETS, default="cpu", help="where a .tflite file is to run (default: cpu)")
-    option("--signature", metavar="KEY", help="a SavedModel's signature (default: serving_default)")
+    option(
+        "--signature", metavar="KEY", help="a SavedModel's signature, or all (default: serving_default, or else all)"
+    )
     option("--output", action="append", metavar="NAME", help="an output key or any tensor; may be repeated")
     option("--shape", action="append", type=parse_shape, metavar="NAME=2,3", help="the shape of a generated input")
     option("--rtol", type=tolerance, metavar="X", help="relative tolerance for floats")

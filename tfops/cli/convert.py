@@ -1,9 +1,12 @@
 """`tfops convert`."""
 
 import argparse
+import functools
 from dataclasses import replace
+from typing import Any
 
 from tfops import shipping
+from tfops.cli import hub
 from tfops.cli.check import Request, read_request, shared_options
 from tfops.frontend import ConversionError
 from tfops.shipping.sources import is_program_file
@@ -12,20 +15,28 @@ from tfops.validation.inputs.npz import read_arrays
 
 
 def convert(options: argparse.Namespace) -> Report:
+    if name := hub.name_in(options.path):
+        return hub.convert(name, options, functools.partial(_write, options, Request(options.path, {})))
+    if options.samples or options.max_length:
+        raise ValueError(f"--samples and --max-length are for a transformers model ({hub.PREFIX}NAME, or its folder)")
     request = _program_request(options) if is_program_file(options.path) else read_request(options)
     inputs = [request.inputs] if request.inputs else []
+    return _write(options, request, request.subject, *inputs, calibration=options.calibration)
+
+
+def _write(options: argparse.Namespace, request: Request, subject: Any, *inputs: Any, **examples: Any) -> Report:
     try:
         report = shipping.convert(
-            request.subject,
+            subject,
             options.destination,
             *inputs,
             quantize=options.quantize,
-            calibration=options.calibration,
             keep_float=options.keep_float,
             integer_only=options.integer_only,
             opset=options.opset,
             overwrite=options.overwrite,
             check=not options.no_check,
+            **examples,
             **shared_options(options, request),
         )
     except ConversionError as error:
