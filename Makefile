@@ -13,7 +13,7 @@ WITHOUT_CONVERTERS := -k "not (litert or onnx or openvino or all_eight_runtimes)
 
 # With a cold allocator PyTorch pays for page faults on every large result, which would flatter tfops.
 WARM_ALLOCATOR := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000
-RACES := race costs models
+RACES := race costs models generation
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
