@@ -102,11 +102,6 @@ def atanh(x: tf.Tensor) -> tf.Tensor:
     return (tf.math.log1p(x) - tf.math.log1p(-x)) / 2
 
 
-@decomposes("Softsign")
-def softsign(x: tf.Tensor) -> tf.Tensor:
-    return x / (1 + tf.abs(x))
-
-
 @decomposes("Xlogy", "Xlog1py", "Xdivy")
 def unless_first_is_zero(x: tf.Tensor, y: tf.Tensor, *, op: str) -> tf.Tensor:
     result = x / y if op == "Xdivy" else x * (tf.math.log(y) if op == "Xlogy" else tf.math.log1p(y))
