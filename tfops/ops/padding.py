@@ -110,7 +110,7 @@ def _pad(
         check(any_of(*(length > 0 for length in lengths)), f"`{name}` crops every padded axis to nothing")
 
     if mode == "constant":
-        return borders.pad_with_value(x, widths, tf.zeros([], x.dtype) if value is None else value)
+        return borders.pad_with_value(x, widths, value)
     return borders.pad_from_input(x, widths, mode)
 
 

@@ -139,7 +139,7 @@ def istft(
     signal = cut(sums, len(batch), start, kept) / _as_divisor(cut(envelope, 0, start, kept))
     if length is None:
         return signal
-    padded = borders.pad_with_value(signal, {len(batch): (0, maximum(wanted - covered, 0))}, tf.zeros([], signal.dtype))
+    padded = borders.pad_with_value(signal, {len(batch): (0, maximum(wanted - covered, 0))})
     return reshape(padded, [*batch, wanted])
 
 
@@ -172,7 +172,7 @@ def _full_window(window: tf.Tensor | None, length: int, width: int, dtype: tf.DT
 
 
 def _centered(x: tf.Tensor, zeros: int) -> tf.Tensor:
-    return borders.pad_with_value(x, {x.shape.rank - 1: (zeros // 2, math.ceil(zeros / 2))}, tf.zeros([], x.dtype))
+    return borders.pad_with_value(x, {x.shape.rank - 1: (zeros // 2, math.ceil(zeros / 2))})
 
 
 def _as_divisor(envelope: tf.Tensor) -> tf.Tensor:

@@ -72,7 +72,9 @@ MODES = {
 }
 
 
-def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor) -> tf.Tensor:
+def pad_with_value(x: tf.Tensor, widths: Widths, value: tf.Tensor | None = None) -> tf.Tensor:
+    """With zeros by default."""
+    value = tf.zeros([], x.dtype) if value is None else value
     x, widths = _cropped(x, widths), _grown(widths)
     if not widths:
         return x

@@ -40,4 +40,4 @@ def overlap_add(frames: tf.Tensor, hop: Size) -> tf.Tensor:
 
 
 def _extended(x: tf.Tensor, zeros: Size) -> tf.Tensor:
-    return pad_with_value(x, {x.shape.rank - 1: (0, zeros)}, tf.zeros([], x.dtype))
+    return pad_with_value(x, {x.shape.rank - 1: (0, zeros)})

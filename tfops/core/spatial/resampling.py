@@ -41,7 +41,7 @@ def weighted_mean(
 
 def with_zero_slice(x: tf.Tensor, axes: Iterable[int]) -> tf.Tensor:
     """With zeros one past the end of each of these axes, for positions that must read nothing."""
-    return pad_with_value(x, dict.fromkeys(axes, (0, 1)), tf.zeros([], x.dtype))
+    return pad_with_value(x, dict.fromkeys(axes, (0, 1)))
 
 
 # Each filter takes distances that are not negative.

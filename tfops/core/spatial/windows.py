@@ -98,7 +98,7 @@ def borders_for(windows: Sequence[Window], image: tf.Tensor) -> Widths:
 
 def padded_for(windows: Sequence[Window], image: tf.Tensor, value: float | None = None) -> tf.Tensor:
     """The image with those borders: of `value`, or else of zeros."""
-    fill = tf.zeros([], image.dtype) if value is None else tf.constant(value, image.dtype)
+    fill = None if value is None else tf.constant(value, image.dtype)
     return pad_with_value(image, borders_for(windows, image), fill)
 
 
