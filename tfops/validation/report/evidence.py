@@ -23,6 +23,7 @@ from tfops.validation.groups import is_beyond
 from tfops.validation.inputs.cases import Case
 from tfops.validation.inputs.files import approximations
 from tfops.validation.judging import is_excused
+from tfops.validation.report.table import some
 from tfops.validation.report.training_mode import batch_statistics
 
 _NAMES_SHOWN = 3
@@ -185,7 +186,7 @@ def _on_the_noise(outcome: Outcome) -> Iterator[str]:
     for name, finding in outcome.findings.items():
         flipped = [(path, comparison.flips) for path, comparison in finding.passed if comparison.flips]
         if flipped:
-            paths = _some(list(dict(flipped)))
+            paths = some(list(dict(flipped)), _NAMES_SHOWN)
             count = sum(flips for _, flips in flipped)
             yield f"in {name}, {count} of the values of {paths} differ, but only at near-ties that rounding can flip"
         loose |= {path: None for path, comparison in finding.passed if comparison.is_loose}
@@ -209,7 +210,7 @@ def _on_float16(plan: Plan, forward: Outcome) -> Iterator[str]:
     beyond = [case.name for case in plan.cases if is_beyond(case)]
     for name, approximation in approximations(plan.graph, plan.runtimes).items():
         if beyond and approximation.computes_in_float16 and forward.findings[name].result.snr:
-            yield f"the floats of {name} were not judged on what is too large for float16: {_some(beyond)}"
+            yield f"the floats of {name} were not judged on what is too large for float16: {some(beyond, _NAMES_SHOWN)}"
 
 
 def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:
@@ -225,10 +226,5 @@ def _on_the_gradients(backward: Outcome | None) -> Iterator[str]:
     yield from _on_the_noise(backward)
 
 
-def _some(names: list[str]) -> str:
-    shown = ", ".join(names[:_NAMES_SHOWN])
-    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
-
-
 def _subject(paths: list[str]) -> str:
-    return f"{_some(paths)} {'is' if len(paths) == 1 else 'are'}"
+    return f"{some(paths, _NAMES_SHOWN)} {'is' if len(paths) == 1 else 'are'}"

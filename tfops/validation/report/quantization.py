@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from rich import filesize
 
+from tfops.validation.report.table import some
+
 _NAMES_SHOWN = 4
 
 
@@ -64,9 +66,9 @@ class QuantizationReport:
         raised = _grouped((layer.precision, _label(layer)) for layer in self.layers if layer.is_raised)
         yield from (f"raised to {precision}: {', '.join(labels)}" for precision, labels in raised.items())
         if kept := [_label(layer) for layer in self.layers if layer.is_kept]:
-            yield f"kept in float: {_some(kept)}"
+            yield f"kept in float: {some(kept, _NAMES_SHOWN)}"
         for number, (op, names) in enumerate(_grouped((one.op, _place(one.name)) for one in self.float_ops).items()):
-            yield f"{'left in float:' if number == 0 else '':15}{op} in {_some(names)}"
+            yield f"{'left in float:' if number == 0 else '':15}{op} in {some(names, _NAMES_SHOWN)}"
 
 
 def _percent(share: float) -> str:
@@ -88,8 +90,3 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     for key, text in pairs:
         groups.setdefault(key, collections.Counter())[text] += 1
     return {key: [text + f" x{n}" * (n > 1) for text, n in counts.items()] for key, counts in groups.items()}
-
-
-def _some(texts: Sequence[str]) -> str:
-    more = f" and {len(texts) - _NAMES_SHOWN} more" if len(texts) > _NAMES_SHOWN else ""
-    return ", ".join(texts[:_NAMES_SHOWN]) + more
