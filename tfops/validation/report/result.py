@@ -28,7 +28,7 @@ class Result:
     largest_error: Deviation | None = None
     """The error of the tensor that came nearest to what it was allowed, or furthest past it."""
     quantization: str | None = None
-    """For a file that was judged as quantised: float16, dynamic or int8."""
+    """For a file that was judged as quantised: float16, dynamic, int4, int8 or int16."""
     snr: Sequence[SignalToNoise] = ()
     """The signal-to-noise ratio of each output of a quantised file."""
     submodule: str | None = None
