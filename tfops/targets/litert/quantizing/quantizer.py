@@ -14,7 +14,7 @@ from tfops.base.arrays import Array, Arrays
 from tfops.compare.snr import decibels
 from tfops.targets.litert import subgraph
 from tfops.targets.litert.building import FLOAT32
-from tfops.targets.litert.quantizing import harm, layers, left_in_float, lowering, models
+from tfops.targets.litert.quantizing import harm, layers, left_in_float, lowering, models, structure
 from tfops.targets.litert.quantizing.forms.assembly import Assembly, Choices
 from tfops.targets.litert.quantizing.forms.integer_ops import IntegerOps
 from tfops.targets.litert.quantizing.forms.weight_forms import Weights
@@ -61,7 +61,7 @@ class Quantizer:
                     calibration.calibrate(main, observe, len(named), with_ranges=recipe.is_calibrated)
                 )
             calibration.keep_exact_grids(self._calibration, main)
-            tensors = [x for x in (*main.inputs, *(x for op in main.ops for x in op.outputs)) if x.dtype != object]
+            tensors = [x for x in structure.computed(main) if x.dtype != object]
             if (first := next(iter(named.values()), single)) is not None:
                 self._example |= next(signature.values([first], tensors))
 

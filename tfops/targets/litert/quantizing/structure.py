@@ -16,6 +16,11 @@ _ROOTS, _SUMS, _SQUARES = ("RSQRT", "SQRT"), ("MEAN", "SUM"), ("SQUARE", "SQUARE
 _IN_A_NORM = (*_ROOTS, *_SUMS, *_SQUARES, *REARRANGING, "ADD", "SUB", "DIV", "NEG", "MAXIMUM", "BATCH_MATMUL")
 
 
+def computed(graph: Subgraph) -> list[Tensor]:
+    """Its inputs, and then the results of its ops."""
+    return [*graph.inputs, *(x for op in graph.ops for x in op.outputs)]
+
+
 def floats(tensors: list[Tensor]) -> list[Tensor]:
     """The computed ones."""
     return [x for x in tensors if x.dtype == FLOAT32 and x.value is None]
@@ -124,7 +129,7 @@ def before_softmax(graph: Subgraph) -> dict[Tensor, list[Tensor]]:
             return [end for x in op.outputs for end in found[x]]
         return None
 
-    for x in floats([*graph.inputs, *(x for op in graph.ops for x in op.outputs)])[::-1]:
+    for x in floats(computed(graph))[::-1]:
         ends = [ends_through(op) for op in readers.get(x, ())]
         if x not in graph.outputs and None not in ends and any(ends):
             found[x] = list(dict.fromkeys(end for some in ends for end in some or ()))

@@ -18,7 +18,7 @@ from tfops.targets.litert.editor import options_of
 from tfops.targets.litert.quantizing.grids import INT16, Grid
 from tfops.targets.litert.quantizing.learning.calibration import Observe, channels_of
 from tfops.targets.litert.quantizing.learning.statistics import Channels
-from tfops.targets.litert.quantizing.structure import activations, floats, moved_from, norms, value_readers
+from tfops.targets.litert.quantizing.structure import activations, computed, floats, moved_from, norms, value_readers
 from tfops.targets.litert.quantizing.weights import Product, identity, is_float_constant, weights_of
 from tfops.targets.litert.subgraph import Op, Subgraph, Tensor
 
@@ -84,7 +84,7 @@ def _groups(graph: Subgraph, unshared: Mapping[Op, Product], unrounded: Collecti
         return [one for op in readers.get(x, ()) if (one := unshared.get(op)) and one.input_channels is not None]
 
     done: set[Tensor] = set()
-    for first in floats([*graph.inputs, *(x for op in graph.ops for x in op.outputs)]):
+    for first in floats(computed(graph)):
         if first in done or not reading(first):
             continue
         tensors = list(reachable([first], linked))
