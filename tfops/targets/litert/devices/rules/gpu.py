@@ -42,9 +42,12 @@ from tfops.targets.litert.devices.rules.infinities import CHANNELS_AT_ONCE
 from tfops.targets.litert.rewriting import Results, rule
 from tfops.targets.litert.subgraph import ABSENT, Op, Shape, Tensor
 
-_COMMUTING = ("ADD", "MUL", "MAXIMUM", "MINIMUM", "EQUAL", "NOT_EQUAL", "LOGICAL_AND", "LOGICAL_OR")
+_COMMUTING = (
+    *("ADD", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"),
+    *("EQUAL", "NOT_EQUAL", "LOGICAL_AND", "LOGICAL_OR"),
+)
 _MIRRORED = {"LESS": "GREATER", "GREATER": "LESS", "LESS_EQUAL": "GREATER_EQUAL", "GREATER_EQUAL": "LESS_EQUAL"}
-_BINARY = (*_COMMUTING, *_MIRRORED, "SUB", "DIV", "FLOOR_DIV", "FLOOR_MOD", "SQUARED_DIFFERENCE", "RIGHT_SHIFT")
+_BINARY = (*_COMMUTING, *_MIRRORED, "SUB", "DIV", "FLOOR_DIV", "FLOOR_MOD", "RIGHT_SHIFT")
 _LARGEST_BUFFER = 120 * 2**20
 """WebGPU promises 128 MiB, and the accelerator adds some padding."""
 
@@ -169,7 +172,7 @@ def constant_second(op: Op) -> Results:
     first, x = op.inputs
     if first.value is None or first.is_single_constant or (first.shape == op.output.shape and first.dtype.kind == "f"):
         return None
-    if op.kind in _COMMUTING or op.kind == "SQUARED_DIFFERENCE":
+    if op.kind in _COMMUTING:
         return remade(op, [x, first])
     if op.kind in _MIRRORED:
         return binary(_MIRRORED[op.kind], x, first)
