@@ -76,11 +76,9 @@ class _Split(Generation):
         self.keys = list(self._inputs)
 
     def signatures(self) -> dict[str, GenerationStep]:
-        examples: dict[str, list[Any]] = {key: [] for key in self.keys}
         for prompt in self.prompts:
             self._require_same_tokens(prompt)
-            for key, inputs in self._calls(prompt):
-                examples[key].append(_as_tensors(inputs))
+        examples = {key: list(map(_as_tensors, calls)) for key, calls in self.calibration(self.prompts).items()}
         return {
             key: GenerationStep(self, key, self._bound(key), kwargs=first, dynamic=others)
             for key, (first, *others) in examples.items()
