@@ -43,19 +43,19 @@ def first_difference(
     search = TensorSearch(frozen, [inputs], session, with_constants=True)
     nearest = {call: near for call in calls if (near := _nearest(call.output, search))}
     tensors = {near.tensor for near in nearest.values()}
-    values = session.load(Graph(with_outputs(frozen, tensors)))(inputs) if tensors else {}
+    probed = with_outputs(frozen, tensors)
+    values = session.load(Graph(probed))(inputs) if tensors else {}
 
     # Two calls may be nearest to one tensor, so each gets a key of its own.
     keyed = {str(number): near for number, near in enumerate(nearest.values())}
-    probed = with_outputs(frozen, tensors)
-    probed = FrozenGraph(
+    by_call = FrozenGraph(
         probed.graph_def, probed.inputs, {k: probed.outputs[n.tensor] for k, n in keyed.items()}, probed.state
     )
     comparisons = compare_all(
         {key: near.expected.astype(values[near.tensor].dtype) for key, near in keyed.items()},
         {key: values[near.tensor] for key, near in keyed.items()},
         {key: tolerances.of_arithmetic(near.tensor) for key, near in keyed.items()},
-        noises=itertools.islice(NoiseMeter(lambda: probed, [inputs], session).of_call(0), _MEASUREMENTS),
+        noises=itertools.islice(NoiseMeter(lambda: by_call, [inputs], session).of_call(0), _MEASUREMENTS),
     )
     found = {call for call, comparison in zip(nearest, comparisons.values(), strict=True) if not comparison.mismatch}
     counterparts = {call for call, near in nearest.items() if near.decibels >= _COUNTERPART}
