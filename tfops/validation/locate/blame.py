@@ -33,6 +33,8 @@ from tfops.validation.report.result import Result
 # In decibels. Inside a file the offsets count as signal, so more is asked than of an output.
 _SOUND_TENSOR = 12.0
 _SOUND_IN_FLOAT32 = 50.0
+_FAILED_SEARCH = (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError)
+"""After one of these, the verdict stands without a node."""
 
 
 def with_node(plan: Plan, outcome: Outcome, runtime: Runtime, *, bisect: bool) -> Finding:
@@ -133,7 +135,7 @@ def _in_float16(plan: Plan, outcome: Outcome, runtime: Runtime, file: PairedFile
                 return replace(finding, result=replace(finding.result, reason=_on_rounding(graph)))
             found = [_at_output(refusal, graph) for refusal in found or file.miscomputed(inputs)]
             found = [_with_provenance(one, graph) for one in overflow.placed(found, graph.frozen, inputs, plan.session)]
-        except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
+        except _FAILED_SEARCH:
             return finding
     return replace(finding, result=_with_refusals(finding.result, found, summary(found))) if found else finding
 
@@ -171,7 +173,7 @@ def _at_collapse(plan: Plan, outcome: Outcome, runtime: Runtime) -> Finding:
             if by_channel:  # In one call, a channel may have too few values to be judged.
                 calls += _calls_like(inputs, plan)[: SHORTEST_CHANNEL - 1]
             first = collapse.first_collapsed(frozen, calls, plan.session, file, output, needed, by_channel=by_channel)
-        except (tf.errors.OpError, UnsupportedError, CrashError, RuntimeError, TimeoutError):  # The verdict stands.
+        except _FAILED_SEARCH:
             return finding
     # LiteRT joins the names of all the nodes that it has fused.
     node = NodeDef(name=first.name.partition(";")[0], op=first.op) if first else None
