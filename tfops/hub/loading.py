@@ -77,7 +77,7 @@ def _hub_answer(error: BaseException) -> str:
     return "the hub cannot be reached"
 
 
-def model_of(name: str, kind: Any, config: Any, *, may_lack: str | None = None) -> Any:
+def model_of(name: str, kind: Any, config: Any, *, may_lack: str | None) -> Any:
     """`may_lack` is the name of a submodule whose result will not be used."""
     with _naming_the_part(name, "weights"):
         model, found = kind.from_pretrained(

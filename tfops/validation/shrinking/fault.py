@@ -26,7 +26,7 @@ class Fault:
     has_wrong_arrays: bool
     options: Options
     versions: Mapping[str, str]
-    if_not_seen: str = ""
+    if_not_seen: str
     """What it means if the runtime gets the graph right when it is given it again."""
 
     def seen_in(self, graph: Graph, inputs: Arrays) -> Outcome | None:
