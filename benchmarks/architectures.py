@@ -1,9 +1,7 @@
-"""The full-size `transformers` architectures that `make bench BENCHMARK=models` races, with random weights."""
+"""The full-size `transformers` architectures that the benchmarks race, with random weights."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import keras
 import torch
 import transformers as hf
 
@@ -20,7 +18,8 @@ class Architecture:
     shape: tuple[int, ...]
     other_shape: tuple[int, ...]
     """The sizes that differ from `shape` are the unknown ones."""
-    in_keras: Callable[..., keras.Model] | None = None
+    in_keras: str | None = None
+    """Its name in `keras.applications`."""
 
     def build(self):
         torch.manual_seed(0)
@@ -39,9 +38,9 @@ def example(shape):
 
 
 ARCHITECTURES = [
-    Architecture("ResNet-50", hf.ResNetConfig(), IMAGE, (2, 3, 256, 288), keras.applications.ResNet50),
-    Architecture("MobileNetV2", hf.MobileNetV2Config(), IMAGE, (2, 3, 256, 288), keras.applications.MobileNetV2),
-    Architecture("ConvNeXt-tiny", hf.ConvNextConfig(), IMAGE, (2, 3, 256, 288), keras.applications.ConvNeXtTiny),
+    Architecture("ResNet-50", hf.ResNetConfig(), IMAGE, (2, 3, 256, 288), "ResNet50"),
+    Architecture("MobileNetV2", hf.MobileNetV2Config(), IMAGE, (2, 3, 256, 288), "MobileNetV2"),
+    Architecture("ConvNeXt-tiny", hf.ConvNextConfig(), IMAGE, (2, 3, 256, 288), "ConvNeXtTiny"),
     Architecture("ViT-small", hf.ViTConfig(**VIT_SMALL), IMAGE, (2, 3, 224, 224)),
     Architecture("BERT", hf.BertConfig(**BERT), (4, 64), (3, 40)),
     Architecture("Llama", hf.LlamaConfig(use_cache=False, **LLAMA), (1, 128), (2, 40)),

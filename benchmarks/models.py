@@ -10,6 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 import torch
@@ -85,7 +86,8 @@ def training_steps(module, model, x):
 def in_keras(architecture, x):
     """The same network written by hand. It has its own random weights, so only its time is compared."""
     image = tf.constant(x.movedim(1, -1).numpy())
-    model = architecture.in_keras(include_top=False, weights=None, input_shape=image.shape[1:])
+    build = getattr(keras.applications, architecture.in_keras)
+    model = build(include_top=False, weights=None, input_shape=image.shape[1:])
     return {"Keras": traced(model, image), "Keras XLA": traced(model, image, jit_compile=True)}
 
 
