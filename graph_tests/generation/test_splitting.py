@@ -116,3 +116,9 @@ def test_a_generate_that_does_more_than_the_loop_is_refused():
     model.__class__ = Reversing
     with pytest.raises(tfops.ConversionError, match="does more than a file's steps and loop can"):
         tfops.generation_signatures(model)
+
+
+def test_an_example_in_bfloat16_keeps_its_fractions():
+    features = torch.linspace(-1, 1, 160).reshape(1, 8, 20).bfloat16()
+    signatures = tfops.generation_signatures(tiny("whisper"), input_features=features)
+    torch.testing.assert_close(signatures["encode"].kwargs["input_features"], features.float(), rtol=0, atol=0)

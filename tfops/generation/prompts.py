@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfops.base.arrays import Arrays, to_numpy, to_torch
+from tfops.base.arrays import Arrays, is_inexact, to_numpy, to_torch
 from tfops.generation.loop import IDS, MASK, default_mask
 from tfops.generation.observing import inferring
 from tfops.generation.settings import Settings
@@ -39,7 +39,7 @@ def read(model: Any, arguments: Mapping[str, Any]) -> tuple[Arrays, dict[str, An
 
 
 def _in_usual_dtype(x: Any) -> Any:
-    return x.astype(np.float32 if x.dtype.kind == "f" else np.int64)
+    return x.astype(np.float32 if is_inexact(x) else np.int64)
 
 
 def with_mask(model: Any, inputs: Arrays, settings: Settings) -> Arrays:
