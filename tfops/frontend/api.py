@@ -5,6 +5,7 @@ from typing import Any
 
 from tfops.base.calls import read_calls, with_images_read
 from tfops.base.errors import needing_extra
+from tfops.base.progress import showing
 from tfops.base.structure import Nest
 from tfops.frontend.model import ConvertedModel
 
@@ -45,4 +46,5 @@ def from_torch(
     with needing_extra("torch", "tfops.from_torch"):
         from tfops.frontend.capture.conversion import capture
 
-    return capture(module, calls, training=training, lowerings=lowerings, check=check).model
+    with showing("converting to Keras"):
+        return capture(module, calls, training=training, lowerings=lowerings, check=check).model

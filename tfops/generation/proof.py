@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfops.base.arrays import Array, Arrays
+from tfops.base.progress import counted
 from tfops.compare import snr
 from tfops.generation.loop import Decoder, Step
 from tfops.generation.settings import Settings
@@ -90,7 +91,7 @@ class Agreement:
 def compare(recordings: Sequence[Recording], steps: Mapping[str, Step], settings: Settings) -> Agreement:
     """The file is given PyTorch's tokens, so that one tie does not spoil all that follows."""
     found = []
-    for recording in recordings:
+    for recording in counted(recordings, "prompts"):
         decoder = Decoder(steps, settings, recording.inputs)
         found += [decoder.logits_after(tokens) for tokens in recording.tokens]
     expected, actual = np.concatenate([x for one in recordings for x in one.logits]), np.concatenate(found)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnsupportedError
-from tfops.base.progress import showing
+from tfops.base.progress import show_count, showing
 from tfops.compare.comparison import Noise, distance
 from tfops.graph import Graph
 from tfops.graph.frozen import FrozenGraph
@@ -52,6 +52,7 @@ class NoiseMeter:
             for run in range(1, _RUNS[-1] + 1):
                 # A nudge can trip one of the graph's own checks, and another may not.
                 with showing("measuring the graph's rounding noise"), contextlib.suppress(tf.errors.OpError):
+                    show_count(f"set of inputs {number + 1}, run {run} of at most {_RUNS[-1]}")
                     outputs = self._run(number, run)
                     if first is None:
                         first = outputs

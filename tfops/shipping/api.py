@@ -116,7 +116,7 @@ def convert(
     if check and settings.is_for_device and isinstance(format, Converter):
         _require_runtime(name, format)
 
-    with format.publishing(destination, overwrite) as draft:
+    with showing(name), format.publishing(destination, overwrite) as draft:
         # 1. Capture.
         capturing = Capturing(format, lowerings, channels_last_outputs, check, np.random.default_rng(settings.seed))
         parts = capturing.all(planned.parts)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfops.base.arrays import Arrays
 from tfops.base.calls import with_images_read
+from tfops.base.progress import showing
 from tfops.runtimes.protocol import Runtime
 from tfops.shipping import calibration as calibrating
 from tfops.shipping import sources
@@ -70,8 +71,9 @@ class Capturing:
                     request.require_trained_ranges(self.format, part.subject, None)
                 samples.append(calibrating.read(part.calibration))
         shared = sources.Shared() if len(parts) > 1 else None
-        for part, own in zip(parts, samples, strict=True):
-            with naming(part.key):
+        for number, (part, own) in enumerate(zip(parts, samples, strict=True), 1):
+            which = f"signature {number} of {len(parts)}" if shared else "the model"
+            with naming(part.key), showing(f"reading {which}"):
                 captured.append(self._one(part, own, shared))
         return captured
 

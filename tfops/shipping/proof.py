@@ -9,7 +9,7 @@ import numpy as np
 
 from tfops.base.arrays import Arrays
 from tfops.base.errors import explain
-from tfops.base.progress import showing
+from tfops.base.progress import counted, showing
 from tfops.compare.comparison import Mismatch
 from tfops.generation import proof as decoding
 from tfops.generation.loop import Step
@@ -39,7 +39,7 @@ class Decodings:
     @classmethod
     def of(cls, generation: decoding.Generation, prompts: Sequence[Arrays], min_snr: float | None) -> "Decodings":
         with showing("decoding in PyTorch"):
-            return cls(generation.settings, list(map(generation.record, prompts)), min_snr)
+            return cls(generation.settings, list(map(generation.record, counted(prompts, "prompts"))), min_snr)
 
 
 @dataclass(frozen=True)

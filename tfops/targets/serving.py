@@ -13,12 +13,17 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import IO, Any
 
+from tfops.base import progress
 from tfops.base.errors import CrashError, UnavailableError, UnsupportedError, explain, refusing
 
 _REFUSAL = re.compile(r"not (currently |yet )?(supported|implemented)|unsupported|not_implemented", re.IGNORECASE)
 
 _models: dict[int, Any] = {}
 """Each is kept while the parent has a use for it, since opening it again would take time and lose its state."""
+
+
+class Count(str):
+    """How far the work has come. Any number of these may come before a reply."""
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -33,11 +38,15 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             kill_group(os.getpid())
             os._exit(1)
 
+    def send(message: Any) -> None:
+        pickle.dump(message, replies)
+        replies.flush()
+
     threading.Thread(target=listen, daemon=True).start()
+    progress.send_counts_to(lambda count: send(Count(count)))
     while True:
         function, arguments = pending.get()
-        pickle.dump(function(*arguments), replies)
-        replies.flush()
+        send(function(*arguments))
 
 
 def kill_group(worker: int) -> None:

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tfops.base.errors import CrashError, UnavailableError
+from tfops.base.progress import show_count
 from tfops.base.scratch import Scratch
 from tfops.targets import serving
 
@@ -92,7 +93,9 @@ class _Worker:
         try:
             pickle.dump(request, self.process.stdin)
             self.process.stdin.flush()
-            return pickle.load(self.process.stdout)
+            while isinstance(reply := pickle.load(self.process.stdout), serving.Count):
+                show_count(str(reply))
+            return reply
         except (EOFError, OSError, pickle.UnpicklingError):
             code = self.process.wait()
             if timed_out.is_set():

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tfops.base.arrays import Arrays
+from tfops.base.progress import counted
 from tfops.base.structure import Nest
 from tfops.graph import Graph
 from tfops.validation.inputs.cases import Case
@@ -57,7 +58,7 @@ def reference_answers(
         return answer if case.asks_reference else None
 
     with reference.preserved():
-        answers = list(map(ask, cases))
+        answers = list(map(ask, counted(cases, "sets of inputs")))
         for number, (case, answer, keys) in enumerate(zip(cases, answers, random, strict=True)):
             if keys and answer and answer.values:
                 varies = varying(functools.partial(reference.outputs, case.inputs), keys)

@@ -11,6 +11,7 @@ from tfops.base import structure
 from tfops.base.arrays import as_array
 from tfops.base.calls import Call, read_calls
 from tfops.base.errors import explain
+from tfops.base.progress import showing
 from tfops.base.structure import Nest
 from tfops.graph.graph import layouts
 from tfops.runtimes.protocol import DEFAULT_TIMEOUT, Runtime, needs_python
@@ -88,10 +89,9 @@ def validate(
     is_callable = callable(subject) or isinstance(subject, Mapping)
     chosen, required = catalogue.choose(runtimes, timeout, target, is_callable=is_callable)
     rng = np.random.default_rng(seed)
-    outcomes = {
-        part.key: _examine(part, chosen, rng) for part in signatures.parts_of(subject, inputs, kwargs, dynamic, options)
-    }
-    report = joint.report_on(outcomes, rng, required)
+    with showing("validating"):
+        parts = signatures.parts_of(subject, inputs, kwargs, dynamic, options)
+        report = joint.report_on({part.key: _examine(part, chosen, rng) for part in parts}, rng, required)
     left_out = [name for name in catalogue.NAMES if name not in catalogue.TENSORFLOW] if runtimes is None else []
     return replace(report, not_run={**report.not_run, **dict.fromkeys(left_out, "not asked for")})
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfops.base.arrays import Arrays, as_array
 from tfops.base.errors import CrashError, Refusal, UnavailableError, UnsupportedError, explain
-from tfops.base.progress import showing
+from tfops.base.progress import counted, showing
 from tfops.graph import Graph
 from tfops.runtimes.protocol import DifferentiatingRuntime, Runtime
 from tfops.validation.repeatability import rewinding
@@ -50,7 +50,7 @@ def _run(graph: Graph, load: Callable[[Graph], Callable[..., Arrays]], calls: Se
     try:
         with rewinding(graph):
             runner = load(graph)
-            for arguments in calls:
+            for arguments in counted(calls, "sets of inputs"):
                 # Copies, so that a runtime that writes to its inputs cannot spoil the next one's.
                 results = runner(*({key: array.copy() for key, array in arrays.items()} for arrays in arguments))
                 # And one that reuses its buffers cannot spoil its own earlier results.

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tfops.base import provenance
+from tfops.base.progress import counted
 from tfops.core import traps
 from tfops.core.checks import MAX_SIZE, Policy, checked, checking
 from tfops.core.sizes import Condition, known, size_of
@@ -48,7 +49,7 @@ class Interpreter:
         frame = _Frame(self, values, numbers.copy(), tf.get_current_name_scope())
         last_uses = _last_uses(block)
         needs = precision.needs_of_results(block, self.lowerings, needed)
-        for position, node in enumerate(block.nodes):
+        for position, node in enumerate(counted(block.nodes, "ops")):
             try:
                 frame.run(node, needs[position])
             except Exception as error:

@@ -1,5 +1,6 @@
 """Whether inputs that tfops made up lie in a graph's domain. Outside it, runtimes may differ and none is wrong."""
 
+import itertools
 import re
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfops.base.arrays import Array, Arrays, has_nan_or_overflow, is_inexact, widened
 from tfops.base.errors import explain
+from tfops.base.progress import show_count
 from tfops.compare.tolerance import MASK_FILL
 from tfops.graph import Graph
 from tfops.graph.dataflow import downstream_of, inside_v1_control_flow, with_outputs
@@ -52,6 +54,7 @@ class Domain:
         watched += [tensor for node in self._rankings for tensor in data_inputs(node)]
         self._graph = Graph(with_outputs(frozen, [*self._outputs.values(), *watched, *self._counts], counters))
         self._answers: list[tuple[Arrays, Arrays]] = []
+        self._tries = itertools.count(1)
         self._is_stateful = frozen.is_stateful
         self._runner = session.load(self._graph)
         tensors, answer = self._runner(first), self._answer(first)
@@ -111,6 +114,7 @@ class Domain:
         return self.answer_for(inputs) or {}
 
     def _run(self, inputs: Arrays) -> Arrays:
+        show_count(f"{next(self._tries)} sets tried")
         if self._is_stateful:
             self._runner = self._session.load(self._graph)
         return self._runner(inputs)

@@ -1,8 +1,9 @@
 """Run PyTorch and the converted model on several inputs in turn, and say why they differ if they do."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from tfops.base import structure
 from tfops.base.arrays import Array, Arrays, has_nan_or_overflow, is_inexact, to_numpy, to_torch
 from tfops.base.errors import explain
-from tfops.base.progress import showing
+from tfops.base.progress import show_count, showing
 from tfops.base.snapshot import Slot, Snapshot, global_random_state
 from tfops.base.structure import Position
 from tfops.base.torch_modules import breaking_ties_by_position
@@ -53,10 +54,11 @@ class Checker:
     training: bool
     for_file: Traced | None = None
     """The model's trace for a target. It is tried first, so that the model needs no other trace if all is well."""
+    _calls: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def check(self, examples: Sequence[Example]) -> None:
         """Raises ConversionError. State is carried from one call to the next, and then put back."""
-        with self.subject.in_mode(self.training):
+        with self.subject.in_mode(self.training), showing("checking the capture"):
             for example in examples:
                 self._check_call(example, f"for {_format_example(example)}", is_made_up=False)
             self._check_made_up(examples)
@@ -155,6 +157,7 @@ class Checker:
 
     def _check_call(self, example: Example, label: str, *, is_made_up: bool) -> bool:
         """False if the call was dropped, which only one that is made up can be."""
+        show_count(f"call {next(self._calls)}")
         with showing(f"comparing with PyTorch {label}"):
             self._copy_state()
             expected = self._on_made_up(example) if is_made_up else self._on_example(example, label)

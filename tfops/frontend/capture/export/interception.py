@@ -1,11 +1,13 @@
 """Calls that `torch.export` would capture badly, and what stands in for them during a capture."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from tfops.base.progress import show_count
 from tfops.base.structure import Nest
 from tfops.frontend.capture import origins, patches
 from tfops.frontend.capture.export import fake_quantizers
@@ -50,6 +52,7 @@ class Interception(TorchFunctionMode):
         self.decisions = decisions
         self.gradients = GradientWatch(traces_backward=traces_backward, problem=problem)
         self.memory = MemoryWatch()
+        self._calls = itertools.count(1)
 
     def call(self, module: Callable[[], Nest], inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor]) -> Nest:
         self.gradients.watch(inputs)
@@ -66,6 +69,7 @@ class Interception(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond`, whose tracer would read the code below.
             return func(*args, **kwargs or {})
+        show_count(f"{next(self._calls)} calls of PyTorch")
         call = Call(func, tuple(args), kwargs or {})
         # An export would take `x.data` for a constant, and miss an assignment to it.
         if func in (torch.Tensor.detach, torch.detach, _DATA.__get__):

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import explain
+from tfops.base.progress import counted
 from tfops.targets.converted_file import OUTPUT
 from tfops.targets.litert.converter import signature_of
 from tfops.targets.litert.quantizing import models
@@ -46,7 +47,7 @@ class Signature:
     ) -> Iterator[dict[Tensor, Array]]:
         """In the float model."""
         run = self.runner(tensors)
-        for number, example in enumerate(examples):
+        for number, example in enumerate(counted(examples, "examples")):
             try:
                 yield dict(zip(tensors, run(self.arrays(example)), strict=True))
             except RuntimeError as error:

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from tfops.base.progress import counted
 from tfops.targets.litert.building import BOOL, FLOAT32, INT32, binary, cast, clip
 from tfops.targets.litert.editor import new_code, options_of
 from tfops.targets.litert.quantizing import structure
@@ -49,7 +50,7 @@ class Assembly:
 
         self._look_ahead(source)
         inputs = list(map(self._input, source.inputs))
-        for op in source.ops:
+        for op in counted(source.ops, "ops"):
             self._add(op)
         self.graph = Subgraph(inputs, list(map(self._output, source.outputs)), list(self._ops))
         self._name_tensors(source)
