@@ -9,11 +9,14 @@ import collections
 import contextlib
 import functools
 import numbers
+import os
 import queue
 import random
 import sys
 import sysconfig
+import tempfile
 import types
+import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -22,6 +25,7 @@ import numpy as np
 
 Path: TypeAlias = tuple[str, ...]
 """The attributes, keys and positions that lead to a value."""
+_Copy: TypeAlias = Callable[[Any], Callable[[], Any]]
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # What their objects hold is their own business, but for modules, tensors and generators.
@@ -32,6 +36,7 @@ _CONTAINERS = (
     *(collections.UserDict, collections.UserList, collections.ChainMap),
 )
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+_LARGE_TENSOR = 2**18
 _PLAIN = (numbers.Number, str, bytes, type(None))
 
 
@@ -68,6 +73,32 @@ class _Content:
     was_written: Callable[[], bool] = lambda: False
 
 
+class _Copies:
+    """Of tensors. The large ones lie in a temporary file, so that a model's weights are not in memory twice."""
+
+    def add(self, tensor: Any) -> Callable[[], Any]:
+        """Returns what gives the present values back."""
+        torch, copy = sys.modules["torch"], tensor.clone()
+        if copy.nbytes < _LARGE_TENSOR or not (copy.is_cpu and copy.is_floating_point()):
+            return lambda: copy
+        offset, shape, dtype = self._file.seek(0, os.SEEK_END), copy.shape, copy.dtype
+        self._file.write(copy.flatten().view(torch.uint8).numpy())
+
+        def read() -> Any:
+            flat = torch.empty(shape.numel(), dtype=dtype, device="cpu")
+            self._file.seek(offset)
+            self._file.readinto(flat.view(torch.uint8).numpy())
+            return flat.view(shape)
+
+        return read
+
+    @functools.cached_property
+    def _file(self) -> Any:
+        file = tempfile.TemporaryFile()  # noqa: SIM115  # It lasts as long as this object.
+        weakref.finalize(self, file.close)
+        return file
+
+
 class Snapshot:
     """With `through_code`, the variables that functions and methods name count too.
 
@@ -80,6 +111,7 @@ class Snapshot:
         """By id, every object that was reached, with the shortest path to it."""
         self._held: dict[Holder, dict[Any, Any]] = {}
         self._contents: dict[int, _Content] = {}
+        self._copies = _Copies()
         self.add(root)
 
     def add(self, root: Any, path: Path = ()) -> None:
@@ -89,7 +121,7 @@ class Snapshot:
             if isinstance(value, _PLAIN) or id(value) in self.found:
                 continue
             self.found[id(value)] = value, path
-            if content := _content_of(value, copies=id(value) not in self._uncopied):
+            if content := _content_of(value, None if id(value) in self._uncopied else self._copies.add):
                 self._contents[id(value)] = content
                 continue
             for holder in self._holders_in(value, path):
@@ -319,10 +351,10 @@ def _place_of(tensor: Any) -> tuple[Any, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def _content_of(value: Any, *, copies: bool) -> _Content | None:
+def _content_of(value: Any, copy: _Copy | None) -> _Content | None:
     torch = sys.modules.get("torch")
     if torch and torch.is_tensor(value):
-        return _tensor_content(value, copies) if is_dense(value) else _Content(lambda: False, lambda: None)
+        return _tensor_content(value, copy) if is_dense(value) else _Content(lambda: False, lambda: None)
     if isinstance(value, np.ndarray) and value.flags.writeable and not isinstance(value, np.memmap):
         return _saved_state(value.copy, functools.partial(np.copyto, value), np.ndarray.tobytes)
     if isinstance(value, bytearray | array.array):
@@ -357,25 +389,25 @@ def _saved_state(get: Callable[[], Any], put: Callable[[Any], Any], comparable: 
     return _Content(has_changed, lambda: put(before) if has_changed() else None)
 
 
-def _tensor_content(tensor: Any, copies: bool) -> _Content:
+def _tensor_content(tensor: Any, copy: _Copy | None) -> _Content:
     torch = sys.modules["torch"]
     storage, requires_grad = tensor.data, tensor.requires_grad  # `x.data = y` gives a tensor other memory.
-    values, was_leaf = storage.clone() if copies else None, tensor.is_leaf
+    values, was_leaf = copy(storage) if copy else None, tensor.is_leaf
 
     def version() -> int:
         return 0 if tensor.is_inference() else tensor._version  # noqa: SLF001
 
     def has_other_values() -> bool:
-        if values is None or torch.equal(storage, values):
+        if values is None or torch.equal(storage, before := values()):
             return False
-        return not ((storage == values) | (storage.isnan() & values.isnan())).all()
+        return not ((storage == before) | (storage.isnan() & before.isnan())).all()
 
     def restore() -> None:
         with torch.inference_mode(tensor.is_inference()):
             if _place_of(tensor) != _place_of(storage):
                 tensor.data = storage
-            if has_other_values():
-                storage.copy_(values)
+            if values and has_other_values():
+                storage.copy_(values())
         if was_leaf and not tensor.is_leaf and tensor._base is None:  # noqa: SLF001
             tensor.detach_()  # It was changed in place by something that has a gradient.
         if tensor.requires_grad != requires_grad and tensor.is_leaf:

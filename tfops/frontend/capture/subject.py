@@ -177,7 +177,8 @@ class Subject(torch.nn.Module):
         return observe(lambda: (*self.run(example), *self.buffers()), self._before.found)
 
     def observe(self, example: Example, training: bool, *, with_gradients: bool = False) -> Observation:
-        strangers, run = Snapshot(None), self._run_with_gradients if with_gradients else self.run
+        strangers = Snapshot(None, uncopied=self._before.found)
+        run = self._run_with_gradients if with_gradients else self.run
 
         def on_module(module: torch.nn.Module) -> None:
             if id(module) not in self._before.found and id(module) not in strangers.found:
