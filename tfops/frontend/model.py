@@ -167,11 +167,11 @@ class ConvertedModel(keras.Model):
         original = stored["sha256"].model() if isinstance(stored["sha256"], _Checksum) else None
         if original is None:
             return cls(program, _supplied_lowerings(program), **options)
-        executor, weights = executor_of(original), {weight.name: weight for weight in program.weights}
+        executor = executor_of(original)
         clone = cls(
             program,
             executor.user_lowerings,
-            lambda name: in_pytorch_order(executor.variables[name], weights[name]),
+            lambda weight: tf.convert_to_tensor(executor.variables[weight.name].value),
             **options,
         )
         clone._awaits_weights = original._awaits_weights  # noqa: SLF001

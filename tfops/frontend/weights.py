@@ -12,8 +12,8 @@ from tfops.base.arrays import Array
 from tfops.frontend.execute.interpreter import node_name
 from tfops.frontend.ir.program import Weight
 
-Values: TypeAlias = Callable[[str], Array]
-"""A weight's value in PyTorch's order, by name."""
+Values: TypeAlias = Callable[[Weight], tf.Tensor]
+"""A weight's value, in the order of axes that its variable has."""
 
 
 class Submodule(keras.layers.Layer):
@@ -54,7 +54,7 @@ def _add_weight(layer: keras.layers.Layer, name: str, weight: Weight, values: Va
     def initial_value(shape: Sequence[int], dtype: Any = None) -> tf.Tensor:
         if values is None:  # The values are about to be loaded.
             return tf.zeros(shape, weight.dtype)
-        return tf.constant(values(weight.name).transpose(weight.order))
+        return values(weight)
 
     is_averaged = weight.trainable or tf.as_dtype(weight.dtype).is_floating
     return layer.add_weight(

@@ -103,7 +103,7 @@ def capture(
         supplied = {op: entry for op, entry in target.lowerings.items() if op not in LOWERINGS} | supplied
 
     def attempt() -> Capture:
-        tensors, captures = Tensors(subject), {}
+        tensors, captures = Tensors(subject, is_for_converter=bool(target and not target.needs_gradients)), {}
 
         def refused_in(block: Block) -> list[Refusal]:
             return refused_by_lowerings(block, list(examples[0]), tensors, supplied, target or TENSORFLOW)
@@ -119,7 +119,9 @@ def capture(
             built = _program(signature, examples[0], tensors, list(captures.values()), supplied)
             built = replace(built, lacks_training_mode=lacks_training_mode)
             built, borrowed = shared.borrow(built, tensors) if shared else (built, {})
-            model = ConvertedModel(built, supplied, tensors.value_of, borrowed=borrowed, name=_name_of(source))
+            model = ConvertedModel(
+                built, supplied, tensors.initial_values(built), borrowed=borrowed, name=_name_of(source)
+            )
             executor_of(model).signature = signature
             if shared:
                 shared.lend(executor_of(model), tensors)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import keras
+import tensorflow as tf
 import torch
 
 from tfops.base.arrays import Array, to_numpy
@@ -13,15 +14,20 @@ from tfops.frontend.capture.examples import dtype_name
 from tfops.frontend.capture.subject import Subject
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute.axis_order import kernel_order
-from tfops.frontend.execute.executor import Executor
+from tfops.frontend.execute.executor import Executor, updated_weights
 from tfops.frontend.ir.program import DTYPES, Literal, Program, Spec, Weight
+from tfops.frontend.weights import Values
 
 LARGEST_LITERAL = 1024
 """A constant of more elements becomes a frozen weight, so that no graph has to hold it."""
+_ALIGNMENT = 64
+"""TensorFlow's kernels abort on memory that starts elsewhere."""
 
 
 class Tensors:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, *, is_for_converter: bool) -> None:
+        """A model that is only for a converter is never trained, so it can read the module's own memory."""
+        self._is_for_converter = is_for_converter
         self.weights: dict[str, Weight] = {}
         self.literals: dict[str, Literal] = {}
         self.sources: dict[str, torch.Tensor] = {}
@@ -83,7 +89,7 @@ class Tensors:
             return
         self.used.add(name)
         rank = len(self.weights[name].shape)
-        if not as_kernel or rank < 2:
+        if not as_kernel or rank < (3 if self._is_for_converter else 2):
             self._needed_in_pytorch_order.add(name)
         order = tuple(range(rank)) if name in self._needed_in_pytorch_order else kernel_order(rank)
         self.weights[name] = replace(self.weights[name], order=order)
@@ -92,6 +98,18 @@ class Tensors:
         """Without a copy, where NumPy has the dtype."""
         tensor = self.sources[name]
         return to_numpy(tensor) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
+
+    def initial_values(self, program: Program) -> Values:
+        updated = {name for mode in program.modes for name in updated_weights(mode)}
+
+        def value(weight: Weight) -> tf.Tensor:
+            tensor = self.sources[weight.name]
+            is_fixed = self._is_for_converter and isinstance(tensor, torch.nn.Parameter) and weight.name not in updated
+            if is_fixed and _suits_tensorflow(ordered := tensor.detach().permute(weight.order)):
+                return tf.experimental.dlpack.from_dlpack(ordered.__dlpack__())
+            return tf.constant(self.value_of(weight.name).transpose(weight.order))
+
+        return value
 
     def _add_weight(self, name: str, tensor: torch.Tensor, state_keys: tuple[str, ...]) -> None:
         trainable = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
@@ -123,6 +141,11 @@ class SharedWeights:
             tensor = tensors.sources[weight.name]
             if weight.name in tensors.used or not isinstance(tensor, torch.nn.Parameter):
                 self._held.setdefault(_memory_of(tensor), (tensor, weight, executor.variables[weight.name]))
+
+
+def _suits_tensorflow(tensor: torch.Tensor) -> bool:
+    is_plain = tensor.is_cpu and tensor.dtype in (torch.float16, torch.float32) and tensor.ndim > 1
+    return is_plain and tensor.numel() > 0 and tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0
 
 
 def _memory_of(tensor: Any) -> Hashable:
