@@ -27,14 +27,19 @@ from tfops.targets import serving
 _log = logging.getLogger("tfops")
 
 # The reply pipe moves off standard output before anything can print to it, and telemetry is off before any import.
+# Keras would import matplotlib, and the collector would search what the imports make, again and again.
 _BOOTSTRAP = """
-import os, sys
+import gc, os, sys
 replies = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)
 sys.path[:] = sys.argv[1:]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
+sys.modules["matplotlib"] = None
+gc.disable()
 from tfops.targets.serving import serve
+gc.freeze()
+gc.enable()
 serve(sys.stdin.buffer, replies)
 """
 _IMPORT_TIMEOUT = 300.0
@@ -61,6 +66,7 @@ class _Worker:
         self._scratch.kill_if_orphaned(self.process.pid)
         self._printed = log.open(encoding="utf-8", errors="replace")
         self._was_stopped = False
+        self._is_starting = False
         # Not in `stop`, which may come while another thread is reading from them.
         weakref.finalize(self, _close, self.process.stdin, self.process.stdout, self._printed)
 
@@ -68,6 +74,22 @@ class _Worker:
     def environment(self) -> dict[str, str]:
         own = {"TMPDIR": str(self._scratch.path), "CUDA_VISIBLE_DEVICES": "-1", "ORT_DISABLE_TELEMETRY": "1"}
         return os.environ | own
+
+    def start_importing(self, modules: Sequence[str]) -> None:
+        """Without waiting. Whatever goes wrong shows when the same is asked again."""
+        self._is_starting = True
+        with contextlib.suppress(OSError):
+            self._send((serving.import_modules, (modules,)))
+
+    def finish_importing(self) -> None:
+        if self._is_starting:
+            self._is_starting = False
+            try:
+                self._exchange(None, _IMPORT_TIMEOUT)
+            except BaseException as error:
+                self.stop()
+                if isinstance(error, _KilledError) or not isinstance(error, CrashError | TimeoutError):
+                    raise
 
     def ask(self, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(*arguments)`, in the worker. It returns its errors, and they are raised here."""
@@ -80,8 +102,14 @@ class _Worker:
             raise reply
         return reply
 
+    def _send(self, request: Any) -> None:
+        assert self.process.stdin
+        pickle.dump(request, self.process.stdin)
+        self.process.stdin.flush()
+
     def _exchange(self, request: Any, timeout: float) -> Any:
-        assert self.process.stdin and self.process.stdout  # noqa: PT018
+        """Without a request, it waits for the reply to one that has been sent."""
+        assert self.process.stdout
         timed_out = threading.Event()
 
         def expire() -> None:
@@ -91,8 +119,8 @@ class _Worker:
         watchdog = threading.Timer(min(timeout, threading.TIMEOUT_MAX), expire)
         watchdog.start()
         try:
-            pickle.dump(request, self.process.stdin)
-            self.process.stdin.flush()
+            if request:
+                self._send(request)
             while isinstance(reply := pickle.load(self.process.stdout), serving.Count):
                 show_count(str(reply))
             return reply
@@ -141,6 +169,15 @@ _models: "weakref.WeakValueDictionary[int, Model]" = weakref.WeakValueDictionary
 _numbers = itertools.count()
 
 
+def start(modules: Sequence[str]) -> None:
+    """Have a worker import these while the caller does other work. One that runs already is left alone."""
+    if os.getpid() not in _workers:
+        with _lock:
+            if os.getpid() not in _workers:
+                _workers[os.getpid()] = _Worker()
+                _workers[os.getpid()].start_importing(modules)
+
+
 def convert(modules: Sequence[str], timeout: float, converter: Callable[..., None], *arguments: Any) -> None:
     """`converter(*arguments)`, in the worker. If it fails, it does not support the model."""
     with _lock:
@@ -179,7 +216,8 @@ def stop() -> None:
 
 
 def _running_worker() -> _Worker:
-    worker = _workers.get(os.getpid())
+    if (worker := _workers.get(os.getpid())) and worker.process.poll() is None:
+        worker.finish_importing()
     if worker is None or worker.process.poll() is not None:
         stop()
         worker = _workers[os.getpid()] = _Worker()
