@@ -16,7 +16,7 @@ GradientRunner: TypeAlias = Callable[[Arrays, Arrays], Arrays]
 
 @runtime_checkable
 class Runtime(Protocol):
-    """It may also have the properties `keeps_state`, `can_be_stopped` and `can_be_bisected`. Each defaults to True."""
+    """The manual lists its optional members, under "Validate a model"."""
 
     @property
     def name(self) -> str: ...
