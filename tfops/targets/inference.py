@@ -9,6 +9,7 @@ from tfops.core.target import Failure, Target
 from tfops.frontend.ir.program import VIEWS, Argument, Block, Node, Value, arguments_of
 from tfops.targets import inference_lowerings
 from tfops.targets.decompositions.rewriting import Decomposition
+from tfops.targets.patterns import sharing_heads, shuffling_channels
 
 _PASSING_ON = ("aten.alias.default", "aten.clone.default", "aten.permute.default", *VIEWS)
 _PRODUCTS = tuple(f"aten.{op}.default" for op in ("linear", "matmul", "bmm", "scaled_dot_product_attention"))
@@ -24,7 +25,7 @@ def inference_target(
         keeps_nan=False,
         has_float64=False,
         fails_by=Failure.ASSERT | Failure.TRAP,
-        passes=(without_gradient_marks, marking_views, *passes),
+        passes=(without_gradient_marks, sharing_heads, shuffling_channels, marking_views, *passes),
         decompositions=tuple(decompositions),
     )
     inference_lowerings.register(target)

@@ -9,15 +9,21 @@ from tfops.core.primitives import broadcast, reshape
 from tfops.core.sizes import Size, known, sizes_of
 from tfops.core.spatial import maxima
 from tfops.core.spatial.windows import Window
-from tfops.core.target import Target, replaceable
+from tfops.core.target import Target, current_target, replaceable
 from tfops.frontend.execute.axis_order import elementwise
 from tfops.frontend.execute.promotion import Operand
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir.program import VIEWS
-from tfops.frontend.lowerings import activations, convolution, matrix_products, rearranging, reductions
+from tfops.frontend.lowerings import activations, attention, convolution, matrix_products, rearranging, reductions
+from tfops.frontend.lowerings.attention import Attend
+from tfops.targets.patterns import RANK_OF_SHARED_HEADS
+
+_MOST_ROWS_OF_MASK = 2**10
+"""Up to here, its copy for each head of a group costs less than the longer products gain."""
 
 
 def register(target: Target) -> None:
+    attention.with_shared_heads.on(target)(with_shared_heads)
     convolution.dilated.on(target)(dilated)
     convolution.grouped.on(target)(grouped)
     matrix_products.times_kernel.on(target)(times_kernel)
@@ -93,6 +99,36 @@ def view(
 def regrouped(x: tf.Tensor, shape: list[int | None], only_multiplied: bool) -> tf.Tensor | None:
     """For a view that changes only fixed axes: its result, if the target has a better way than a reshape."""
     return None
+
+
+def with_shared_heads(
+    attend: Attend, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, is_causal: bool
+) -> tf.Tensor:
+    """Without a copy of keys and values. A group's heads become more rows of one, or get an axis of their own."""
+    heads, length, groups = query.shape[-3], query.shape[-2], key.shape[-3]
+    mask_heads, mask_rows = (1, 1) if mask is None else [1, 1, 1, *mask.shape][-3:-1]
+    is_plain = all(x.shape.rank == 4 for x in (query, key, value)) and value.shape[1] == groups
+    if not (is_plain and heads and groups and mask_heads) or current_target().max_rank < RANK_OF_SHARED_HEADS:
+        return attention.with_shared_heads.default(attend, query, key, value, mask, is_causal)
+    members = heads // groups
+
+    if length and not is_causal and mask_heads == 1 and (mask_rows == 1 or members * length <= _MOST_ROWS_OF_MASK):
+        mask = mask if mask_rows == 1 else tf.concat([mask] * members, -2)
+        result = attend(_with_sizes(query, slice(1, 3), groups, members * length), key, value, mask)
+        return _with_sizes(result, slice(1, 3), heads, length)
+
+    if mask is not None and mask.shape.rank > 2:
+        mask = tf.expand_dims(mask, -3) if mask_heads == 1 else _with_sizes(mask, slice(-3, -2), groups, members)
+    in_groups = _with_sizes(query, slice(1, 2), groups, members)
+    result = attend(in_groups, tf.expand_dims(key, 2), tf.expand_dims(value, 2), mask)
+    return _with_sizes(result, slice(1, 3), heads)
+
+
+def _with_sizes(x: tf.Tensor, axes: slice, *new: int) -> tf.Tensor:
+    """A view with other fixed sizes in the place of these, where the sign of a zero does not matter."""
+    sizes, shape = sizes_of(x), x.shape.as_list()
+    sizes[axes] = shape[axes] = new
+    return view(x, sizes, shape=shape, keeps_unknown_sizes=None in shape, only_multiplied=True)
 
 
 def times_kernel(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, transpose: bool) -> tf.Tensor:

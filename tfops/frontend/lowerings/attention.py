@@ -1,19 +1,24 @@
 """Scaled dot-product attention."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tfops import ops
 from tfops.core.dtypes import in_full_precision
 from tfops.core.sizes import known, size_of
+from tfops.core.target import replaceable
 from tfops.frontend.execute.promotion import Factor
 from tfops.frontend.execute.registry import lowering
 from tfops.frontend.ir import expressions
 from tfops.frontend.lowerings.arithmetic import scaled
 from tfops.frontend.lowerings.creation import diagonal_numbers
 from tfops.frontend.lowerings.random import dropout
+
+Attend: TypeAlias = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor | None], tf.Tensor]
 
 
 @lowering("aten.scaled_dot_product_attention.default")
@@ -28,8 +33,31 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> tf.Tensor:
+    attend = functools.partial(_attend, dropout_rate=dropout_rate, is_causal=is_causal, scale=scale)
     if enable_gqa:
-        key, value = (ops.repeat_interleave(x, size_of(query, -3) // size_of(x, -3), -3) for x in (key, value))
+        return with_shared_heads(attend, query, key, value, mask, is_causal)
+    return attend(query, key, value, mask)
+
+
+@replaceable
+def with_shared_heads(
+    attend: Attend, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, is_causal: bool
+) -> tf.Tensor:
+    """Each head of the keys and the values serves a group of the query's."""
+    key, value = (ops.repeat_interleave(x, size_of(query, -3) // size_of(x, -3), -3) for x in (key, value))
+    return attend(query, key, value, mask)
+
+
+def _attend(
+    query: tf.Tensor,
+    key: tf.Tensor,
+    value: tf.Tensor,
+    mask: tf.Tensor | None,
+    *,
+    dropout_rate: float,
+    is_causal: bool,
+    scale: float | None,
+) -> tf.Tensor:
     if scale is None:
         scale = _default_scale(query)
     scores = in_full_precision(tf.matmul(scaled(query, scale), key, transpose_b=True))
