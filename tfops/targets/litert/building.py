@@ -51,6 +51,11 @@ def integers(x: Tensor) -> list[int]:
     return x.value.ravel().tolist()
 
 
+def either_way(op: Op) -> tuple[list[Tensor], list[Tensor]]:
+    """The two operands of an op that commutes, in both orders."""
+    return op.inputs, op.inputs[::-1]
+
+
 def axes_of(x: Tensor, axes: Tensor) -> list[int]:
     return sorted({axis % x.rank for axis in integers(axes)}) if x.rank else []
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
 from tfops.targets.litert.building import FLOAT32, constant, make
-from tfops.targets.litert.subgraph import Op, Subgraph, Tensor, in_order
+from tfops.targets.litert.subgraph import Op, Subgraph, Tensor, alone, as_model, in_order
 
 Results: TypeAlias = Tensor | list[Tensor] | None
 Fail: TypeAlias = Callable[[Tensor], None]
@@ -40,8 +42,11 @@ def rule(*kinds: str, in_floats: bool = False, checks: bool = False) -> Callable
     return lambda function: Rule(function, kinds, in_floats, checks)
 
 
-def rewrite(subgraph: Subgraph, rules: Sequence[Rule]) -> None:
-    """In place, each op by the first rule that takes it. Ops that repeat another, or that nothing reads, go."""
+def rewrite(subgraph: Subgraph, rules: Sequence[Rule]) -> bool:
+    """In place, each op by the first rule that takes it. Ops that repeat another, or that nothing reads, go.
+
+    Returns whether any op was replaced.
+    """
     substitutes: dict[Tensor, Tensor] = {}
     done: dict[Hashable, Op] = {}
     known: set[Op] = set(subgraph.ops)
@@ -64,7 +69,7 @@ def rewrite(subgraph: Subgraph, rules: Sequence[Rule]) -> None:
             done[key] = op
             continue
         if (depth := depths.get(op, 0)) > _MOST_STEPS:
-            raise RuntimeError(f"tfops's rules for the device do not come to an end at {op.kind} {op.output.name!r}")
+            raise RuntimeError(f"tfops's rules do not come to an end at {op.kind} {op.output.name!r}")
         substitutes.update(zip(op.outputs, results, strict=True))
         new_ops = list(in_order([*results, *failures], known))
         for tensor in (tensor for new in new_ops for tensor in new.outputs):
@@ -76,6 +81,20 @@ def rewrite(subgraph: Subgraph, rules: Sequence[Rule]) -> None:
     subgraph.outputs = list(map(current, subgraph.outputs))
     subgraph.failures = list(dict.fromkeys(map(current, subgraph.failures)))
     subgraph.ops = _needed(list(done.values()), {*subgraph.outputs, *subgraph.failures})
+    return bool(substitutes)
+
+
+def evaluated(op: Op) -> Results:
+    """The results of an op on constants. None if LiteRT cannot compute them, so that the op stays."""
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    try:
+        interpreter = Interpreter(model_content=as_model(alone(op)), experimental_op_resolver_type=plain)
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+        values = [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+    except (RuntimeError, ValueError):
+        return None
+    return [constant(value, x.dtype, x.quantization) for value, x in zip(values, op.outputs, strict=True)]
 
 
 def _replacement(op: Op, rules: Sequence[Rule], failures: list[Tensor]) -> list[Tensor] | None:

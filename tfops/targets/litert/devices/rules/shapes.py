@@ -1,7 +1,6 @@
 """Rules that every device needs for the ops that only move elements, and for constants."""
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfops.targets.litert.building import (
     concatenate,
@@ -13,8 +12,8 @@ from tfops.targets.litert.building import (
     reshape,
     with_size,
 )
-from tfops.targets.litert.rewriting import RANDOM, WITH_EFFECTS, Results, rule
-from tfops.targets.litert.subgraph import Op, Tensor, alone, as_model
+from tfops.targets.litert.rewriting import RANDOM, WITH_EFFECTS, Results, evaluated, rule
+from tfops.targets.litert.subgraph import Op, Tensor
 
 
 @rule()
@@ -27,15 +26,7 @@ def folded(op: Op) -> Results:
         return None
     if any(x.dtype == object for x in op.tensors):
         return None
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    try:
-        interpreter = Interpreter(model_content=as_model(alone(op)), experimental_op_resolver_type=plain)
-        interpreter.allocate_tensors()
-        interpreter.invoke()
-        values = [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
-    except (RuntimeError, ValueError):  # The op stays, and the device has its say.
-        return None
-    return [constant(value, x.dtype, x.quantization) for value, x in zip(values, op.outputs, strict=True)]
+    return evaluated(op)
 
 
 @rule("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
