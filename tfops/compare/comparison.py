@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfops.base.arrays import Array, is_inexact, widened
-from tfops.compare.tolerance import NOISE_MARGIN, Tolerance
+from tfops.compare.tolerance import NOISE_MARGIN, Tolerance, magnitudes_of, median_magnitude
 
 # Rounding seldom comes near what is allowed. If most of this many values use more than this share of it, they are off
 # for another reason, and are held to that share.
@@ -16,6 +16,7 @@ _MANY_VALUES = 32
 _USUAL_SHARE = 0.25
 # A longer measurement of noise does not raise what is allowed by more than this, unless it sees a value jump.
 _WITHIN_REACH = 4
+_CLOSE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,15 @@ def type_difference(expected: Array, actual: Array, *, any_shape: bool = False) 
 
 def are_identical(first: Array, second: Array) -> bool:
     return not type_difference(first, second) and not _differs_in_bits(first, second).any()
+
+
+def is_close(expected: Array, actual: Array) -> bool:
+    """Whether no error is more than a thousandth of a typical value, or of its own. Only floats may differ at all."""
+    if type_difference(expected, actual) or not is_inexact(expected):
+        return are_identical(expected, actual)
+    magnitudes = magnitudes_of(expected)
+    typical = median_magnitude(magnitudes[magnitudes > 0])
+    return bool(np.all(distance(expected, actual) <= _CLOSE * np.maximum(magnitudes, typical)))
 
 
 def distance(expected: Array, actual: Array) -> Array:

@@ -1,5 +1,6 @@
 """Step one: the right answer for each call."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -57,7 +58,8 @@ def reference_answers(
             return None
         return answer if case.asks_reference else None
 
-    with reference.preserved():
+    will_be_called = any(random) or any(case.answer is None for case in cases)
+    with reference.preserved() if will_be_called else contextlib.nullcontext():
         answers = list(map(ask, counted(cases, "sets of inputs")))
         for number, (case, answer, keys) in enumerate(zip(cases, answers, random, strict=True)):
             if keys and answer and answer.values:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfops.base.calls import Call, Calls
-from tfops.compare.comparison import Mismatch
+from tfops.compare.comparison import Mismatch, is_close
 from tfops.graph import Graph
 from tfops.runtimes.protocol import Runner, Runtime
 from tfops.runtimes.session import Session
@@ -81,6 +81,18 @@ class Examination:
         old = self.forward.findings[name]
         finding = replace(old, result=replace(old.result, status="mismatch", mismatches=[mismatch]))
         return replace(self, forward=replace(self.forward, findings={**self.forward.findings, name: finding}))
+
+    def matches_closely(self, name: str) -> bool:
+        """Whether that runtime is so near the reference on every set that no wrong op can hide in the graph's noise."""
+        answers, run = self.forward.truth.answers, self.forward.runs[name]
+        if self.forward.findings[name].result.status != "match" or not any(case.is_extra for case in self.plan.cases):
+            return False
+        for answer, actual in zip(answers, run.outputs, strict=False):
+            if answer.runtime or answer.varies:
+                return False
+            if not all(key in actual and is_close(x, actual[key]) for key, x in answer.values.items()):
+                return False
+        return True
 
     @contextlib.contextmanager
     def original(self) -> Iterator[Runner]:

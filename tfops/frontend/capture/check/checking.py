@@ -67,6 +67,18 @@ class Checker:
             self._check_state(examples[0])
         self._copy_state()
 
+    @property
+    def sees_more_than_a_proof(self) -> bool:
+        """That of a file compares no buffers, and makes up no values that would take a hidden branch."""
+        return bool(self._updated) or self.subject.reads_values
+
+    def check_module(self, examples: Sequence[Example]) -> None:
+        """The part of `check` that needs PyTorch alone, for when a file is about to be compared with the module."""
+        with self.subject.in_mode(self.training), showing("looking for state in the module"):
+            for example in (*examples, examples[0]):  # A cache has then settled.
+                self._on_example(example, f"for {_format_example(example)}")
+            self._check_state(examples[0])
+
     def check_beside(self, example: Example, other: "Checker", others_example: Example) -> None:
         """Refuse if its results depend on what another signature leaves outside the buffers that they share."""
         if self.subject.program is not None or other.subject.program is not None:
