@@ -212,11 +212,9 @@ def test_a_model_past_the_protobuf_limit_runs_where_it_can(monkeypatch):
     weights = tf.Variable(tf.ones([1000]))
     graph = Graph.from_function(lambda x: x * tf.reduce_sum(weights), X)
     report = assert_valid(graph, X, expected=1000 * X, runtimes="all")
-    assert [name for name, result in report.results.items() if "limit of 2 GiB" in str(result.reason)] == [
-        "litert",
-        "onnx",
-        "openvino",
-    ]
+    refused = [name for name, result in report.results.items() if "limit of 2 GiB" in str(result.reason)]
+    assert refused == ["litert", "onnx"]  # So small a weight counts as a part of the graph.
+    assert report.results["openvino"].status == "match"
     with pytest.raises(tfops.runtimes.UnsupportedError, match="limit of 2 GiB"):
         _ = graph.graph_def
 

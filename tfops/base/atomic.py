@@ -18,10 +18,13 @@ _SWAP_CALLS = {"linux": ("renameat2", -100), "darwin": ("renameatx_np", -2)}
 
 
 @contextlib.contextmanager
-def publishing_file(path: Path, overwrite: bool, companions: Sequence[str] = ()) -> Iterator[Path]:
+def publishing_file(
+    path: Path, overwrite: bool, companions: Sequence[str] = (), attachment: str | None = None
+) -> Iterator[Path]:
     """Yield a path to write a file to, which moves to `path` if the block succeeds.
 
-    `companions` are the suffixes of the files beside it that belong to it, and move with it.
+    `companions` are the suffixes of the files beside it that belong to it, and move with it. So does a file with
+    the name `attachment`, if the block writes one.
     """
     main, beside = path.resolve(), places_beside(path, companions)
     _check_file_replaceable(main, list(beside), overwrite)
@@ -29,8 +32,10 @@ def publishing_file(path: Path, overwrite: bool, companions: Sequence[str] = ())
         draft = folders.enter_context(staging_folder(main.parent)) / f"model{path.suffix.lower()}"
         yield draft
         moves = [(draft, main)]
-        for place, suffix in beside.items():
-            written = draft.with_suffix(suffix)
+        drafts = {place: draft.with_suffix(suffix) for place, suffix in beside.items()}
+        if attachment and attachment in os.listdir(draft.parent):  # noqa: PTH208  # The name may be too long to ask for.
+            drafts[path.with_name(attachment).resolve()] = draft.with_name(attachment)
+        for place, written in drafts.items():
             if place.parent != main.parent or written in dict(moves):  # A link may lead to another file system.
                 written = Path(shutil.copy(written, folders.enter_context(staging_folder(place.parent))))
             moves.append((written, place))
@@ -38,8 +43,8 @@ def publishing_file(path: Path, overwrite: bool, companions: Sequence[str] = ())
             sync(written)  # Some file systems report a full disk only now.
             keep_permissions(place if place.exists() else main, written)
             place.parent.mkdir(parents=True, exist_ok=True)
-        _check_file_replaceable(main, list(beside), overwrite)
-        if beside:
+        _check_file_replaceable(main, list(drafts), overwrite)
+        if drafts:
             replace_together(moves)
         else:
             draft.replace(main)

@@ -36,6 +36,10 @@ class UnsupportedError(Exception):
     """The nodes that are the cause, as the runtime calls them."""
 
 
+class TooLargeError(UnsupportedError):
+    """A format cannot hold a model of this size."""
+
+
 def refusing(refusals: Sequence[Refusal], message: str | None = None) -> UnsupportedError:
     error = UnsupportedError(message or summary(refusals))
     error.refusals = tuple(refusals)

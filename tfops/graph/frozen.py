@@ -8,13 +8,22 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfops.base.arrays import Array
-from tfops.base.errors import UnsupportedError, explain
+from tfops.base.errors import TooLargeError, explain
 from tfops.graph.effects import state_writer
 from tfops.graph.inline import inlined
 from tfops.graph.nodes import GraphDef, Index, NodeDef, every_node, make_constant, make_node, node_name
 from tfops.graph.state import DENSE_TABLE, State, fill_node, is_only_read, value_dtypes
 
 PROTOBUF_LIMIT = 2**31
+
+
+def fits_protobuf(size: int) -> bool:
+    return size < PROTOBUF_LIMIT
+
+
+def require_protobuf_size(size: int, what: str = "the model holds", advice: str = "") -> None:
+    if not fits_protobuf(size):
+        raise TooLargeError(f"{what} {size / 2**30:.1f} GiB, past protobuf's limit of 2 GiB{advice}")
 
 
 def import_graph(graph_def: GraphDef) -> tf.Graph:
@@ -62,12 +71,11 @@ class FrozenGraph:
     def optional_inputs(self) -> list[str]:
         return [key for key, spec in self.inputs.items() if self.index.producer(spec.name).op != "Placeholder"]
 
-    def require_protobuf_size(self) -> None:
-        """Raise if nodes and weights together do not fit in one protocol buffer."""
-        size = sum(node.ByteSize() for node in every_node(self.graph_def))
-        size += sum(value.nbytes for values in self.state.values() for value in values)
-        if size >= PROTOBUF_LIMIT:
-            raise UnsupportedError(f"the model holds {size / 2**30:.1f} GiB, past protobuf's limit of 2 GiB")
+    @functools.cached_property
+    def size(self) -> int:
+        """The bytes of its nodes and weights."""
+        of_nodes = sum(node.ByteSize() for node in every_node(self.graph_def))
+        return of_nodes + sum(value.nbytes for values in self.state.values() for value in values)
 
     def cut(self, tensors: list[str]) -> "FrozenGraph":
         """The part that computes `tensors`, which may lie inside called functions."""
@@ -102,7 +110,7 @@ class FrozenGraph:
 
     def self_contained(self) -> GraphDef:
         """A GraphDef with the state inside: constants where possible, else filled by a node called `init`."""
-        self.require_protobuf_size()
+        require_protobuf_size(self.size)
         if not self.state:
             return self.index.rebuilt(self.graph_def.node)
         index = self.flat_index

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from tfops._collector import fewer_full_collections
 from tfops._internals import eager_mode
-from tfops.base.errors import UnavailableError, UnsupportedError
+from tfops.base.errors import TooLargeError, UnavailableError, UnsupportedError
 from tfops.base.paths import local_path
 from tfops.base.progress import showing
 from tfops.base.structure import Nest
@@ -35,7 +36,7 @@ from tfops.validation import Report, catalogue
 from tfops.validation.options import Options
 from tfops.validation.refusals import rehearsal
 from tfops.validation.report.combining import combined
-from tfops.validation.report.result import Result
+from tfops.validation.report.result import Result, Status
 from tfops.validation.report.verdict import report_on_failed_write
 
 DEFAULT_TIMEOUT = 3600.0
@@ -43,6 +44,7 @@ DEFAULT_TIMEOUT = 3600.0
 
 
 @eager_mode()
+@fewer_full_collections()
 def convert(
     subject: Any,
     path: str | os.PathLike[str],
@@ -102,8 +104,10 @@ def convert(
     if name in catalogue.NAMES:  # The report has a row for each name.
         name = f"./{name}"
     format = format_of(destination, target)(settings.timeout, settings.allow_unsafe, quantize, opset)
+    format = replace(format, file_name=destination.name)
     format.check_request(destination)
     sources.require_other_path(subject, format.places(destination))
+    format.prepare()
     generation = generation_among(subject) if isinstance(subject, Mapping) else None
     planned = planning.plan(subject, inputs, kwargs, dynamic, settings, calibration, format, generation)
     format = replace(format, metadata=planned.metadata)
@@ -119,29 +123,44 @@ def convert(
     with showing(name), format.publishing(destination, overwrite) as draft:
         # 1. Capture.
         capturing = Capturing(format, lowerings, channels_last_outputs, check, np.random.default_rng(settings.seed))
-        parts = capturing.all(planned.parts)
+        try:
+            parts = capturing.all(planned.parts)
+        except TooLargeError as error:
+            raise _refusal(name, _not_run(name, "unsupported", error)) from None
         graphs = [part.examples.graph for part in parts]
 
-        # 2. Write. A refusal should not wait for long work, so a converter is asked before the capture is checked.
+        # 2. Write. A refusal should not wait for long work, so a converter is asked before a capture is checked.
         refusing = functools.partial(_refusing, name, parts, format)
         steps = generation.keys if generation else ()
         quantizing = asked and Quantizing(
             asked, parts, draft, name, refusing, steps, by_key=isinstance(subject, Mapping)
         )
-        writes_first = isinstance(format, Converter) and all(rehearsal.is_quick(graph.frozen) for graph in graphs)
+        # The proof of an exact file is one of its capture too, which then needs a check only if that leaves a doubt.
+        is_exact = isinstance(format, Converter) and not (quantize or settings.is_for_device)
+        proved_by_file = [part for part in parts if is_exact and part.source.check_module]
+        writes_first = len(proved_by_file) == len(parts) or (
+            isinstance(format, Converter) and all(rehearsal.is_quick(graph.frozen) for graph in graphs)
+        )
+
+        def check_captures() -> None:
+            for part in parts:
+                if part in proved_by_file:
+                    part.check_module()
+                else:
+                    part.check_capture()
+
         if not writes_first:
             for part in parts if isinstance(format, Converter) else ():
                 with _refusing(name, [part], format):
                     rehearsal.require_support(_in_float(format), part.examples.graph, must_start=check)
-            for part in parts:
-                part.check_capture()
+            check_captures()
         if quantizing:
             file: Runtime = quantizing.first_file(start, may_run=check)
         else:
-            with refusing(), showing(f"writing {name}"):
+            with refusing(), showing("writing"):
                 file = format.write(graphs, draft, name)
-        for part in parts if writes_first else ():
-            part.check_capture()
+        if writes_first:
+            check_captures()
 
         # 3. Validate, and improve the file where its accuracy falls short.
         if check:
@@ -153,9 +172,12 @@ def convert(
                 if quantizing:
                     proof = quantizing.best(proof)
                 elif proof.is_too_coarse and (finer := format.more_exact()):
-                    with refusing(), showing(f"writing {name} again, more exactly"):
+                    with refusing(), showing("writing again, more exactly"):
                         proof = proof.with_file(finer.write(graphs, draft, name))
                 report = proof.report(capturing.rng, parts[0].required)
+            for part, examination in zip(parts, proof.examinations, strict=True):
+                if part in proved_by_file and not examination.matches_closely(name):
+                    part.check_capture()
         else:
             report = combined({graph.key: _unproved(graph, file) for graph in graphs}, {})
         if quantizing:
@@ -196,8 +218,11 @@ def _require_runtime(name: str, converter: Converter) -> None:
     try:
         converter.require_runtime()
     except UnavailableError as error:
-        report = Report({name: Result("unavailable", str(error))}, "nothing", required=frozenset({name}))
-        raise _refusal(name, replace(report, not_run={name: "unavailable"})) from None
+        raise _refusal(name, _not_run(name, "unavailable", error)) from None
+
+
+def _not_run(name: str, status: Status, error: Exception) -> Report:
+    return Report({name: Result(status, str(error))}, "nothing", required=frozenset({name}), not_run={name: status})
 
 
 def _refusal(name: str, report: Report) -> ConversionError:

@@ -24,7 +24,7 @@ from tfops.validation.pipeline import Examination
 from tfops.validation.signatures import Part, naming
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Captured:
     subject: Any
     source: Source
@@ -39,6 +39,11 @@ class Captured:
     def check_capture(self) -> None:
         with naming(self.examples.graph.key):
             self.source.check_capture()
+
+    def check_module(self) -> None:
+        assert self.source.check_module
+        with naming(self.examples.graph.key):
+            self.source.check_module()
 
     @contextlib.contextmanager
     def examined(self, file: Runtime) -> Iterator[Examination]:
@@ -87,6 +92,7 @@ class Capturing:
             source = sources.captured(subject, calls, format, options, self.lowerings, check=check, shared=shared)
         graph = part.marked(source.graph)
         format.check_source(graph)
+        format.check_size(graph.frozen.size)
         if self._lacks_calibration(part):
             request.require_trained_ranges(format, subject, graph.op_types)
         wanted = options.runtimes or ()

@@ -37,6 +37,8 @@ class Source:
     calls: Calls
     check_capture: Callable[[], None] = lambda: None
     """It raises if the graph does not compute what a PyTorch subject does. All signatures are captured before it."""
+    check_module: Callable[[], None] | None = None
+    """If it is given, this and a close match of a float file with the module leave `check_capture` nothing to find."""
     as_reference: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     """Gives a PyTorch subject in eval mode, or None for any other. Afterwards the subject is as it was."""
 
@@ -106,6 +108,7 @@ def captured(
         check=check,
         target=format.target if is_for_file_alone else TENSORFLOW,
         shared=shared.weights if shared else None,
+        check_size=format.check_size,
     )
     if isinstance(format, Converter) and not format.keeps_state:
         require_no_observing(capture.subject, format.name)
@@ -116,13 +119,19 @@ def captured(
     captures = shared.captures if shared and check else []
     captures.append(capture)
 
-    def check_capture() -> None:
-        capture.pending_check()
+    def with_others(check_alone: Callable[[], None] | None) -> None:
+        if check_alone:
+            check_alone()
         for other in captures:
             if other is not capture:
                 capture.check_beside(other)
 
-    return Source(graph, calls, check_capture, as_reference)
+    source = Source(graph, calls, functools.partial(with_others, capture.pending_check), as_reference=as_reference)
+    is_reference = options.reference is None and options.expected is None
+    if capture.pending_check and is_reference and not capture.checker.sees_more_than_a_proof:
+        check_module = functools.partial(capture.checker.check_module, capture.examples)
+        return replace(source, check_module=functools.partial(with_others, check_module))
+    return source
 
 
 def _taking_pixels(subject: Subject, calls: Calls, options: Options) -> Source:

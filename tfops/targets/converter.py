@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,19 +11,20 @@ from tfops.base.errors import UnsupportedError, refusing
 from tfops.base.scratch import Scratch
 from tfops.graph import Graph
 from tfops.graph.data import SavedSignature
-from tfops.graph.frozen import FrozenGraph
+from tfops.graph.frozen import FrozenGraph, fits_protobuf, require_protobuf_size
 from tfops.graph.graph import signature_key
 from tfops.graph.nodes import NodeDef
 from tfops.runtimes.forward import stored_model
 from tfops.runtimes.protocol import Remarks, Runner
 from tfops.runtimes.session import require_v1_loader
 from tfops.savedmodel.signatures import SIGNATURE
-from tfops.targets import ports, source_model, worker
+from tfops.targets import ports, source_model, weights, worker
 from tfops.targets.complex_numbers.graphs import needs_pairs
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.formats import Format, on_left_out_signatures
-from tfops.targets.open_file import OpenFile, require_installed
+from tfops.targets.open_file import OpenFile, are_installed, require_installed
 from tfops.targets.ports import FindKeys, Namings
+from tfops.targets.weights import Store, StoredWeight
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Entry:
     """If it is given, the file's inputs and outputs are named by the graph's keys, and not as the converter would."""
     complex_outputs: Sequence[str] = ()
     """The signature's names of those that are complex in the graph. The SavedModel may have them as pairs."""
+    weights: Mapping[str, StoredWeight] = field(default_factory=dict)
+    """By the signature's names, the inputs that stand for weights and are to become constants."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Converter(Format):
     """What converting imports, beside what the file's runtime does."""
     reads_any_signature: ClassVar[bool] = True
     """False if the converter cannot be told which signature or which tags to take."""
+    freezes_weights: ClassVar[bool] = True
+    """Whether the converter puts them into a protocol buffer, so that large ones are better kept from it."""
 
     @abc.abstractmethod
     def convert(self, job: Job, path: Path) -> None:
@@ -86,6 +91,15 @@ class Converter(Format):
     def type_of_other_files(cls) -> type[OpenFile]:
         """What opens a file of this format that was made elsewhere."""
         return cls.file_type
+
+    @property
+    def suits_weights_as_inputs(self) -> bool:
+        """If not, only a model that is too large for any other way has its weights kept from the converter."""
+        return True
+
+    def prepare(self) -> None:
+        if are_installed(self.all_modules):
+            worker.start(self.all_modules)
 
     def require_runtime(self) -> None:
         """Raise `UnavailableError` now, rather than after minutes of converting."""
@@ -152,6 +166,8 @@ class Converter(Format):
             stored = stored_model(graph)
             if needs_pairs(graph, self.target):
                 why = "its complex tensors had to become pairs of real ones"
+            elif self._is_too_large([graph]):
+                why = "its weights are too large for the converter"
             elif stored and graph.frozen is stored.whole:
                 why = "its converter cannot be given this signature or these tags"
             else:
@@ -178,35 +194,51 @@ class Converter(Format):
         stored = stored_model(graph)
         if stored is None or graph.frozen is not stored.whole or needs_pairs(graph, self.target):
             return None
+        if self._is_too_large([graph]):
+            return None
         is_default = stored.tags == source_model.TAGS and (stored.key == SIGNATURE or not graph.other_signatures)
         return stored if is_default or (self.reads_any_signature and len(stored.tags) == 1) else None
 
     def convert_graphs(self, graphs: Sequence[Graph], path: Path, *, by_keys: bool) -> Job:
         """The job has a signature for each graph, in order."""
         require_installed(self.all_modules, self.file_type.extra)
-        for graph in graphs:
-            graph.frozen.require_protobuf_size()
 
-        def entry(key: str, graph: Graph, namings: Namings | None) -> Entry:
+        def entry(key: str, graph: Graph, namings: Namings | None, stored: Mapping[str, StoredWeight]) -> Entry:
             complex_keys = [key for key, spec in graph.outputs.items() if spec.dtype.is_complex]
             as_pairs = [namings.outputs[0][key] for key in complex_keys] if namings else []
-            return Entry(key, namings, ports.key_finder(graph, namings) if by_keys else None, as_pairs)
+            return Entry(key, namings, ports.key_finder(graph, namings) if by_keys else None, as_pairs, stored)
 
         first = graphs[0]
         if (stored := self._as_on_disk(first)) and all(map(self._as_on_disk, graphs)):
             # A file that is only for trying the converter is made as a user would make it.
             takes_all = bool(first.other_signatures) and not (stored.was_chosen or by_keys)
-            job = Job(stored.folder, stored.tags, [entry(signature_key(one), one, None) for one in graphs], takes_all)
+            entries = [entry(signature_key(one), one, None, {}) for one in graphs]
+            job = Job(stored.folder, stored.tags, entries, takes_all)
             self._convert_stored(first, job, path)
             return job
         for graph in graphs:
             require_v1_loader(graph)
         by_key = {(self.holds_signatures and graph.key) or SIGNATURE: graph for graph in graphs}
-        with Scratch() as export:
-            namings = source_model.export(by_key, self.target, export.path)
-            job = Job(export.path, source_model.TAGS, [entry(key, one, namings[key]) for key, one in by_key.items()])
+        with Scratch() as export, Scratch() as beside:
+            store = Store(beside.path) if self._keeps_weights_out(graphs, is_to_ship=by_keys) else None
+            exported = source_model.export(by_key, self.target, export.path, store)
+            entries = [entry(key, one, exported[key].namings, exported[key].weights) for key, one in by_key.items()]
+            job = Job(export.path, source_model.TAGS, entries)
             self._run(job, path)
         return job
+
+    def _is_too_large(self, graphs: Sequence[Graph]) -> bool:
+        return self.freezes_weights and not fits_protobuf(max(graph.frozen.size for graph in graphs))
+
+    def _keeps_weights_out(self, graphs: Sequence[Graph], *, is_to_ship: bool) -> bool:
+        size = max(graph.frozen.size for graph in graphs)
+        if len(graphs) > 1 and any(graph.frozen.is_stateful for graph in graphs):  # Each would get a state of its own.
+            require_protobuf_size(size, "signatures that share a state hold")
+            return False
+        is_worth_it = (
+            is_to_ship and self.freezes_weights and self.suits_weights_as_inputs and size >= weights.MANY_BYTES
+        )
+        return is_worth_it or self._is_too_large(graphs)
 
     def _convert_stored(self, graph: Graph, job: Job, path: Path) -> None:
         try:

@@ -37,6 +37,8 @@ class Format(abc.ABC):
     opset: int | None = None
     metadata: Mapping[str, bytes] = field(default_factory=dict)
     """What a file with several signatures is to hold beside them, by name."""
+    file_name: str = "model"
+    """The name that the file will have. Its draft has another."""
 
     @abc.abstractmethod
     def write(self, graphs: Sequence[Graph], path: Path, name: str) -> Runtime:
@@ -58,6 +60,12 @@ class Format(abc.ABC):
         if self.opset is not None and not (isinstance(self.opset, int) and self.opset > 0):
             raise ValueError(f"opset must be a whole number above 0, got {self.opset!r}")
 
+    def check_size(self, size: int) -> None:  # noqa: B027  # Most formats take any.
+        """Raise `UnsupportedError` if it cannot hold so many bytes of weights."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Start what `write` will need, without waiting for it."""
+
     def check_source(self, graph: Graph) -> None:  # noqa: B027  # Most formats take any graph.
         """Raise for a subject that is a mistake in the call, and no failure of the file."""
 
@@ -65,12 +73,17 @@ class Format(abc.ABC):
         """A slower way to write the file, for when rounding alone keeps it from the demanded signal-to-noise ratio."""
         return None
 
+    @property
+    def attachment(self) -> str | None:
+        """The name of a file that it may write beside its own, and to which that then refers."""
+        return None
+
     def places(self, path: Path) -> list[Path]:
         return [path, *places_beside(path, self.companions)]
 
     def publishing(self, path: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
         """Gives the path of a draft, which takes the place of `path` if the block ends without an error."""
-        return publishing_file(path, overwrite, self.companions)
+        return publishing_file(path, overwrite, self.companions, self.attachment)
 
 
 def on_left_out_signatures(name: str, graph: Graph) -> list[str]:

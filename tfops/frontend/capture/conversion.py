@@ -47,15 +47,15 @@ class Capture:
     """The examples, all in the form that the model declares."""
     traced: Traced | None
     """The model's trace for the target, if there is one."""
-    pending_check: Callable[[], None]
-    """It compares the model with the module, if that is wanted and has not been done."""
     checker: Checker
     """For eval mode."""
-    example: Example
+    examples: Sequence[Example]
+    pending_check: Callable[[], None] | None
+    """It compares the model with the module, if that is wanted and has not been done."""
 
     def check_beside(self, other: "Capture") -> None:
         """Another signature of the same file."""
-        self.checker.check_beside(self.example, other.checker, other.example)
+        self.checker.check_beside(self.examples[0], other.checker, other.examples[0])
 
 
 def capture(
@@ -67,11 +67,13 @@ def capture(
     check: bool,
     target: Target | None = None,
     shared: SharedWeights | None = None,
+    check_size: Callable[[int], None] = lambda size: None,
 ) -> Capture:
     """With a `target` the model is for one file only, and one trace serves both the check and that file.
 
     The check is then left to the caller, who may first ask whether the file can be written at all.
-    `shared` has the variables of the file's other signatures, and gets this one's.
+    `shared` has the variables of the file's other signatures, and gets this one's. `check_size` is told, before the
+    export, how many bytes of parameters the module has been seen to use.
     """
     supplied = _read_lowerings(lowerings or {})
     if training and isinstance(source, torch.export.ExportedProgram):
@@ -95,6 +97,7 @@ def capture(
         with showing("running the module"):
             seen = subject.discover(examples, modes)
             _refuse_own_seed([one for observations in seen.values() for one in observations])
+            check_size(sum({id(x): x.nbytes for one in seen[False] for x in one.parameters.values()}.values()))
             lacks_training_mode = training is None and _trains_otherwise(subject, examples, seen[False])
     if target:
         require_overloads(target.lowerings)
@@ -139,9 +142,9 @@ def capture(
 
         in_eval = Checker(subject, executor_of(model), tensors, False)
         if target and not may_try_again():
-            return Capture(model, subject, calls, traced, compare, in_eval, examples[0])
+            return Capture(model, subject, calls, traced, in_eval, examples, compare if check else None)
         compare()
-        return Capture(model, subject, calls, traced, lambda: None, in_eval, examples[0])
+        return Capture(model, subject, calls, traced, in_eval, examples, None)
 
     def may_try_again() -> bool:
         return subject.has_custom_backward and subject.traces_backward

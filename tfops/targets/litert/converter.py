@@ -28,7 +28,7 @@ class LiteRT(Converter):
 
     @property
     def is_searched(self) -> bool:
-        """Whether `convert` writes a float model for the quantiser, which then has it `finished`."""
+        """Whether `convert` writes a float model for the quantiser, which then makes it final."""
         return self.quantize is not None
 
     def recipe(self, *, integer_only: bool) -> Recipe:
@@ -38,21 +38,34 @@ class LiteRT(Converter):
     def convert(self, job: Job, path: Path) -> None:
         from ai_edge_litert.tools import flatbuffer_utils
 
+        from tfops.targets.litert import model_file
+        from tfops.targets.litert.tuning.steps import put_in_weights
+
         signatures = None if job.with_other_signatures else [one.key for one in job.signatures]
         converter = tf.lite.TFLiteConverter.from_saved_model(str(job.folder), signatures, set(job.tags))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.canonicalizing_inf_as_min_max_float = False  # By default an infinite constant becomes finite.
         try:
-            model = converter.convert()
+            content = converter.convert()
         except Exception as error:
             if refusals := complaints.read(str(error)):
                 raise refusing(refusals) from error
             raise
+        if self.is_searched and not any(signature.weights for signature in job.signatures):
+            path.write_bytes(content)
+            return
+        model = flatbuffer_utils.read_model_from_bytearray(content)
+        put_in_weights(model, [(signature_of(model, one.key), one.weights) for one in job.signatures])
         if not self.is_searched:
-            model = self.finished(flatbuffer_utils.read_model_from_bytearray(model), job)
-        path.write_bytes(model)
+            self.make_final(model, job)
+        model_file.write(model, path)
 
-    def finished(self, model: Any, job: Job) -> bytes:
+    @property
+    def suits_weights_as_inputs(self) -> bool:
+        """The quantiser knows a layer best as the converter writes it."""
+        return self.quantize is None
+
+    def make_final(self, model: Any, job: Job) -> None:
         from tfops.targets.litert import subgraph
 
         self.finish(model, job)
@@ -63,12 +76,14 @@ class LiteRT(Converter):
             for name, content in self.metadata.items():
                 subgraph.add_metadata(model, name, content)
             subgraph.tidy(model)
-        return subgraph.serialized(model)
 
     def finish(self, model: Any, job: Job) -> None:
         """Change the stock converter's model into the one that ships."""
         from tfops.targets.litert import complex_outputs, passes
+        from tfops.targets.litert.tuning.steps import tune
 
+        if not self.quantize and all(signature.find_keys for signature in job.signatures):
+            tune(model)
         passes.keep_meaning(model)
         for signature in job.signatures:
             complex_outputs.join_pairs(model, signature_of(model, signature.key), signature.complex_outputs)

@@ -25,14 +25,20 @@ class LiteRTFile(OpenFile):
     keeps_state = True
 
     def __init__(self, path: Path, signature: str) -> None:
-        from ai_edge_litert.interpreter import Interpreter
-        from ai_edge_litert.tools import flatbuffer_utils
+        from tfops.targets.litert import model_file
 
-        self._bytes = path.read_bytes()
-        self._interpreter = Interpreter(model_content=self._bytes)
-        self._model = flatbuffer_utils.read_model_from_bytearray(self._bytes)
+        self._path, self._content = path, model_file.content_of(path)
+        self._interpreter = self._new_interpreter()
+        self._model = model_file.parse(self._content)
         self._needs_reset = any(map(_carries_state, self._model.subgraphs))
         self._choose(signature)
+
+    def _new_interpreter(self, *, keeps_inner_tensors: bool = False) -> Any:
+        from ai_edge_litert.interpreter import Interpreter
+
+        is_read = isinstance(self._content, bytes)
+        source = {"model_content": self._content} if is_read else {"model_path": str(self._path)}
+        return Interpreter(**source, experimental_preserve_all_tensors=keeps_inner_tensors)
 
     def _choose(self, signature: str) -> None:
         signatures = {one.signatureKey.decode(): one for one in self._model.signatureDefs or ()}
@@ -87,9 +93,7 @@ class LiteRTFile(OpenFile):
         return self.run(feeds)
 
     def inner_tensors(self, feeds: Feeds) -> list[InnerTensor]:
-        from ai_edge_litert.interpreter import Interpreter
-
-        interpreter = Interpreter(model_content=self._bytes, experimental_preserve_all_tensors=True)
+        interpreter = self._new_interpreter(keeps_inner_tensors=True)
         self._invoke(interpreter, feeds)
         tensors = {details["index"]: details for details in interpreter.get_tensor_details(self._number)}
         found = []

@@ -6,13 +6,13 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from tfops.base.arrays import Array
 from tfops.targets.litert.editor import DTYPES, TYPES, new_code, set_options
+from tfops.targets.litert.model_file import serialized
 
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -264,22 +264,6 @@ def as_model(subgraph: Subgraph) -> bytes:
     write(model, 0, subgraph)
     tidy(model)
     return serialized(model)
-
-
-class _AligningBuilder(flatbuffers.Builder):
-    """The schema wants a tensor's bytes aligned to 16, which the Python builder ignores. LiteRT would copy them."""
-
-    def CreateNumpyVector(self, x: Array) -> int:
-        if x.dtype == np.uint8:
-            self.Prep(16, x.nbytes)
-        return super().CreateNumpyVector(x)
-
-
-def serialized(model: Any) -> bytes:
-    weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
-    builder = _AligningBuilder(min(weights + 2**20, flatbuffers.Builder.MAX_BUFFER_SIZE))  # It grows by copying.
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
 
 
 def in_order(tensors: Iterable[Tensor], known: Container[Op]) -> Iterator[Op]:

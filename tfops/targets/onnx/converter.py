@@ -34,7 +34,7 @@ class Onnx(Converter):
     def convert(self, job: Job, path: Path) -> None:
         import tf2onnx
 
-        from tfops.targets.onnx import handlers
+        from tfops.targets.onnx import fusions, handlers, weights
 
         opset, newest = self.opset or DEFAULT_OPSET, max(tf2onnx.constants.OPSET_TO_IR_VERSION)
         if opset > newest:
@@ -43,9 +43,17 @@ class Onnx(Converter):
             model = _from_saved_model(job, opset)
         complaints.require_onnx_ops(model, opset)
         handlers.allow_empty_axes(list(with_subgraphs(model.graph)))
-        if find_keys := job.signatures[0].find_keys:
-            _name_by_keys(model.graph, find_keys)
-        path.write_bytes(model.SerializeToString())
+        (signature,) = job.signatures
+        if signature.find_keys:
+            fusions.fuse(model, opset)
+        loads = weights.take_over(model.graph, signature.weights)
+        if signature.find_keys:
+            _name_by_keys(model.graph, signature.find_keys)
+        weights.write(model, loads, path, self.attachment)
+
+    @property
+    def attachment(self) -> str:
+        return f"{self.file_name}.data"
 
     def remedy(self, node: NodeDef, frozen: FrozenGraph) -> str | None:
         if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:

@@ -18,12 +18,13 @@ class OpenVino(Converter):
     target = OPENVINO
     file_type = OpenVinoFile
     reads_any_signature = False
+    freezes_weights = False
     other_quantizer = "NNCF"
 
     def convert(self, job: Job, path: Path) -> None:
         import openvino
 
-        from tfops.targets.openvino import complaints, passes
+        from tfops.targets.openvino import complaints, fusions, passes
 
         try:
             model = openvino.convert_model(str(job.folder), extension=passes.extensions())
@@ -32,8 +33,10 @@ class OpenVino(Converter):
                 raise refusing(refusals) from error
             raise
         passes.keep_meaning(model)
-        find_keys = job.signatures[0].find_keys
-        _save(_named_by_keys(model, find_keys) if find_keys else model, path)
+        if find_keys := job.signatures[0].find_keys:
+            fusions.fuse(model)
+            model = _named_by_keys(model, find_keys)
+        _save(model, path)
 
 
 def _named_by_keys(model: Any, find_keys: FindKeys) -> Any:

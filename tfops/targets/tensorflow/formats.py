@@ -12,6 +12,7 @@ from tfops.base import structure
 from tfops.base.arrays import Arrays, as_array
 from tfops.frontend.model import ConvertedModel, executor_of
 from tfops.graph import Graph
+from tfops.graph.frozen import require_protobuf_size
 from tfops.graph.graph import layouts, trace_for_export, write_graph_def
 from tfops.graph.load.keras_file import load_model
 from tfops.runtimes import tf2
@@ -83,6 +84,9 @@ class SavedModelFormat(Format):
 
 class GraphDefFormat(Format):
     suffixes = (".pb", ".pbtxt")
+
+    def check_size(self, size: int) -> None:
+        require_protobuf_size(size, advice=". A SavedModel has no such limit")
 
     def write(self, graphs: Sequence[Graph], path: Path, name: str) -> Runtime:
         (graph,) = graphs

@@ -39,7 +39,6 @@ def require_support(converter: Converter, graph: Graph, *, must_start: bool) -> 
     With `must_start`, the file's runtime has to find its kernels too.
     """
     require_installed(converter.all_modules, converter.file_type.extra)
-    graph.frozen.require_protobuf_size()
     if converter.takes_folder_of(graph) or graph.v1_loader_failure or "Switch" in graph.op_types:
         return
     with showing(f"asking whether {converter.name} has the graph's ops"):

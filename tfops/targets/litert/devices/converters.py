@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfops.base.errors import UnsupportedError
+from tfops.base.errors import TooLargeError, UnsupportedError
 from tfops.base.text import describe
 from tfops.graph import Graph
+from tfops.graph.frozen import fits_protobuf
 from tfops.targets import worker
 from tfops.targets.converted_file import ConvertedFile
 from tfops.targets.converter import Job
@@ -29,6 +30,17 @@ class ForDevice(LiteRT):
 
     def recipe(self, *, integer_only: bool) -> Recipe:
         return replace(super().recipe(integer_only=integer_only), has_lookup=False)
+
+    @property
+    def suits_weights_as_inputs(self) -> bool:
+        return False
+
+    def check_size(self, size: int) -> None:
+        if not fits_protobuf(size):
+            raise TooLargeError(
+                f'the model holds {size / 2**30:.1f} GiB, and target="{self.file_type.device}" takes less than 2 GiB. '
+                "A file for the CPU has no such limit"
+            )
 
     def require_runtime(self) -> None:
         super().require_runtime()

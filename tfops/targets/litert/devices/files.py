@@ -51,7 +51,7 @@ class DeviceFile(LiteRTFile):
         if self._is_open:
             return
         try:
-            self._runtime.open_to_stay(self._bytes, self._subgraph, self._key)
+            self._runtime.open_to_stay(bytes(self._content), self._subgraph, self._key)
         except (UnsupportedError, CrashError) as error:
             raise self._with_every_obstacle(error) from error
         self._is_open = True
@@ -118,7 +118,7 @@ class GpuFile(DeviceFile):
         return self._refusals((op, why) for op in self._subgraph.ops if (why := off_the_gpu(op)))
 
     def run_in_float32(self, feeds: Feeds) -> list[Array]:
-        self._runtime.open(self._bytes, self._subgraph, self._key, float32=True)
+        self._runtime.open(bytes(self._content), self._subgraph, self._key, float32=True)
         self._is_open = True
         try:
             return self.run(feeds)
@@ -141,9 +141,7 @@ class GpuFile(DeviceFile):
         return self._refusals((op, f"the GPU takes this {op.kind}, but computes it wrongly") for op in found)
 
     def _values_on_cpu(self, feeds: Feeds) -> Callable[["Tensor"], Array]:
-        from ai_edge_litert.interpreter import Interpreter
-
-        interpreter = Interpreter(model_content=self._bytes, experimental_preserve_all_tensors=True)
+        interpreter = self._new_interpreter(keeps_inner_tensors=True)
         self._invoke(interpreter, feeds)
         numbers = {id(stored): number for number, stored in enumerate(self._graph.tensors)}
         return lambda x: interpreter.get_tensor(numbers[id(x.stored)], self._number) if x.value is None else x.value

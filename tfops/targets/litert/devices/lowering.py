@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from tfops.targets.litert import passes, subgraph
+from tfops.targets.litert import model_file, passes, subgraph
 from tfops.targets.litert.building import INT32, LARGEST_FLOAT16, LOWEST_FLOAT32, cast, constant, make
 from tfops.targets.litert.devices.rules import (
     arithmetic,
@@ -146,7 +146,7 @@ def _choose_first_sizes(model: Any, signature: Any) -> None:
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     alone = copy.copy(model)  # The interpreter resizes the first graph, to which no op refers.
     alone.subgraphs, alone.signatureDefs = [graph, *model.subgraphs[1:]], None
-    interpreter = Interpreter(model_content=subgraph.serialized(alone), experimental_op_resolver_type=plain)
+    interpreter = Interpreter(model_content=model_file.serialized(alone), experimental_op_resolver_type=plain)
     for first in _FIRST_SIZES:
         with contextlib.suppress(RuntimeError):
             for number, (batch, *sizes) in free.items():

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from tfops.base.arrays import Array
-from tfops.targets.litert import subgraph
+from tfops.targets.litert import model_file, subgraph
 from tfops.targets.litert.file import as_feed
 from tfops.targets.litert.quantizing.grids import Grid
 from tfops.targets.litert.subgraph import Subgraph, Tensor
@@ -29,7 +29,7 @@ def with_graphs(model: Any, graphs: Sequence[Subgraph]) -> Any:
     return new
 
 
-def showing(model: Any, graphs: Sequence[Subgraph], main: int, tensors: Sequence[Tensor]) -> "Runner":
+def with_outputs(model: Any, graphs: Sequence[Subgraph], main: int, tensors: Sequence[Tensor]) -> "Runner":
     """Runs the graph with that number, with these tensors as its outputs."""
     model, graphs, shown = copy.copy(model), list(graphs), replace(graphs[main], outputs=list(tensors))
     for signature in model.signatureDefs:  # The interpreter would prepare the weights of each.
@@ -38,7 +38,7 @@ def showing(model: Any, graphs: Sequence[Subgraph], main: int, tensors: Sequence
     # Without a signature the interpreter runs the first graph. That is a signature's, so no op refers to it.
     model.subgraphs = [model.subgraphs[main], *model.subgraphs[1:]]
     graphs[0] = shown
-    return Runner(subgraph.serialized(with_graphs(model, graphs)))
+    return Runner(model_file.serialized(with_graphs(model, graphs)))
 
 
 class Runner:

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.tools import flatbuffer_utils
 
 from tfops.base.arrays import Array, Arrays
 from tfops.compare.snr import decibels
-from tfops.targets.litert import subgraph
+from tfops.targets.litert import model_file, subgraph
 from tfops.targets.litert.building import FLOAT32
 from tfops.targets.litert.quantizing import harm, layers, left_in_float, lowering, models, structure
 from tfops.targets.litert.quantizing.forms.assembly import Assembly, Choices
@@ -30,10 +29,10 @@ _SECONDS_OF_TIMING, _FEWEST_TIMINGS = 0.1, 3
 class Quantizer:
     """Examples come as a list with an entry for each signature. Ops that share their weights share their precision."""
 
-    def __init__(self, path: Path, keys: Sequence[str], recipe: Recipe, finish: Callable[[Any], bytes]) -> None:
-        """`finish` makes the file that ships of a model as the stock converter leaves it."""
+    def __init__(self, path: Path, keys: Sequence[str], recipe: Recipe, finish: Callable[[Any], None]) -> None:
+        """`finish` turns a model as the stock converter leaves it into the one that ships."""
         self._recipe, self._finish = recipe, finish
-        self._model = flatbuffer_utils.read_model_from_bytearray(path.read_bytes())
+        self._model = model_file.parse(path.read_bytes())
         self._graphs = [subgraph.read(self._model, number) for number in range(len(self._model.subgraphs))]
         self._signatures = [Signature(self._model, self._graphs, key) for key in keys]
         self._mains = [one.graph for one in self._signatures]
@@ -78,12 +77,12 @@ class Quantizer:
         graphs = _graphs(self._assemble(plan))
         for signature in self._signatures:
             signature.restore_names(graphs[signature.number])
-        content = self._finish(models.with_graphs(self._model, graphs))
-        finished = flatbuffer_utils.read_model_from_bytearray(content)  # A device's own steps may bring in floats.
-        if self._recipe.is_integer_only:
-            left_in_float.require_none(finished)
-        path.write_bytes(content)
-        return left_in_float.float_ops(finished)
+        model = models.with_graphs(self._model, graphs)
+        self._finish(model)
+        if self._recipe.is_integer_only:  # A device's own steps may bring in floats.
+            left_in_float.require_none(model)
+        model_file.write(model, path)
+        return left_in_float.float_ops(model)
 
     def focus(self, focus: Sequence[Focus], by_channel: bool) -> None:
         """A layer's harm is measured in the first of these signatures that has it, since each costs a new model."""

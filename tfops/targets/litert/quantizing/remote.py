@@ -25,7 +25,7 @@ class RemoteQuantizer:
         namings = [signature.namings for signature in job.signatures]
         self._input_names = [one.inputs[0] if one else {} for one in namings]
         self._output_keys = [{name: key for key, name in one.outputs[0].items()} if one else {} for one in namings]
-        finish = functools.partial(replace(converter).finished, job=job)  # A copy, as for converting.
+        finish = functools.partial(replace(converter).make_final, job=job)  # A copy, as for converting.
         make = functools.partial(_quantizer, path, [signature.key for signature in job.signatures], recipe, finish)
         self._model = worker.Model(converter.all_modules, make, converter.timeout, stateful=["calibrate"])
 
@@ -66,7 +66,7 @@ class RemoteQuantizer:
         return OUTPUT + self._output_keys[signature].get(own, own)
 
 
-def _quantizer(path: Path, keys: Sequence[str], recipe: Recipe, finish: Callable[[Any], bytes]) -> Any:
+def _quantizer(path: Path, keys: Sequence[str], recipe: Recipe, finish: Callable[[Any], None]) -> Any:
     from tfops.targets.litert.quantizing.quantizer import Quantizer
 
     return Quantizer(path, keys, recipe, finish)

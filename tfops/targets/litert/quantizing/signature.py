@@ -40,7 +40,7 @@ class Signature:
 
     def runner(self, tensors: Sequence[Tensor], graphs: Sequence[Subgraph] | None = None) -> models.Runner:
         """Of the float model, or of these graphs in the place of its own."""
-        return models.showing(self._model, graphs or self._graphs, self.number, tensors)
+        return models.with_outputs(self._model, graphs or self._graphs, self.number, tensors)
 
     def values(
         self, examples: Sequence[Arrays], tensors: Sequence[Tensor], names: Sequence[str] = ()
