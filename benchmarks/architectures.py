@@ -24,6 +24,10 @@ class Architecture:
     def build(self):
         torch.manual_seed(0)
         module = hf.AutoModel.from_config(self.config).eval()
+        # A converter drops the biases and the scales of norms while they are still 0 and 1.
+        for parameter in module.parameters():
+            if parameter.ndim == 1:
+                parameter.data += 0.05 * torch.randn_like(parameter)
         # With the initial batch statistics, a deep network's output hardly depends on its input.
         for layer in module.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):

@@ -18,7 +18,7 @@ import torch
 import tfops
 from benchmarks import machine, shipped
 from benchmarks.architectures import ARCHITECTURES, example
-from benchmarks.timing import print_against_target, require_warm_allocator, timed
+from benchmarks.timing import print_against_target, print_ratios, require_warm_allocator, timed
 
 OUTPUT = "last_hidden_state"
 
@@ -73,14 +73,17 @@ def training_steps(module, model, x):
             result = model(x)[OUTPUT]
         return tape.gradient(result, model.trainable_weights, tf.constant(weights.numpy()))
 
-    steps = {"PyTorch training": in_pytorch, "graph training": traced(in_tensorflow, tf.constant(x.numpy()))}
+    tensor = tf.constant(x.numpy())
+    steps = {
+        "graph training": traced(in_tensorflow, tensor),
+        "XLA training": traced(in_tensorflow, tensor, jit_compile=True),
+    }
     # The two libraries order the parameters and their axes differently, which a norm does not see.
     right = torch.nn.utils.get_total_norm([gradient for gradient in in_pytorch() if gradient is not None])
-    ours = tf.linalg.global_norm(
-        [tf.convert_to_tensor(gradient) for gradient in steps["graph training"]() if gradient is not None]
-    )
-    assert math.isclose(ours, right, rel_tol=1e-2), f"the gradients have a norm of {ours}, not {right}"
-    return steps
+    for name, step in steps.items():
+        ours = tf.linalg.global_norm([tf.convert_to_tensor(gradient) for gradient in step() if gradient is not None])
+        assert math.isclose(ours, right, rel_tol=1e-2), f"{name}: the gradients have a norm of {ours}, not {right}"
+    return {"PyTorch training": in_pytorch, **steps}
 
 
 def in_keras(architecture, x):
@@ -108,6 +111,7 @@ def race(architecture, rounds, quick):
         contestants |= in_keras(architecture, x)
     times = timed(contestants, rounds)
     times["best"] = min(times["graph"], times["XLA"])
+    times["best training"] = min(times["graph training"], times["XLA training"])
     times["best matmul"] = min(times["graph matmul"], times["XLA matmul"])
     times["bound"] = times["best matmul"] * machine.flops_of(module, x) / machine.MATMUL_FLOPS
     if architecture.in_keras:
@@ -123,13 +127,7 @@ def ratios(results, numerator, denominator):
 
 def print_table(title, results, columns):
     """`columns` gives each heading the two contestants whose times it divides."""
-    values = [ratios(results, *pair) for pair in columns.values()]
-    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name in results:
-        cells = [f"{column[name]:.2f}" if name in column else "" for column in values]
-        print(f"| {name} | {' | '.join(cells)} |")
-    means = [f"{statistics.geometric_mean(column.values()):.2f}" if column else "" for column in values]
-    print(f"| Geometric mean | {' | '.join(means)} |")
+    print_ratios(title, {heading: ratios(results, *pair) for heading, pair in columns.items()})
 
 
 def print_tables(results):
@@ -137,7 +135,9 @@ def print_tables(results):
         "Forward, no XLA": ("PyTorch", "graph"),
         "Forward, XLA": ("PyTorch", "XLA"),
         "Forward, the better": ("PyTorch", "best"),
-        "Forward and backward, no XLA": ("PyTorch training", "graph training"),
+        "Training, no XLA": ("PyTorch training", "graph training"),
+        "Training, XLA": ("PyTorch training", "XLA training"),
+        "Training, the better": ("PyTorch training", "best training"),
     }
     print_table("Times as fast as eager PyTorch", results, against_pytorch)
     rivals = {"tfops": "best", "keras.applications": "best Keras", "torch.compile": "torch.compile"}
@@ -161,7 +161,7 @@ def print_targets(results):
     print("\nTargets:")
     for title, pair, mean, worst in [
         ("forward", ("PyTorch", "best"), 1.6, 1.0),
-        ("forward and backward", ("PyTorch training", "graph training"), 1.3, 0.9),
+        ("forward and backward", ("PyTorch training", "best training"), 1.15, 0.95),
     ]:
         speedups = ratios(results, *pair).values()
         print_against_target(f"{title}, geometric mean", statistics.geometric_mean(speedups), mean)

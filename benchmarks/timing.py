@@ -1,6 +1,7 @@
-"""How the benchmarks take their times."""
+"""How the benchmarks take their times, and print them."""
 
 import os
+import statistics
 import sys
 import time
 
@@ -31,3 +32,13 @@ def require_warm_allocator(command):
 def print_against_target(title, ratio, target, *, at_most=False):
     is_met = ratio <= target if at_most else ratio >= target
     print(f"  {title}: {ratio:.2f}x (target {target}x{'' if is_met else ', MISSED'})")
+
+
+def print_ratios(title, columns):
+    """As a table. Each heading has its ratios by model, and need not have one for every model."""
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name in dict.fromkeys(name for column in columns.values() for name in column):
+        cells = [f"{column[name]:.2f}" if name in column else "" for column in columns.values()]
+        print(f"| {name} | {' | '.join(cells)} |")
+    means = [f"{statistics.geometric_mean(column.values()):.2f}" if column else "" for column in columns.values()]
+    print(f"| Geometric mean | {' | '.join(means)} |")
