@@ -11,6 +11,9 @@ ON_OLDEST := graph_tests/core graph_tests/ops graph_tests/layers graph_tests/sav
 	graph_tests/test_stored_models.py graph_tests/test_internals.py
 WITHOUT_CONVERTERS := -k "not (litert or onnx or openvino or all_eight_runtimes)"
 
+# litert-torch pins another LiteRT than tfops needs, so the peers have an environment of their own.
+PEERS := torch==2.13.0 transformers==5.27.1 litert-torch==0.10.0 onnx onnxscript openvino
+
 # With a cold allocator PyTorch pays for page faults on every large result, which would flatter tfops.
 WARM_ALLOCATOR := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000
 RACES := race costs models generation
@@ -51,7 +54,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev $(if $(filter peers,$(BENCHMARK)),.venv-peers/.peers)
 	$(if $(filter $(BENCHMARK),$(RACES)),$(WARM_ALLOCATOR)) $(BIN)/python -m benchmarks.$(BENCHMARK) $(ARGS)
 
 .venv/.base: pyproject.toml
@@ -76,6 +79,11 @@ $(RUNTIMES)/vulkan/share/vulkan:
 
 $(RUNTIMES)/node_modules/@litertjs/core:
 	npm install --prefix "$(RUNTIMES)" --no-audit --no-fund @litertjs/core@2.5.3
+
+.venv-peers/.peers:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q $(PEERS)
+	touch $@
 
 .venv-oldest/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
