@@ -1,10 +1,13 @@
 """Forms that XLA compiles to faster code."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from tfops._internals import is_taped
 from tfops.core import arguments, primitives, scattering
 from tfops.core.checks import current_scope
 from tfops.core.dtypes import in_full_precision
@@ -21,6 +24,8 @@ _MOST_TAPS = 49
 """A larger depthwise window is not written out tap by tap, since each tap takes time to compile."""
 _MOST_TAPS_TO_REPEAT = 9
 """Up to this size, a depthwise window gains more from being fused with the next ops than it loses if they repeat it."""
+_MOST_WINDOWS_FOR_AN_OUTPUT = 16
+"""Up to here, copying the windows of an image costs less than rearranging a kernel for its gradients."""
 
 
 primitives.tiled.on(XLA)(primitives.stock_tiled)  # It does better without merged axes.
@@ -88,6 +93,20 @@ def _scattered(scatter: Callable[..., tf.Tensor], flat: tf.Tensor, targets: tf.T
 
 
 @convolution.dense.on(XLA)
+def dense(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
+    if not (is_taped(kernel) and _has_few_windows(image, kernel, stride)):
+        return dense_as_product(image, kernel, stride, padding)
+    columns = tf.concat(_taps_of(image, kernel, stride, padding), -1)
+    return _product_of_patches(columns, reshape(kernel, [1, 1, columns.shape[-1], kernel.shape[-1]]))
+
+
+def _has_few_windows(image: tf.Tensor, kernel: tf.Tensor, stride: list[int]) -> bool:
+    if not (image.shape.is_fully_defined() and kernel.shape.is_fully_defined() and kernel.shape[:-2] == [3, 3]):
+        return False
+    windows = math.prod(image.shape[:-1]) // math.prod(stride)
+    return min(image.shape[1:3]) >= 3 and 0 < windows <= _MOST_WINDOWS_FOR_AN_OUTPUT * kernel.shape[-1]
+
+
 def dense_as_product(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
     """Where it can be one, a product is faster, and so is its gradient."""
     if len(stride) == 2 and kernel.shape[:2] == stride:
@@ -117,22 +136,44 @@ def _product_of_patches(image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 def depthwise(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
     height, width, _, multiplier = kernel.shape
     suits_taps = multiplier == 1 and height * width <= _MOST_TAPS
-    return (_sum_of_taps if suits_taps else convolution.depthwise.default)(image, kernel, stride, padding)
+    if not suits_taps:
+        return convolution.depthwise.default(image, kernel, stride, padding)
+    if padding == "SAME" and is_taped(image):
+        return _with_taps_backward(image, kernel)
+    return _sum_of_taps(image, kernel, stride, padding)
 
 
 def _sum_of_taps(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> tf.Tensor:
     """XLA makes one loop of this, which is many times as fast as its own depthwise convolution on a CPU."""
+    seen, taps = _taps_of(in_full_precision(image), kernel, stride, padding), in_full_precision(kernel)
+    places = itertools.product(*map(range, kernel.shape[:2]))
+    terms = [pixels * taps[row, column, :, 0] for pixels, (row, column) in zip(seen, places, strict=True)]
+    result = tf.cast(tf.add_n(terms), image.dtype)
+    return result if len(terms) <= _MOST_TAPS_TO_REPEAT else _computed_once(result)
+
+
+@tf.custom_gradient
+def _with_taps_backward(image: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """For a result of the image's size. The image's gradient is then one such loop too, and not a copy for each tap."""
+
+    def backward(gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        gradient = tf.convert_to_tensor(gradient)
+        seen = _taps_of(in_full_precision(image), kernel, [1, 1], "SAME")
+        of_taps = tf.stack([tf.reduce_sum(pixels * in_full_precision(gradient), [0, 1, 2]) for pixels in seen])
+        of_kernel = tf.cast(reshape(of_taps, sizes_of(kernel)), kernel.dtype)
+        return _sum_of_taps(gradient, tf.reverse(kernel, [0, 1]), [1, 1], "SAME"), of_kernel
+
+    return _sum_of_taps(image, kernel, [1, 1], "SAME"), backward
+
+
+def _taps_of(image: tf.Tensor, kernel: tf.Tensor, stride: list[int], padding: str) -> list[tf.Tensor]:
+    """What each tap of the kernel sees of the image, row by row."""
     height, width = kernel.shape[:2]
     if padding == "SAME":
         image = tf.pad(image, [[0, 0], [height // 2] * 2, [width // 2] * 2, [0, 0]])
-    pixels, taps = in_full_precision(image), in_full_precision(kernel)
-    terms = []
-    for row, column in itertools.product(range(height), range(width)):
-        rows = slice(row, row + 1 - height or None, stride[0])
-        columns = slice(column, column + 1 - width or None, stride[1])
-        terms.append(pixels[:, rows, columns] * taps[row, column, :, 0])
-    result = tf.cast(tf.add_n(terms), image.dtype)
-    return result if len(terms) <= _MOST_TAPS_TO_REPEAT else _computed_once(result)
+    rows = [slice(row, row + 1 - height or None, stride[0]) for row in range(height)]
+    columns = [slice(column, column + 1 - width or None, stride[1]) for column in range(width)]
+    return [image[:, row, column] for row, column in itertools.product(rows, columns)]
 
 
 def _computed_once(image: tf.Tensor) -> tf.Tensor:
