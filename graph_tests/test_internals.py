@@ -163,3 +163,10 @@ def test_quantize_calibrated():
     calibrated = Calibrator(model).calibrate(lambda: [[tf.constant([-1.0, 0, 1, 4.1]).numpy()]])
     (port,) = Interpreter(model_content=_internals.quantize_calibrated(calibrated, tf.int8)).get_input_details()
     assert port["quantization"] == (pytest.approx(0.02), -78)
+
+
+def test_is_meant_to_repeat():
+    tf.random.set_seed(0)
+    assert _internals.is_meant_to_repeat()
+    tf.random.set_seed(None)
+    assert not _internals.is_meant_to_repeat()

@@ -15,7 +15,7 @@ from keras.src.backend.common import stateless_scope
 from tensorflow.core.function.capture import restore_captures
 from tensorflow.lite.python import convert as lite_convert
 from tensorflow.python.eager import context, record
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import config, ops
 from tensorflow.python.ops.parallel_for import control_flow_ops
 from tensorflow.python.saved_model import function_deserialization, loader_impl
 
@@ -102,6 +102,11 @@ def import_with_gradients(graph_def: Any, input_map: Mapping[str, tf.Tensor], ou
 def under_xla() -> bool:
     """Whether the function being traced has `jit_compile=True`, which no public call tells."""
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_meant_to_repeat() -> bool:
+    """Whether a global seed is set, or determinism is on. The public way to ask uses up a seed."""
+    return context.global_seed() is not None or config.is_op_determinism_enabled()
 
 
 def function_depth() -> int:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import inspect
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from tfops.base.arrays import to_torch
 from tfops.base.errors import needing_extra
 from tfops.base.structure import Nest
 from tfops.frontend.calls import as_input
+from tfops.frontend.choosing_xla import ChoosingXla, is_open_to_choice
 from tfops.frontend.execute.executor import Executor
 from tfops.frontend.execute.registry import Supplied, current_lowerings
 from tfops.frontend.ir import program_file
@@ -44,6 +46,7 @@ class ConvertedModel(keras.Model):
         variables |= add_weights(self, [weight for weight in program.weights if weight.name not in variables], values)
         self._executor = Executor(self.name, program, lowerings, variables)
         self._awaits_weights = values is None and bool(variables)
+        self._chooses_xla = True
         self.built = True
         if not trainable:
             self.trainable = False
@@ -104,6 +107,49 @@ class ConvertedModel(keras.Model):
         outputs = self._executor(inputs, uses_training_graph, half)
         # The key tells `__call__` how to nest them: Keras may have taken `training` from an enclosing layer.
         return {"training" if uses_training_graph else "eval": outputs}
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        arguments = inspect.signature(super().compile).bind(*args, **kwargs).arguments
+        self._chooses_xla = arguments.get("jit_compile", "auto") == "auto"
+
+    def get_compile_config(self) -> Any:
+        config = super().get_compile_config()
+        return config | {"jit_compile": "auto"} if config and self._chooses_xla else config
+
+    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+        """Keras leaves this to a model that has a `compile` of its own."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    @property
+    def jit_compile(self) -> bool:
+        return super().jit_compile
+
+    @jit_compile.setter
+    def jit_compile(self, value: bool) -> None:
+        keras.Model.jit_compile.fset(self, value)
+        self._chooses_xla = False
+
+    def make_train_function(self, force: bool = False) -> Any:
+        if self.train_function is None or force:
+            super().make_train_function(force=True)
+            # The checks stop before the optimiser, and those of Keras have none.
+            if self._may_choose_xla() and type(self.optimizer).__module__.startswith("keras."):
+                plain = self.train_function
+                step = ChoosingXla(lambda batch: plain(iter([batch])), self.train_step, self._up_to_metrics)
+                self.train_function = lambda batches: step(next(batches))
+        return self.train_function
+
+    def make_predict_function(self, force: bool = False) -> Any:
+        if self.predict_function is None or force:
+            super().make_predict_function(force=True)
+            if self._may_choose_xla():
+                plain = self.predict_function
+                step = ChoosingXla(lambda batch: plain([batch]), self.predict_step, self.predict_step)
+                self.predict_function = lambda batches: step(batches[0])
+        return self.predict_function
 
     def predict_step(self, data: Nest) -> Any:
         x, _, _ = keras.utils.unpack_x_y_sample_weight(data)
@@ -176,6 +222,17 @@ class ConvertedModel(keras.Model):
         )
         clone._awaits_weights = original._awaits_weights  # noqa: SLF001
         return clone
+
+    def _may_choose_xla(self) -> bool:
+        is_plain = not (self.jit_compile or self.run_eagerly) and self.steps_per_execution == 1
+        is_alone = self.distribute_strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy()
+        return self._chooses_xla and is_plain and is_alone and is_open_to_choice()
+
+    def _up_to_metrics(self, batch: Nest) -> None:
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+        outputs = self(x, training=True)
+        self.compute_loss(x, y, outputs, sample_weight)
+        self.compute_metrics(x, y, outputs, sample_weight)
 
     def _require_weights(self) -> None:
         if not self._awaits_weights or in_stateless_scope():  # Keras works out shapes in such a scope.
