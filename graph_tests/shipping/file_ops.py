@@ -25,3 +25,14 @@ def xnnpack_partitions(path):
     interpreter = Interpreter(model_content=path.read_bytes())
     interpreter.allocate_tensors()
     return sum(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details())
+
+
+def ops_that_onnx_runtime_runs(path):
+    """After its own fusing."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(fused := path.with_name("fused.onnx"))
+    onnxruntime.InferenceSession(path, options)
+    return ops_in(fused)

@@ -1,8 +1,9 @@
 """Write norms and GELU in the forms that ONNX Runtime runs as one kernel each. Imported in the worker only."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper, shape_inference
@@ -13,6 +14,7 @@ from tfops.targets.onnx.file import port_of, with_subgraphs
 
 _OPSET_OF_LAYER_NORM, _OPSET_OF_AXES_AS_INPUT = 17, 18
 _LARGEST_VECTOR = 2**16
+_FACTOR_OF_CUBE = float(np.float32(0.044715))
 
 
 class _Graph:
@@ -43,6 +45,11 @@ class _Graph:
             if (value := self.value(other)) is not None and self.shapes.get(x) == self.shapes.get(tensor):
                 yield x, value
 
+    def factors(self, tensor: str, depth: int) -> list[str]:
+        """Those of the products that make it, down to that depth."""
+        node = self.made_by(tensor, "Mul") if depth else None
+        return [x for operand in node.input for x in self.factors(operand, depth - 1)] if node else [tensor]
+
     def constant(self, like: str, value: Array) -> str:
         name = claim_name(f"{like}/constant", self._taken)
         self._graph.initializer.append(numpy_helper.from_array(value, name))
@@ -55,7 +62,7 @@ class _Graph:
 
 def fuse(model: Any, opset: int) -> None:
     graph, nodes = _Graph(model, opset), []
-    patterns = [*([_layer_norm] if opset >= _OPSET_OF_LAYER_NORM else []), _root_mean_square, _gelu]
+    patterns = [*([_layer_norm] if opset >= _OPSET_OF_LAYER_NORM else []), _root_mean_square, _gelu, _cube_of_gelu]
     for node in model.graph.node:
         found = (pattern(graph, node.output[0]) for pattern in patterns if graph.shapes.get(node.output[0]))
         if new := next(filter(None, found), None):
@@ -94,27 +101,46 @@ def _mean(graph: _Graph, tensor: str) -> tuple[str, int] | None:
     return node.input[0], int(np.ravel(axes)[0]) % len(shape)
 
 
-def _scaled_to_one(graph: _Graph, tensor: str) -> tuple[str, int, float] | None:
-    """`x`, the axis and `epsilon`, if it is `x * rsqrt(mean(x * x) + epsilon)`."""
+class _Normed(NamedTuple):
+    """`x * rsqrt(mean(x * x) + epsilon) * scale`, along one axis."""
+
+    x: str
+    axis: int
+    epsilon: float
+    scale: Array | None = None
+
+
+def _inverse_root(graph: _Graph, tensor: str) -> _Normed | None:
+    """What it would norm."""
+    inverse = graph.made_by(tensor, "Reciprocal")
+    root = inverse and graph.made_by(inverse.input[0], "Sqrt")
+    for variance, epsilon in graph.with_constant(root.input[0], "Add") if root else ():
+        mean = _mean(graph, variance)
+        square = mean and graph.made_by(mean[0], "Mul")
+        if mean and square and len(set(square.input)) == 1 and epsilon.size == 1 and epsilon.item() > 0:
+            return _Normed(square.input[0], mean[1], epsilon.item())
+    return None
+
+
+def _normed(graph: _Graph, tensor: str) -> _Normed | None:
+    """TensorFlow's optimiser may have multiplied the three factors in another order."""
     product = graph.made_by(tensor, "Mul")
-    for x, factor in (product.input, product.input[::-1]) if product else ():
-        inverse = graph.made_by(factor, "Reciprocal")
-        root = inverse and graph.made_by(inverse.input[0], "Sqrt")
-        for variance, epsilon in graph.with_constant(root.input[0], "Add") if root else ():
-            mean = _mean(graph, variance)
-            square = mean and graph.made_by(mean[0], "Mul")
-            if mean and square and list(square.input) == [x, x] and epsilon.size == 1 and epsilon.item() > 0:
-                return x, mean[1], epsilon.item()
+    for first, second in (product.input, product.input[::-1]) if product else ():
+        for factors in ([first, second], [first, *graph.factors(second, 1)]):
+            for root, x, *others in itertools.permutations(factors):
+                normed, scales = _inverse_root(graph, root), [graph.value(other) for other in others]
+                is_whole = normed and normed.x == x and graph.shapes.get(x) == graph.shapes.get(tensor)
+                if normed and is_whole and all(scale is not None for scale in scales):
+                    return normed._replace(scale=scales[0] if scales else None)
     return None
 
 
 def _layer_norm(graph: _Graph, tensor: str) -> list[Any] | None:
     shifted, shift = next(graph.with_constant(tensor, "Add"), (tensor, None))
-    normed, scale = next(graph.with_constant(shifted, "Mul"), (shifted, None))
-    scaled = _scaled_to_one(graph, normed)
-    if not scaled or not (centered := graph.made_by(scaled[0], "Sub")):
+    normed = _normed(graph, shifted)
+    if not normed or not (centered := graph.made_by(normed.x, "Sub")):
         return None
-    (x, mean), (_, axis, epsilon), shape = centered.input, scaled, graph.shapes[tensor]
+    (x, mean), (_, axis, epsilon, scale), shape = centered.input, normed, graph.shapes[tensor]
     if _mean(graph, mean) != (x, axis) or not shape or not (channels := shape[axis]):
         return None
     along_axis = (channels, *[1] * (len(shape) - 1 - axis))
@@ -134,10 +160,10 @@ def _layer_norm(graph: _Graph, tensor: str) -> list[Any] | None:
 
 def _root_mean_square(graph: _Graph, tensor: str) -> list[Any] | None:
     """ONNX Runtime knows it by a power and a division."""
-    scaled = _scaled_to_one(graph, tensor)
-    if not scaled or graph.made_by(scaled[0], "Sub") or scaled[1] != len(graph.shapes[tensor] or ()) - 1:
+    normed = _normed(graph, tensor)
+    if not normed or graph.made_by(normed.x, "Sub") or normed.axis != len(graph.shapes[tensor] or ()) - 1:
         return None
-    x, _, epsilon = scaled
+    x, _, epsilon, scale = normed
     square = graph.node("Pow", [x, graph.constant(tensor, np.array(2, np.float32))], tensor)
     if graph.opset >= _OPSET_OF_AXES_AS_INPUT:
         mean = graph.node("ReduceMean", [*square.output, graph.constant(tensor, np.array([-1]))], tensor)
@@ -145,7 +171,10 @@ def _root_mean_square(graph: _Graph, tensor: str) -> list[Any] | None:
         mean = graph.node("ReduceMean", square.output, tensor, axes=[-1])
     total = graph.node("Add", [*mean.output, graph.constant(tensor, np.array(epsilon, np.float32))], tensor)
     root = graph.node("Sqrt", total.output, tensor)
-    return [square, mean, total, root, graph.node("Div", [x, *root.output], tensor)]
+    nodes = [square, mean, total, root, graph.node("Div", [x, *root.output], tensor)]
+    if scale is not None:
+        nodes.append(graph.node("Mul", [*nodes[-1].output, graph.constant(tensor, scale)], tensor))
+    return nodes
 
 
 def _gelu(graph: _Graph, tensor: str) -> list[Any] | None:
@@ -156,3 +185,14 @@ def _gelu(graph: _Graph, tensor: str) -> list[Any] | None:
             quotient = graph.node("Div", [x, graph.constant(tensor, np.array(math.sqrt(2), np.float32))], tensor)
             return [quotient, graph.node("Erf", quotient.output, tensor)]
     return None
+
+
+def _cube_of_gelu(graph: _Graph, tensor: str) -> list[Any] | None:
+    """It knows the approximation with `Tanh` by a power."""
+    factors = graph.factors(tensor, 3)
+    variables = [x for x in factors if graph.value(x) is None]
+    numbers = [value for x in factors if (value := graph.value(x)) is not None]
+    if len(variables) != 3 or len(set(variables)) != 1 or [x.tolist() for x in numbers] != [_FACTOR_OF_CUBE]:
+        return None
+    cube = graph.node("Pow", [variables[0], graph.constant(tensor, np.array(3, np.float32))], tensor)
+    return [cube, graph.node("Mul", [*cube.output, graph.constant(tensor, numbers[0])], tensor)]
