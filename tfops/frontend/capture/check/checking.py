@@ -70,7 +70,12 @@ class Checker:
     @property
     def sees_more_than_a_proof(self) -> bool:
         """That of a file compares no buffers, and makes up no values that would take a hidden branch."""
-        return bool(self._updated) or self.subject.reads_values
+        return bool(self._updated) or self._may_hide_a_branch
+
+    @property
+    def _may_hide_a_branch(self) -> bool:
+        takes_floats = any(spec.dtype.is_floating or spec.dtype.is_complex for spec in self.executor.specs)
+        return self.subject.reads_values and takes_floats
 
     def check_module(self, examples: Sequence[Example]) -> None:
         """The part of `check` that needs PyTorch alone, for when a file is about to be compared with the module."""
@@ -140,7 +145,7 @@ class Checker:
         other = {key: values.like([call[key] for call in calls], x.shape, rng) for key, x in calls[0].items()}
         base = first_taken("other values", _in_turn(calls[0], other), calls[0])
         first_taken("zeros and ties", _in_turn(base, {key: values.with_zeros(x, rng) for key, x in base.items()}), base)
-        for factor in _FACTORS if self.subject.reads_values and any(map(is_inexact, base.values())) else ():
+        for factor in _FACTORS if self._may_hide_a_branch else ():
             scaled = {key: np.asarray(x * factor, x.dtype) if is_inexact(x) else x for key, x in base.items()}
             first_taken(f"values {factor} times as large", [scaled], base)
         if not all(x.size for x in base.values()):
