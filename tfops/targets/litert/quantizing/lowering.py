@@ -8,7 +8,19 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
 from tfops.graph.nodes import reachable
-from tfops.targets.litert.building import FLOAT32, add, axes_of, binary, clip, constant, make, multiply, subtract, unary
+from tfops.targets.litert.building import (
+    FLOAT32,
+    add,
+    axes_of,
+    binary,
+    clip,
+    constant,
+    either_way,
+    make,
+    multiply,
+    subtract,
+    unary,
+)
 from tfops.targets.litert.quantizing import trained
 from tfops.targets.litert.quantizing.grids import LARGEST
 from tfops.targets.litert.quantizing.plans import Precision, Recipe
@@ -61,7 +73,7 @@ def _without_nan_test(op: Op) -> Results:
 @rule("ADD")
 def _without_nan_term(op: Op) -> Results:
     """What `extreme_with_nan` adds to a maximum is 0 for any number."""
-    for x, term in (op.inputs, op.inputs[::-1]):
+    for x, term in either_way(op):
         for kind in ("SQRT", "NEG", "CAST"):
             term = made.inputs[0] if (made := term.made_by(kind)) else x
         if _is_nan_test(term.made_by("NOT_EQUAL")) and x.shape == op.output.shape and not op.activation:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
-from tfops.targets.litert.building import FLOAT32, add, binary, constant, make, multiply
+from tfops.targets.litert.building import FLOAT32, add, binary, constant, either_way, make, multiply
 from tfops.targets.litert.quantizing.grids import INT8, UINT8, Grid
 from tfops.targets.litert.rewriting import Results, rule
 from tfops.targets.litert.subgraph import Op, Tensor
@@ -71,7 +71,7 @@ def _on(grid: Grid, x: Tensor) -> Tensor:
 
 def _with_number(op: Op) -> tuple[Tensor | None, float | None]:
     """The operands of an op between a tensor and one number, which comes second unless the order means nothing."""
-    for x, other in (op.inputs, op.inputs[::-1])[: 1 if op.kind == "SUB" else 2]:
+    for x, other in either_way(op)[: 1 if op.kind == "SUB" else 2]:
         if x.value is None and x.shape == op.output.shape and other.number is not None:
             return x, float(other.number)
     return None, None

@@ -23,6 +23,7 @@ from tfops.targets.litert.building import (
     constant,
     cut,
     divide,
+    either_way,
     gather,
     make,
     maximum,
@@ -60,7 +61,7 @@ def reduce_truths(op: Op) -> Results:
 
 @rule("LOGICAL_AND", "LOGICAL_OR")
 def logic_with_one_constant(op: Op) -> Results:
-    for x, other in (op.inputs, op.inputs[::-1]):
+    for x, other in either_way(op):
         if other.is_single_constant:
             if other.number == (op.kind == "LOGICAL_AND"):
                 return with_rank(x, op.output.rank)

@@ -16,6 +16,7 @@ from tfops.targets.litert.building import (
     constant,
     cut,
     divide,
+    either_way,
     make,
     maximum,
     multiply,
@@ -42,7 +43,7 @@ def _with_number(op: Op | None) -> tuple[Tensor, float] | None:
     """The computed operand of a float op, and the one number that is its other."""
     if op is None or op.output.dtype != FLOAT32:
         return None
-    for x, other in (op.inputs,) if op.kind == "DIV" else (op.inputs, op.inputs[::-1]):
+    for x, other in (op.inputs,) if op.kind == "DIV" else either_way(op):
         if other.number is not None and x.shape == op.output.shape:
             return x, other.number
     return None

@@ -21,6 +21,7 @@ from tfops.targets.litert.building import (
     concatenate,
     constant,
     cut,
+    either_way,
     gather,
     integers,
     make,
@@ -158,7 +159,7 @@ def not_equal(op: Op) -> Results:
 @rule(*_BINARY)
 def large_integer(op: Op) -> Results:
     """It rounds a single integer to float32. So that is made of two which it keeps."""
-    for x, number in (op.inputs, op.inputs[::-1]):
+    for x, number in either_way(op):
         if number.dtype == INT32 and number.is_single_constant and int(np.float32(number.number)) != number.number:
             computed = add(add(multiply(x, 0), number.number & ~0xFF), number.number & 0xFF)
             inputs = [computed if one is number else x for one in op.inputs]

@@ -18,6 +18,7 @@ from tfops.targets.litert.building import (
     concatenate,
     cut,
     divide,
+    either_way,
     integers,
     make,
     maximum,
@@ -102,7 +103,7 @@ def divide_integers(op: Op, fail: Fail) -> Results:
 @rule("EQUAL", "NOT_EQUAL")
 def is_infinite(op: Op) -> Results:
     """Its arithmetic turns an infinity into the largest finite number."""
-    for x, other in (op.inputs, op.inputs[::-1]):
+    for x, other in either_way(op):
         if other.number in (-math.inf, math.inf) and x.shape == op.output.shape:
             found = (
                 binary("LESS_EQUAL", x, LOWEST_FLOAT32)
