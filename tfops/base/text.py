@@ -1,5 +1,7 @@
 """Values and names as they stand in messages."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 
@@ -18,3 +20,8 @@ def format_shape(shape: tf.TensorShape | tuple[int | None, ...] | None) -> str:
     if tf.TensorShape(shape).rank is None:
         return "[...]"
     return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

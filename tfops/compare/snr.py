@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tfops.base.arrays import Array
+from tfops.base.text import some
 from tfops.compare.comparison import Mismatch, distance
 from tfops.compare.tolerance import MASK_FILL, SHORTEST_CHANNEL
 
@@ -124,11 +125,10 @@ def measure(
         return ratio, _mismatch(path, f"signal-to-noise ratio {overall:.1f} dB, needed {needed:g}", pairs, signals)
     for axis, ratios in by_axis.items():
         if lost := np.flatnonzero(ratios < needed / 2).tolist():
-            names = ", ".join(map(str, lost[:_CHANNELS_SHOWN]))
-            more = f" and {len(lost) - _CHANNELS_SHOWN} more" if len(lost) > _CHANNELS_SHOWN else ""
+            names = some(list(map(str, lost)), _CHANNELS_SHOWN)
             where = "axis 1" if axis == 1 else "the last axis"
             message = (
-                f"{'channels' if len(lost) > 1 else 'channel'} {names}{more} of {where}: "
+                f"{'channels' if len(lost) > 1 else 'channel'} {names} of {where}: "
                 f"signal-to-noise ratio {np.nanmin(ratios):.1f} dB, needed {needed / 2:g} ({overall:.1f} dB overall)"
             )
             hint = "if this output joins values of very different sizes, return them as separate outputs"

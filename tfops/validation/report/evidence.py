@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfops.base import torch_modules
 from tfops.base.arrays import Array, is_inexact, widened
+from tfops.base.text import some
 from tfops.compare.snr import FEWEST_INPUTS
 from tfops.graph.dataflow import downstream_of
 from tfops.graph.effects import state_writer
@@ -23,7 +24,6 @@ from tfops.validation.groups import is_beyond
 from tfops.validation.inputs.cases import Case
 from tfops.validation.inputs.files import approximations
 from tfops.validation.judging import is_excused
-from tfops.validation.report.table import some
 from tfops.validation.report.training_mode import batch_statistics
 
 _NAMES_SHOWN = 3

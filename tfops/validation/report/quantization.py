@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich import filesize
 
-from tfops.validation.report.table import some
+from tfops.base.text import some
 
 _NAMES_SHOWN = 4
 

@@ -77,11 +77,6 @@ def _format_ratios(ratios: Sequence[SignalToNoise]) -> str:
     return f"signal-to-noise ratio {lowest.decibels:.1f} dB{needed}, in {lowest.path}; {of_channels}{of_labels}"
 
 
-def some(names: Sequence[str], most: int) -> str:
-    shown = ", ".join(names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
-
-
 def submodule_lines(first_wrong: str | None, last_right: str | None) -> Iterator[str]:
     if first_wrong:
         yield f"first submodule that differs: {first_wrong}"
