@@ -27,6 +27,10 @@ def reshape(x: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
     return tf.reshape(x, shape_tensor(sizes))
 
 
+def at_least_1d(x: tf.Tensor) -> tf.Tensor:
+    return x if x.shape.rank else reshape(x, [1])
+
+
 def flattened(x: tf.Tensor) -> tf.Tensor:
     return reshape(x, [product(sizes_of(x))])
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfops.core.arguments import are_indices, read_axis, read_index, read_tensor
 from tfops.core.checks import check, checked, is_trusted_index
-from tfops.core.primitives import cut, elements_at, flat_positions, flattened, reshape, slices_at, tiled
+from tfops.core.primitives import at_least_1d, cut, elements_at, flat_positions, flattened, reshape, slices_at, tiled
 from tfops.core.ranges import as_int32
 from tfops.core.scattering import added_at, written_at
 from tfops.core.sizes import Size, all_of, any_of, equal, maximum, minimum, product, select, size_of, sizes_of, surely
@@ -25,12 +25,12 @@ def gather(input: Data, dim: int, index: Index, *, sparse_grad: bool = False) ->
     >>> tfops.gather([[1, 2], [3, 4]], 1, [[1], [0]]).numpy().tolist()
     [[2], [3]]
     """
-    x, positions = _at_least_1d(input), _read_positions(index)
+    x, positions = at_least_1d(input), _read_positions(index)
     axis = read_axis(dim, x.shape.rank)
     sizes = sizes_of(positions)
     if surely(equal(product(sizes), 0)):
         return _nothing(x, sizes)
-    flat = _targets(_at_least_1d(positions), x, axis)
+    flat = _targets(at_least_1d(positions), x, axis)
     return reshape(elements_at(x, flat), sizes)
 
 
@@ -77,7 +77,7 @@ def index_select(input: Data, dim: int, index: Index) -> tf.Tensor:
     >>> tfops.index_select([[1, 2], [3, 4]], 1, [1, 1, 0]).numpy().tolist()
     [[2, 2, 1], [4, 4, 3]]
     """
-    x, positions = _at_least_1d(input), _at_least_1d(read_index(index, "index"))
+    x, positions = at_least_1d(input), at_least_1d(read_index(index, "index"))
     axis = read_axis(dim, x.shape.rank)
     check(positions.shape.rank == 1, "`index` must be a vector", IndexError)
     if input.shape.rank == 0:
@@ -103,7 +103,7 @@ def scatter(input: Data, dim: int, index: Index, src: Fill = None, *, value: Fil
     check((src is None) != (value is None), "give either `src` or `value`", TypeError)
     check(value is None or value.shape.rank == 0, "`value` must be a scalar")
     source: tf.Tensor = src if value is None else value
-    x, positions = _at_least_1d(input), _at_least_1d(_read_positions(index))
+    x, positions = at_least_1d(input), at_least_1d(_read_positions(index))
     axis = read_axis(dim, x.shape.rank)
     if surely(equal(product(sizes_of(positions)), 0)):
         return input
@@ -128,7 +128,7 @@ def scatter_add(input: Data, dim: int, index: Index, src: Data) -> tf.Tensor:
     >>> tfops.scatter_add([1, 1], 0, [1, 1], [5, 6]).numpy().tolist()
     [1, 12]
     """
-    x, source, positions = _at_least_1d(input), _at_least_1d(src), _at_least_1d(_read_positions(index))
+    x, source, positions = at_least_1d(input), at_least_1d(src), at_least_1d(_read_positions(index))
     axis = read_axis(dim, x.shape.rank)
     check(x.dtype != tf.string, "`input` must hold numbers", TypeError)
     if surely(equal(product(sizes_of(positions)), 0)):
@@ -145,10 +145,6 @@ def _read_positions(index: Index) -> tf.Tensor:
     if shape.rank and 0 in shape.as_list():
         index = tf.cast(read_tensor(index, "index"), tf.int32)
     return read_index(index, "index")
-
-
-def _at_least_1d(x: tf.Tensor) -> tf.Tensor:
-    return x if x.shape.rank else reshape(x, [1])
 
 
 def _nothing(x: tf.Tensor, sizes: list[Size]) -> tf.Tensor:

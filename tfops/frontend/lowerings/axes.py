@@ -22,10 +22,6 @@ def axes_of(x: tf.Tensor, dim: Dims) -> list[int]:
     return sorted(axis_of(x, each) for each in ([dim] if isinstance(dim, int) else dim))
 
 
-def at_least_1d(x: tf.Tensor) -> tf.Tensor:
-    return x if x.shape.rank else reshape(x, [1])
-
-
 def moved(x: tf.Tensor, source: int, destination: int) -> tf.Tensor:
     order = list(range(x.shape.rank))
     order.insert(axis_of(x, destination), order.pop(source))

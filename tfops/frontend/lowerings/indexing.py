@@ -8,14 +8,13 @@ import tensorflow as tf
 from tfops import ops
 from tfops.core.arguments import are_indices
 from tfops.core.checks import checked, current_scope, is_trusted_index
-from tfops.core.primitives import broadcast, flattened, reshape, slices_at, transposed
+from tfops.core.primitives import at_least_1d, broadcast, flattened, reshape, slices_at, transposed
 from tfops.core.ranges import as_int32, fits_int32, range_of
 from tfops.core.ranks import broadcast_sizes
 from tfops.core.sizes import Size, product, size_of, sizes_of
 from tfops.core.target import current_target
 from tfops.frontend.execute.promotion import Operand, Stored, as_dtype
 from tfops.frontend.execute.registry import lowering
-from tfops.frontend.lowerings.axes import at_least_1d
 
 # The modes of an embedding bag, beside the sum.
 _MEAN, _MAXIMUM = 1, 2

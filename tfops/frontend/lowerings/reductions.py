@@ -6,14 +6,14 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfops.core import exact
-from tfops.core.primitives import cut, flattened, reshape
+from tfops.core.primitives import at_least_1d, cut, flattened, reshape
 from tfops.core.sizes import known, product, replaced, size_of, sizes_of
 from tfops.core.target import replaceable
 from tfops.frontend.execute.axis_order import along
 from tfops.frontend.execute.promotion import Compared, Operand, as_dtype
 from tfops.frontend.execute.registry import Need, lowering
 from tfops.frontend.lowerings.arithmetic import root
-from tfops.frontend.lowerings.axes import Dims, at_least_1d, axes_of, axis_of, on_last_axis, without_axis
+from tfops.frontend.lowerings.axes import Dims, axes_of, axis_of, on_last_axis, without_axis
 from tfops.frontend.lowerings.indexing import gather_own
 
 # Up to this many terms, the rounding of a sum in float32 is as small as that of any other op.

@@ -7,11 +7,11 @@ import tensorflow as tf
 from tfops import ops
 from tfops.core import exact
 from tfops.core.checks import current_scope
-from tfops.core.primitives import broadcast, flat_positions, flattened, joined, reshape, slices_at
+from tfops.core.primitives import at_least_1d, broadcast, flat_positions, flattened, joined, reshape, slices_at
 from tfops.core.sizes import Size, maximum, product, size_of, sizes_of
 from tfops.frontend.execute.promotion import Operand, Stored, as_dtype, widened
 from tfops.frontend.execute.registry import Need, lowering
-from tfops.frontend.lowerings.axes import at_least_1d, axis_of, moved
+from tfops.frontend.lowerings.axes import axis_of, moved
 from tfops.frontend.lowerings.indexing import Selection, broadcast_together, valid_indices
 
 

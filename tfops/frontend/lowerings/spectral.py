@@ -89,4 +89,4 @@ def overlap_add(frames: Operand, sizes: Sequence[Size], dim: int, _width: Size, 
     axis = dim % len(sizes)
     sums = framing.overlap_add(moved(frames, axis, -2), step)
     uncovered = {len(sizes) - 1: (0, sizes[axis] - size_of(sums, -1))}
-    return moved(pad_with_value(sums, uncovered, tf.zeros([], sums.dtype)), -1, axis)
+    return moved(pad_with_value(sums, uncovered), -1, axis)
