@@ -1,16 +1,11 @@
 """The nodes that name a gradient other than their op's own."""
 
-import tensorflow as tf
-
 from tfops._internals import is_registered_gradient
+from tfops.graph.dataflow import is_float
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.nodes import NodeDef, node_name
 
 ATTRIBUTE = "_gradient_op_type"
-
-
-def is_differentiable(dtype: tf.DType) -> bool:
-    return dtype.is_floating or dtype.is_complex
 
 
 def custom_gradient(node: NodeDef) -> str | None:
@@ -32,6 +27,6 @@ def can_be_found_by_name(node: NodeDef) -> bool:
 def nodes_after_inputs(frozen: FrozenGraph) -> list[NodeDef]:
     """The nodes that depend on a differentiable input, and their bodies. No gradient passes through the others."""
     index = frozen.flat_index
-    sources = [node_name(spec.name) for spec in frozen.inputs.values() if is_differentiable(spec.dtype)]
+    sources = [node_name(spec.name) for spec in frozen.inputs.values() if is_float(spec.dtype)]
     dependent = index.descendants(sources)
     return index.with_bodies(node for name, node in index.nodes.items() if name in dependent)

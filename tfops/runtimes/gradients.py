@@ -9,7 +9,8 @@ from tfops.base.arrays import Array, Arrays
 from tfops.base.errors import UnsupportedError, explain
 from tfops.graph import Graph
 from tfops.graph.captures import PrivateState, captured_holders
-from tfops.graph.custom_gradients import can_be_found_by_name, custom_gradient, is_differentiable, nodes_after_inputs
+from tfops.graph.custom_gradients import can_be_found_by_name, custom_gradient, nodes_after_inputs
+from tfops.graph.dataflow import is_float
 from tfops.graph.functions import freeze, needs_v1_variable, to_function
 from tfops.graph.nodes import NodeDef, describe
 from tfops.runtimes.forward import Function, input_specs, private_state, stored_model, stored_signature
@@ -21,7 +22,7 @@ class Backward:
 
     def __init__(self, graph: Graph) -> None:
         self._inputs = graph.inputs
-        self._weighted = {key: spec for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}
+        self._weighted = {key: spec for key, spec in graph.outputs.items() if is_float(spec.dtype)}
         self.specs = [tf.TensorSpec(s.shape, s.dtype) for s in (*self._inputs.values(), *self._weighted.values())]
 
     def arguments(self, inputs: Arrays, weights: Arrays) -> list[Array]:
@@ -37,7 +38,7 @@ class Backward:
         @tf.autograph.experimental.do_not_convert
         def backward(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             inputs, weights = tensors[: len(self._inputs)], tensors[len(self._inputs) :]
-            sources = {key: x for key, x in zip(self._inputs, inputs, strict=True) if is_differentiable(x.dtype)}
+            sources = {key: x for key, x in zip(self._inputs, inputs, strict=True) if is_float(x.dtype)}
             with tf.GradientTape() as tape:
                 tape.watch(sources)
                 outputs = (forward if tf.executing_eagerly() else converted)(*inputs)

@@ -12,7 +12,7 @@ from tfops.base.arrays import Arrays, has_nan_or_overflow, is_inexact
 from tfops.base.progress import showing
 from tfops.compare.tolerance import Tolerance, for_wider_inputs, magnitudes_of
 from tfops.graph import Graph
-from tfops.graph.custom_gradients import is_differentiable
+from tfops.graph.dataflow import is_float
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.graph import layouts
 from tfops.graph.nodes import short_name
@@ -124,8 +124,8 @@ def check_gradients(plan: Plan, forward: Outcome, rng: np.random.Generator) -> O
     if not plan.options.gradients:
         return None
     graph, before = plan.graph, forward.truth
-    sources = {key: spec.name for key, spec in graph.inputs.items() if is_differentiable(spec.dtype)}
-    targets = {key: spec.name for key, spec in graph.outputs.items() if is_differentiable(spec.dtype)}
+    sources = {key: spec.name for key, spec in graph.inputs.items() if is_float(spec.dtype)}
+    targets = {key: spec.name for key, spec in graph.outputs.items() if is_float(spec.dtype)}
     if not sources or not targets.keys() - before.ignored.keys() - before.random[0].keys():
         return None
     runtimes = [
@@ -225,7 +225,7 @@ def _weights(graph: Graph, forward: GroundTruth, number: int, rng: np.random.Gen
     """A distinct weight for each output element, since equal ones would hide a gradient sent to the wrong place."""
     weights = {}
     for key, spec in graph.outputs.items():
-        if is_differentiable(spec.dtype):
+        if is_float(spec.dtype):
             output = forward.answers[number].values[key]
             values = distinct_floats(output.size, spec.dtype, rng)
             if key in forward.random[number] or key in forward.ignored:
