@@ -172,6 +172,19 @@ def test_a_text_file_as_people_save_it(content):
     assert samples.Text(None, 9, False).read(Path("samples.txt")) == ["one", "two é"]
 
 
+@pytest.mark.slow
+def test_a_checkpoint_may_lack_a_weight_that_only_training_reads(command):
+    layers = dict(conv_dim=(8,), conv_kernel=(400,), conv_stride=(320,), num_conv_pos_embedding_groups=2)
+    config = hf.Wav2Vec2Config(mask_time_prob=0, **layers, **SIZES)
+    model = saved(hf.Wav2Vec2ForSequenceClassification(config), hf.Wav2Vec2FeatureExtractor())
+    with_config(mask_time_prob=0.05)
+    status, _, error = command("convert model m.onnx")
+    assert status == 0, error
+    sound = torch.randn(2, 5000)
+    found = run_alone(Path("m.onnx"), input_values=sound)["logits"]
+    np.testing.assert_allclose(found, model(sound).logits.detach(), atol=1e-5)
+
+
 def test_sound_is_made_mono_at_the_models_rate():
     def tone(rate):
         return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate)

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,20 +77,26 @@ def _hub_answer(error: BaseException) -> str:
     return "the hub cannot be reached"
 
 
-def model_of(name: str, kind: Any, config: Any, *, may_lack: str | None) -> Any:
-    """`may_lack` is the name of a submodule whose result will not be used."""
+def model_of(name: str, kind: Any, config: Any, *, may_lack: str | None) -> tuple[Any, list[str]]:
+    """And the weights that its files lack. `may_lack` is the name of a submodule whose result will not be used."""
     with _naming_the_part(name, "weights"):
         model, found = kind.from_pretrained(
             name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
-    if missing := sorted(key for key in found["missing_keys"] if may_lack not in key.split(".")):
+    return model.eval(), sorted(key for key in found["missing_keys"] if may_lack not in key.split("."))
+
+
+def require_weights(name: str, missing: Sequence[str]) -> None:
+    if missing:
         raise ValueError(f"{name} lacks {len(missing)} weights, which would be random: {', '.join(missing[:_SHOWN])}")
-    return model.eval()
 
 
-def processor_of(name: str) -> Any:
+def processor_of(name: str, kind: Any) -> Any:
+    """A classifier of sound comes without the tokeniser that its architecture's processor would want."""
+    classifies_sound = kind and kind.main_input_name == "input_values" and "Classification" in kind.__name__
+    loader = transformers.AutoFeatureExtractor if classifies_sound else transformers.AutoProcessor
     with _naming_the_part(name, "tokeniser or processor"):
-        processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        processor = loader.from_pretrained(name, trust_remote_code=False)
     # Without its files, a tokeniser is made with its special tokens alone.
     is_tokenizer = isinstance(processor, transformers.PreTrainedTokenizerBase)
     if is_tokenizer and set(processor.get_vocab()) <= {*processor.all_special_tokens, "▁"}:

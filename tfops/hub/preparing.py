@@ -13,6 +13,7 @@ import transformers
 
 from tfops.base.errors import explain
 from tfops.base.progress import showing
+from tfops.frontend.capture.discovery import observe
 from tfops.generation.api import generation_signatures
 from tfops.generation.splitting import most_positions
 from tfops.hub import loading
@@ -51,7 +52,7 @@ class HubModel:
         with showing(f"loading {name}"):
             saved_from = loading.model_class(name)
             self._pooling = pooling_of(name)
-            self.processor = loading.processor_of(name)
+            self.processor = loading.processor_of(name, saved_from)
             self.config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         is_bare = saved_from and saved_from.__name__.endswith("Model") and not saved_from.can_generate()
         self._class = saved_from if saved_from and (is_bare or not self._pooling) else self._bare_class()
@@ -97,14 +98,27 @@ class HubModel:
         samples = medium.read(request.samples) if request.samples else []
 
         with showing(f"loading the weights of {self._name}"):
-            model = loading.model_of(self._name, self._class, self.config, may_lack="pooler" if self._pooling else None)
+            may_lack = "pooler" if self._pooling else None
+            model, missing = loading.model_of(self._name, self._class, self.config, may_lack=may_lack)
         if generates:
+            loading.require_weights(self._name, missing)
             return _generative(model, medium, samples, request, length)
-        return _single_call(model, self._pooling, medium, samples, request, has_fixed_sizes=length is not None)
+        prepared = _single_call(model, self._pooling, medium, samples, request, has_fixed_sizes=length is not None)
+        loading.require_weights(self._name, _used_among(missing, model, prepared))
+        return prepared
 
     def _most_tokens(self) -> float:
         """Some models have more positions than they can use."""
         return getattr(getattr(self.processor, "tokenizer", self.processor), "model_max_length", float("inf"))
+
+
+def _used_among(names: Sequence[str], model: Any, prepared: Prepared) -> list[str]:
+    """A checkpoint may leave out what only training reads, as wav2vec2's do with the embedding of a masked frame."""
+    if not names:
+        return []
+    seen = observe(lambda: list(prepared.subject(**prepared.arguments["kwargs"]).values()), ())
+    weights = model.state_dict(keep_vars=True)
+    return [name for name in names if seen.error or name not in weights or id(weights[name]) in seen.tensor_ids]
 
 
 def _generative(model: Any, medium: Medium, samples: Sequence[Any], request: Request, length: int | None) -> Prepared:
