@@ -29,6 +29,9 @@ from tfops.frontend.weights import Values, add_weights, freeze, frozen_parts, in
 class ConvertedModel(keras.Model):
     """A PyTorch module as a Keras model. Make one with `tfops.from_torch`, and call it as the module is called."""
 
+    train_function: Any
+    predict_function: Any
+
     def __init__(
         self,
         program: Program,
