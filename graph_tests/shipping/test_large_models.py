@@ -29,7 +29,7 @@ class Network(nn.Module):
 
     def forward(self, tokens):
         x = self.norm(self.convolution(self.layer(self.table(tokens)).mT)).relu()
-        return {"logits": self.depthwise(x).mT @ self.table.weight.T}
+        return {"logits": nn.functional.linear(self.depthwise(x).mT, self.table.weight)}
 
 
 def set_limit(limit):
@@ -56,6 +56,7 @@ def test_weights_that_the_converter_never_saw_are_in_the_file(suffix, monkeypatc
     monkeypatch.setattr(weights, "MANY_BYTES", 0)
     assert_ships(tmp_path / f"model{suffix}")
     assert [path.name for path in tmp_path.iterdir()] == [f"model{suffix}"]
+    assert (tmp_path / f"model{suffix}").stat().st_size < 1.1 * sum(x.nbytes for x in Network().parameters())
 
 
 @pytest.mark.usefixtures("low_limit")

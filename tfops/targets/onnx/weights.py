@@ -1,5 +1,6 @@
 """Put the weights that tf2onnx did not get into its model, or into a file beside that. Imported in the worker only."""
 
+import collections
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -42,10 +43,12 @@ def take_over(graph: Any, weights: Mapping[str, StoredWeight]) -> dict[str, Load
 
     loads = {names[name]: Load(weight.load, weight.path.stat().st_size) for name, weight in weights.items()}
     constants, outputs = {one.name: one for one in graph.initializer}, {one.name for one in graph.output}
+    readers = collections.Counter(name for each in graphs for node in each.node for name in node.input)
     rearranging = []
     for position, node in enumerate(graph.node):
-        reads_weight = node.input and node.input[0] in loads and node.output[0] not in outputs
-        if reads_weight and (load := _rearranged(node, loads[node.input[0]], constants)):
+        # A tied weight stays in the file once. The runtime rearranges it when it loads.
+        owns_weight = node.input and node.input[0] in loads and readers[node.input[0]] == 1
+        if owns_weight and node.output[0] not in outputs and (load := _rearranged(node, loads, constants)):
             loads[node.output[0]] = load
             rearranging.append(position)
     for position in reversed(rearranging):
@@ -54,7 +57,8 @@ def take_over(graph: Any, weights: Mapping[str, StoredWeight]) -> dict[str, Load
     return {name: load for name, load in loads.items() if name in read}
 
 
-def _rearranged(node: Any, load: Load, constants: Mapping[str, Any]) -> Load | None:
+def _rearranged(node: Any, loads: Mapping[str, Load], constants: Mapping[str, Any]) -> Load | None:
+    load = loads[node.input[0]]
     if node.op_type == "Identity":
         return load
     if node.op_type == "Transpose":
