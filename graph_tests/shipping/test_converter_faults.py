@@ -9,7 +9,7 @@ import torch
 
 import tfops
 from graph_tests.frontend.comparing import assert_same, randn
-from graph_tests.shipping.standalone import run_alone
+from graph_tests.shipping.standalone import run_alone, run_apart
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +33,25 @@ def test_reductions_and_comparisons_know_a_nan(suffix, tmp_path):
     x[0, 2] = x[1, 4] = math.nan
     x[1, 0], x[2, 0], x[2, 1] = math.inf, -math.inf, math.inf
     assert_ships(reductions, tmp_path / f"m{suffix}", randn(4, 5), x)
+
+
+@pytest.mark.slow
+def test_openvinos_fused_kernels_are_right_without_avx512(monkeypatch, tmp_path):
+    def steps(x):
+        masked = torch.where(x > 0, x, math.nan)
+        return {
+            "median": masked.nanmedian(1).values,
+            "numbers": -(2 * x).nan_to_num(1, 2, 3),
+            "finite": torch.where((2 * x).isfinite(), 2 * x, 5),
+            "remainder": 7 % x[2:],
+            "rounded": (2 * x).bfloat16().float(),
+        }
+
+    x = randn(4, 50, seed=1)
+    x[0, :3] = torch.tensor([math.nan, math.inf, -math.inf])
+    tfops.convert(steps, tmp_path / "m.xml", randn(4, 50), check=False)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert_same(run_apart(tmp_path / "m.xml", {"x": x.numpy()}), steps(x))
 
 
 @pytest.mark.slow(sample=1)

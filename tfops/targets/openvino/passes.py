@@ -41,6 +41,8 @@ def keep_meaning(model: Any) -> None:
             _keep_boxes_at_the_threshold(node)
             _divide_exactly(node, node in before_steps)
             _compare_by_less(node)
+            _round_to_bfloat16(node)
+            _classify_by_comparing(node)
         make_exact(part, is_outermost=part is model)
     model.validate_nodes_and_infer_types()
     for result, own, old in names:  # An output is known by the names of the tensor that it reads.
@@ -101,6 +103,20 @@ def _compare_by_less(node: Any) -> None:
         replace(mirrored(*reversed(node.input_values())).output(0), list(node.output(0).get_target_inputs()))
 
 
+def _classify_by_comparing(node: Any) -> None:
+    """In a fused kernel for AVX2, these overwrite their operand, which a later step may still read."""
+    kind = node.get_type_name()
+    if kind not in ("IsNaN", "IsInf", "IsFinite") or not node.get_input_element_type(0).is_real():
+        return
+    value = node.input_value(0)
+    if kind == "IsNaN":
+        new = ops.not_equal(value, value)
+    else:
+        infinity = ops.convert(np.float32(np.inf), value.get_element_type())
+        new = (ops.equal if kind == "IsInf" else ops.less)(ops.abs(value), infinity)
+    replace(new.output(0), list(node.output(0).get_target_inputs()))
+
+
 def _before_steps(model: Any) -> set[Any]:
     """The nodes whose floats are rounded to whole numbers or compared, where the last bit decides."""
     found = set()
@@ -129,9 +145,24 @@ def _divide_exactly(node: Any, is_before_step: bool) -> None:
 def _remainder(dividend: Any, divisor: Any, sign_of: Any) -> Any:
     rest = dividend
     for _ in range(2):  # A quotient above 2**24 is not exact to the unit, so the first round may leave several over.
-        rest = _left_over(rest, ops.round(ops.divide(rest, divisor)), divisor)
+        rest = _in_a_new_kernel(_left_over(rest, ops.round(ops.divide(rest, divisor)), divisor))
     has_wrong_sign = ops.less(ops.multiply(ops.sign(rest), ops.sign(sign_of)), np.float32(0))
     return ops.select(has_wrong_sign, ops.add(rest, ops.multiply(ops.abs(divisor), ops.sign(sign_of))), rest)
+
+
+def _in_a_new_kernel(value: Any) -> Any:
+    """OpenVINO fuses steps until it lacks the registers for them, which AVX2 soon does. It fuses none across a sign."""
+    return ops.multiply(ops.abs(value), ops.sign(value))
+
+
+def _round_to_bfloat16(node: Any) -> None:
+    """Without AVX-512, OpenVINO does not always take the nearest. So it gets a value that needs no rounding."""
+    is_cast = node.get_type_name() == "Convert" and node.get_element_type() == Type.bf16
+    if is_cast and node.get_input_element_type(0) == Type.f32:
+        value = node.input_value(0)
+        rounded, _ = _split(value, low_bits=16)
+        is_finite = ops.less(ops.abs(rounded), np.float32(np.inf))
+        node.input(0).replace_source_output(ops.select(is_finite, rounded, value).output(0))
 
 
 def _left_over(dividend: Any, quotient: Any, divisor: Any) -> Any:
@@ -144,7 +175,7 @@ def _left_over(dividend: Any, quotient: Any, divisor: Any) -> Any:
     return ops.subtract(ops.subtract(dividend, product), error)
 
 
-def _split(value: Any) -> tuple[Any, Any]:
-    scaled = ops.multiply(value, np.float32(2**12 + 1))
+def _split(value: Any, low_bits: int = 12) -> tuple[Any, Any]:
+    scaled = ops.multiply(value, np.float32(2**low_bits + 1))
     high = ops.subtract(scaled, ops.subtract(scaled, value))
     return high, ops.subtract(value, high)
