@@ -12,7 +12,7 @@ from torch import nn
 import tfops
 from graph_tests.shipping.standalone import run_alone
 from tfops.frontend.capture.check.checking import Checker
-from tfops.targets.converter import Converter
+from tfops.shipping.quantizing.quantizing import Quantizing
 from tfops.validation.refusals import rehearsal
 
 pytestmark = pytest.mark.slow
@@ -64,11 +64,16 @@ def forbid(monkeypatch, owner, method):
     monkeypatch.setattr(owner, method, lambda *_: pytest.fail(f"the refusal waited for {owner.__name__}.{method}"))
 
 
-@formats
-def test_a_large_module_is_refused_with_every_line_before_the_long_work(suffix, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("suffix", "quantize"), [(".tflite", None), (".onnx", None), (".xml", None), (".tflite", "dynamic")]
+)
+def test_a_large_module_is_refused_with_every_line_before_the_long_work(suffix, quantize, tmp_path, monkeypatch):
     forbid(monkeypatch, Checker, "check")
-    forbid(monkeypatch, Converter, "write")
-    error = refused(Odd(2**18), tmp_path / f"m{suffix}", torch.tensor(X), lowerings=LOWERINGS)
+    forbid(monkeypatch, Checker, "check_module")
+    if quantize:  # Its converter would get all the weights.
+        forbid(monkeypatch, Quantizing, "first_file")
+    error = refused(Odd(2**18), tmp_path / f"m{suffix}", torch.tensor(X), lowerings=LOWERINGS, quantize=quantize)
     assert sorted((one.op, one.torch_op, one.submodule or "") for one in error.refusals) == [
         ("Betainc", "aten.linalg_matrix_exp.default", ""),
         ("MatrixSquareRoot", "refused.root.default", "first"),
