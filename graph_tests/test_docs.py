@@ -22,6 +22,7 @@ def blocks(page):
 
 def without_figures(report):
     """Errors, the range of random inputs, file sizes and versions differ from one run to the next."""
+    report = re.sub(r"[\d.]+(?= dB|% equal| bytes)", "", report)
     return re.sub(
         r"(largest error|allowed|from|to|wrote: \S+) [\d.e+-]+|(?m:^versions: .*)|(?<=in output) with .*", r"\1", report
     )
@@ -51,7 +52,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(text, source, "exec"), names)
             printed = capsys.readouterr().out
         elif language == "text" and printed:
-            assert without_figures(printed) == without_figures(text)
+            shown = without_figures(text).split("...\n")  # A page may leave out some lines.
+            assert re.fullmatch("(?:.*\n)*".join(map(re.escape, shown)), without_figures(printed)), printed
         elif language == "sh":
             for command in re.findall(r"(?m)^tfops (.*)", text):
                 assert main(shlex.split(command)) == 0, command
