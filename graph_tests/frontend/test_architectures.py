@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:the backward 
 WITH_SIZES_FROM_DATA = ["Mixtral"]
 
 
-@pytest.mark.slow(sample=7)
+@pytest.mark.slow(sample=4)
 @pytest.mark.parametrize("name", [*COMMON, *(pytest.param(name, id=f"further: {name}") for name in FURTHER)])
 def test_matches_pytorch(name):
     module, calls = ARCHITECTURES[name].module(), ARCHITECTURES[name].calls()

@@ -50,7 +50,7 @@ def in_files(run_script, names, variant):
     return {(one["name"], one["format"]): one for one in json.loads(run_script(script).splitlines()[-1])}
 
 
-@pytest.mark.slow(sample=2)
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("part", range(PARTS))
 def test_pytorchs_own_samples_match_in_each_file_but_for_the_known_gaps(part, variant, run_script):

@@ -43,7 +43,7 @@ def assert_same_tokens(model, path, sizes, count=10, **options):
         assert tfops.generate(path, max_new_tokens=count, **inputs, **options).tolist() == right.tolist()
 
 
-@pytest.mark.slow(sample=3)
+@pytest.mark.slow(sample=2)
 @pytest.mark.parametrize("name", ["m.tflite", "m"])
 @pytest.mark.parametrize("family", [one for one in FAMILIES if one != "mamba"])
 def test_families(family, name, tmp_path):

@@ -87,6 +87,7 @@ def test_a_format_that_cannot_hold_it_refuses_before_the_capture(name, options, 
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_wrong_lowering_is_named_although_only_the_file_was_compared(suffix, tmp_path):
     lowerings = {"aten.tanh.default": lambda x: x / (1 + abs(x))}

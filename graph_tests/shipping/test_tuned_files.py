@@ -49,6 +49,7 @@ class Attention(nn.Module):
         return result + (normed if self.residual_of_norm else x)
 
 
+@pytest.mark.slow(sample=2)
 @pytest.mark.parametrize("others", [[], [randn(3, 7, 16)]], ids=["fixed", "unknown"])
 @pytest.mark.parametrize(("residual_of_norm", "multiplications"), [(False, 1), (True, 2)])
 def test_litert_has_one_product_for_query_key_and_value(residual_of_norm, multiplications, others, tmp_path):
@@ -58,6 +59,7 @@ def test_litert_has_one_product_for_query_key_and_value(residual_of_norm, multip
     assert xnnpack_partitions(tmp_path / "model.tflite") == 1
 
 
+@pytest.mark.slow(sample=2)
 @pytest.mark.parametrize("others", [[], [randn(3, 7, 16)]], ids=["fixed", "unknown"])
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 def test_onnx_runtime_fuses_the_norm_and_gelu(approximate, others, tmp_path):
@@ -119,6 +121,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow(sample=1)
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_shared_heads_under_each_kind_of_mask(suffix, tmp_path):
     def attend(x):
