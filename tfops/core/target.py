@@ -12,6 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import tensorflow as tf
+
 from tfops._internals import function_depth, under_xla
 
 P = ParamSpec("P")
@@ -87,6 +89,10 @@ def current_target() -> Target:
         return TENSORFLOW
     choice.was_asked = True
     return choice.target
+
+
+def has_only_cpus() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
 
 class replaceable(Generic[P, R]):

@@ -20,6 +20,7 @@ from tfops.base.errors import explain
 from tfops.base.progress import showing
 from tfops.base.structure import Nest
 from tfops.base.text import printable
+from tfops.core.target import has_only_cpus
 from tfops.frontend.failing_nodes import checks_of
 
 Step: TypeAlias = Callable[[Nest], Any]
@@ -33,8 +34,7 @@ _log = logging.getLogger("tfops")
 
 def is_open_to_choice() -> bool:
     """Keras chooses for other devices. And who sets a seed wants the same bits again, whatever a clock has said."""
-    is_on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
-    return is_on_cpu and not (is_meant_to_repeat() or tf.config.functions_run_eagerly())
+    return has_only_cpus() and not (is_meant_to_repeat() or tf.config.functions_run_eagerly())
 
 
 @dataclass

@@ -16,7 +16,7 @@ from tfops.core.shortcut import Linear
 from tfops.core.sizes import Condition, Size, known, replaced, size_of, sizes_of, surely
 from tfops.core.spatial import averages, borders, maxima
 from tfops.core.spatial.windows import Window, padded_for
-from tfops.core.target import XLA
+from tfops.core.target import XLA, has_only_cpus
 from tfops.core.traps import nan_unless
 from tfops.frontend.lowerings import convolution, matrix_products
 
@@ -68,7 +68,7 @@ def means_of_tiles(image: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
 @scattering.written_at.on(XLA)
 def written_at(x: tf.Tensor, targets: tf.Tensor, source: tf.Tensor, axis: int) -> tf.Tensor:
     """It scatters in order on a CPU. On other devices, which of two writes to one place wins is open."""
-    if source.shape.rank == 0 or any(device.device_type != "CPU" for device in tf.config.get_visible_devices()):
+    if source.shape.rank == 0 or not has_only_cpus():
         return scattering.written_at.default(x, targets, source, axis)
     flat, values = flattened(x), flattened(source)
     _, winners = scattering.last_writers(x, targets, source, axis, size_of(flat, 0))

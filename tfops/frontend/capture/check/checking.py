@@ -30,7 +30,7 @@ from tfops.frontend.capture.variants import sizes_of
 from tfops.frontend.errors import ConversionError
 from tfops.frontend.execute import conditions
 from tfops.frontend.execute.executor import Executor, updated_weights
-from tfops.graph.dataflow import after_random_nodes
+from tfops.graph.dataflow import after_random_nodes, is_float
 from tfops.graph.frozen import FrozenGraph
 from tfops.graph.graph import from_trace
 from tfops.noise.meter import NoiseMeter
@@ -74,8 +74,7 @@ class Checker:
 
     @property
     def _may_hide_a_branch(self) -> bool:
-        takes_floats = any(spec.dtype.is_floating or spec.dtype.is_complex for spec in self.executor.specs)
-        return self.subject.reads_values and takes_floats
+        return self.subject.reads_values and any(is_float(spec.dtype) for spec in self.executor.specs)
 
     def check_module(self, examples: Sequence[Example]) -> None:
         """The part of `check` that needs PyTorch alone, for when a file is about to be compared with the module."""
