@@ -1,4 +1,4 @@
-"""Ship a model of more than 2 GiB in each format: `make bench BENCHMARK=large`. Linux only, and it needs 12 GB.
+"""Ship a model of more than 2 GiB in each format: `make bench BENCHMARK=large`. Linux only.
 
 The memory is that of all processes at their peak, beyond a process that has only imported tfops and built the module.
 """
